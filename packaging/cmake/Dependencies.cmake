@@ -1,0 +1,20 @@
+# Every library that the program uses, and what for.
+
+macro(retrograde_require package purpose)
+    find_package(${package} ${ARGN})
+    set_package_properties(${package} PROPERTIES TYPE REQUIRED PURPOSE "${purpose}")
+endmacro()
+
+retrograde_require(Threads "Runs, layouts and kernels off the GUI thread")
+retrograde_require(Qt6 "The window, reports and tests" 6.4 COMPONENTS Widgets Svg Test)
+retrograde_require(Eigen3 "Numeric kernels" 3.4 NO_MODULE)
+retrograde_require(Boost "Small vectors, intrusive pointers and max-flow" 1.74)
+retrograde_require(fmt "Text formatting")
+retrograde_require(CLI11 "The command line")
+retrograde_require(nlohmann_json "Writing JSON")
+retrograde_require(simdjson "Reading recordings and exported graphs")
+retrograde_require(Protobuf "Reading ONNX files")
+retrograde_require(PkgConfig "Finding Graphviz and libzip")
+
+pkg_check_modules(Graphviz REQUIRED IMPORTED_TARGET libgvc libcgraph)
+pkg_check_modules(Zip REQUIRED IMPORTED_TARGET libzip)

@@ -1,0 +1,50 @@
+# A folder is a library: its sources are the files in it, and its links are the layers it may use.
+
+add_library(retrograde_options INTERFACE)
+target_include_directories(retrograde_options INTERFACE ${PROJECT_SOURCE_DIR})
+target_compile_options(retrograde_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers)
+target_compile_definitions(retrograde_options INTERFACE QT_NO_CAST_FROM_ASCII QT_NO_CAST_TO_ASCII QT_NO_KEYWORDS)
+
+function(retrograde_add_folders)
+    foreach(folder ${ARGN})
+        file(GLOB lists CONFIGURE_DEPENDS ${folder}/CMakeLists.txt)
+        if(lists)
+            add_subdirectory(${folder})
+        endif()
+    endforeach()
+endfunction()
+
+# retrograde_add_library(name [QT] [NUMERIC] [FLAT] [PUBLIC libraries...] [PRIVATE libraries...])
+# QT runs moc. NUMERIC code is optimised in every build type. FLAT leaves out the subfolders.
+function(retrograde_add_library name)
+    cmake_parse_arguments(ARG "QT;NUMERIC;FLAT" "" "PUBLIC;PRIVATE" ${ARGN})
+    if(ARG_FLAT)
+        file(GLOB sources CONFIGURE_DEPENDS *.cpp *.h)
+    else()
+        file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.h)
+    endif()
+    add_library(retrograde_${name} STATIC ${sources})
+    add_library(retrograde::${name} ALIAS retrograde_${name})
+    target_link_libraries(retrograde_${name} PUBLIC retrograde_options ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+    set_target_properties(retrograde_${name} PROPERTIES AUTOMOC ${ARG_QT})
+    if(ARG_NUMERIC)
+        target_compile_options(retrograde_${name} PRIVATE $<$<CONFIG:Debug>:-O1>)
+    endif()
+endfunction()
+
+# Makes one QtTest program of each tst_*.cpp in this folder, linked to the given libraries.
+function(retrograde_add_tests)
+    file(GLOB suites CONFIGURE_DEPENDS tst_*.cpp)
+    foreach(suite ${suites})
+        cmake_path(GET suite STEM name)
+        add_executable(${name} ${suite})
+        target_link_libraries(${name} PRIVATE retrograde_options Qt6::Test ${ARGN})
+        target_compile_definitions(${name} PRIVATE QT_RESTRICTED_CAST_FROM_ASCII)
+        # Tests spend their time in the libraries, so optimising them only slows the build.
+        target_compile_options(${name} PRIVATE -O0 -UQT_NO_CAST_FROM_ASCII)
+        set_target_properties(${name} PROPERTIES AUTOMOC ON RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+        add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+        set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT
+            "QT_QPA_PLATFORM=offscreen;RETROGRADE_BINARY=${PROJECT_BINARY_DIR}/bin/retrograde")
+    endforeach()
+endfunction()

@@ -1,0 +1,20 @@
+# Compiler cache, linker and sanitizers.
+
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+find_program(CCACHE_PROGRAM ccache)
+if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+    # Relative paths let every checkout on a machine share one cache.
+    set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE_PROGRAM} base_dir=${PROJECT_SOURCE_DIR} hash_dir=false)
+endif()
+
+find_program(MOLD_PROGRAM mold)
+if(MOLD_PROGRAM)
+    add_link_options(-fuse-ld=mold)
+endif()
+
+set(RETROGRADE_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
+if(RETROGRADE_SANITIZE)
+    add_compile_options(-fsanitize=${RETROGRADE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+    add_link_options(-fsanitize=${RETROGRADE_SANITIZE})
+endif()

@@ -1,0 +1,1 @@
+retrograde_add_folders(support kernels tensor trace autograd ops engine load analysis layout views app benchmarks)
