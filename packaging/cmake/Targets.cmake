@@ -48,3 +48,8 @@ function(retrograde_add_tests)
             "QT_QPA_PLATFORM=offscreen;RETROGRADE_BINARY=${PROJECT_BINARY_DIR}/bin/retrograde")
     endforeach()
 endfunction()
+
+# The kernels are private shared objects, which installed programs find relative to themselves.
+set(RETROGRADE_INSTALL_LIBDIR ${CMAKE_INSTALL_LIBDIR}/retrograde)
+file(RELATIVE_PATH kernels_from_programs /${CMAKE_INSTALL_BINDIR} /${RETROGRADE_INSTALL_LIBDIR})
+set(CMAKE_INSTALL_RPATH "$ORIGIN/${kernels_from_programs}")
