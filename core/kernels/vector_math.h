@@ -16,26 +16,23 @@
 namespace retrograde::simd {
 
 template <class T>
-using Packet = typename Eigen::internal::packet_traits<T>::type;
-
-template <class T>
 constexpr int64_t kLanes = Eigen::internal::packet_traits<T>::size;
 
 /// One register of T. Arithmetic, comparisons and ?: work lane by lane.
 template <class T>
-using Vector [[gnu::vector_size(sizeof(T) * kLanes<T>)]] = T;
+using Vector = typename Eigen::internal::packet_traits<T>::type;
 
 template <class T>
 constexpr bool kIsFloat = std::is_same_v<T, float>;
 
 template <class T>
 Vector<T> broadcast(T value) {
-    return Eigen::internal::pset1<Packet<T>>(value);
+    return Eigen::internal::pset1<Vector<T>>(value);
 }
 
 template <class T>
 Vector<T> load(const T* from) {
-    return Eigen::internal::ploadu<Packet<T>>(from);
+    return Eigen::internal::ploadu<Vector<T>>(from);
 }
 
 /// Loads fewer elements than a register holds.
@@ -50,17 +47,17 @@ Vector<T> loadSome(const T* from, int64_t count, T padding) {
 
 template <class T>
 void store(T* to, Vector<T> value) {
-    Eigen::internal::pstoreu<T, Packet<T>>(to, value);
+    Eigen::internal::pstoreu<T, Vector<T>>(to, value);
 }
 
 template <class T>
 Vector<T> abs(Vector<T> x) {
-    return Eigen::internal::pabs<Packet<T>>(x);
+    return Eigen::internal::pabs<Vector<T>>(x);
 }
 
 template <class T>
 T sumOfLanes(Vector<T> x) {
-    return Eigen::internal::predux<Packet<T>>(x);
+    return Eigen::internal::predux<Vector<T>>(x);
 }
 
 /// Whether every lane is in [low, high], which NaN is not.
@@ -76,7 +73,7 @@ bool allWithin(Vector<T> x, T low, T high) {
     }
 #else
     const auto outside = ~((x >= low) & (x <= high));
-    return !Eigen::internal::predux_any(reinterpret_cast<Packet<float>>(outside));
+    return !Eigen::internal::predux_any(reinterpret_cast<Vector<float>>(outside));
 #endif
 }
 
@@ -111,14 +108,14 @@ Vector<T> exp(Vector<T> x) {
     const Vector<T> zero{};
     // Attention masks make -inf common, so it stays on the fast path.
     const Vector<T> key = x < kUnderflow ? zero : x;
-    const Vector<T> fast = Eigen::internal::pexp<Packet<T>>(key);
+    const Vector<T> fast = Eigen::internal::pexp<Vector<T>>(key);
     return trusted<T>(x, x < kUnderflow ? zero : fast, key, -kLimit, kLimit, std::exp);
 }
 
 template <class T>
 Vector<T> log(Vector<T> x) {
     using Limits = std::numeric_limits<T>;
-    return trusted<T>(x, Eigen::internal::plog<Packet<T>>(x), x, Limits::min(), Limits::max(), std::log);
+    return trusted<T>(x, Eigen::internal::plog<Vector<T>>(x), x, Limits::min(), Limits::max(), std::log);
 }
 
 template <class T>
@@ -149,7 +146,7 @@ inline Vector<float> saturating(Vector<float> x, Vector<float> fast, float accur
 template <class T>
 Vector<T> tanh(Vector<T> x) {
     if constexpr (kIsFloat<T>) {
-        return saturating(x, Eigen::internal::ptanh<Packet<T>>(x), 6.0F, 9.1F, std::tanh);
+        return saturating(x, Eigen::internal::ptanh<Vector<T>>(x), 6.0F, 9.1F, std::tanh);
     } else {
         return eachLane<T>(x, std::tanh);
     }
@@ -158,7 +155,7 @@ Vector<T> tanh(Vector<T> x) {
 template <class T>
 Vector<T> erf(Vector<T> x) {
     if constexpr (kIsFloat<T>) {
-        return saturating(x, Eigen::internal::generic_fast_erf_float<Packet<T>>(x), 3.0F, 3.93F, std::erf);
+        return saturating(x, Eigen::internal::generic_fast_erf_float<Vector<T>>(x), 3.0F, 3.93F, std::erf);
     } else {
         return eachLane<T>(x, std::erf);
     }
@@ -167,7 +164,7 @@ Vector<T> erf(Vector<T> x) {
 template <class T>
 Vector<T> sin(Vector<T> x) {
     if constexpr (kIsFloat<T>) {
-        return trusted<T>(x, Eigen::internal::psin<Packet<T>>(x), abs<T>(x), 1e-20F, 100.0F, std::sin);
+        return trusted<T>(x, Eigen::internal::psin<Vector<T>>(x), abs<T>(x), 1e-20F, 100.0F, std::sin);
     } else {
         return eachLane<T>(x, std::sin);
     }
@@ -176,7 +173,7 @@ Vector<T> sin(Vector<T> x) {
 template <class T>
 Vector<T> cos(Vector<T> x) {
     if constexpr (kIsFloat<T>) {
-        return trusted<T>(x, Eigen::internal::pcos<Packet<T>>(x), x, -100.0F, 100.0F, std::cos);
+        return trusted<T>(x, Eigen::internal::pcos<Vector<T>>(x), x, -100.0F, 100.0F, std::cos);
     } else {
         return eachLane<T>(x, std::cos);
     }
