@@ -23,7 +23,7 @@ class Strides(ctypes.Structure):
 
 
 class Kernels:
-    """Calls rg_NAME_f32 or _f64, turning tensors into pointers and floats into the element type."""
+    """Calls the kernels of one element type, with tensors as pointers."""
 
     def __init__(self, library, dtype):
         self.library = library
@@ -31,7 +31,10 @@ class Kernels:
 
     def __call__(self, name, *args, returns=None):
         single = self.dtype == torch.float32
-        function = getattr(self.library, f"rg_{name}_{'f32' if single else 'f64'}")
+        function = getattr(self.library, f"rg_{name}_{'f32' if single else 'f64'}", None)
+        if function is None:
+            function = getattr(self.library, f"rg_{name}")
+            args = (0 if single else 1, *(ctypes.c_double(a) if isinstance(a, float) else a for a in args))
         function.restype = returns
 
         def convert(value):
@@ -154,3 +157,85 @@ def test_gemm(kernels, size):
                 operands = [a, Strides(*a.stride()), b, Strides(*b.stride())]
                 kernels("gemm", m, n, k, 2.0, *operands, beta, c, Strides(*c.stride()))
                 kernels.check(c, expected, atol=8 * k * torch.finfo(kernels.dtype).eps)
+
+
+def rows_with_specials(kernels, columns=37):
+    """Ordinary rows, rows with one non-finite or denormal value at each position, and a row of -inf."""
+    values = [math.nan, math.inf, -math.inf, torch.finfo(kernels.dtype).tiny / 64]
+    x = torch.randn(len(values) * columns + 4, columns, dtype=kernels.dtype)
+    for index, value in enumerate(values):
+        x[index * columns : (index + 1) * columns].fill_diagonal_(value)
+    x[-1] = -math.inf
+    return x
+
+
+@pytest.mark.parametrize("kind", range(3), ids=["softmax", "log_softmax", "safe_softmax"])
+def test_softmax(kernels, kind):
+    x = rows_with_specials(kernels).requires_grad_()
+    expected = [torch.softmax, torch.log_softmax, torch.ops.aten._safe_softmax][kind](x, 1)
+    grad, y, grad_x = torch.randn_like(x), torch.empty_like(x), torch.empty_like(x)
+    kernels("softmax", kind, x, y, None, *x.shape)
+    kernels.check(y, expected)
+    kernels("softmax_grad", kind, grad, y, grad_x, *x.shape)
+    kernels.check(grad_x, torch.autograd.grad(expected, x, grad)[0], atol=32 * torch.finfo(kernels.dtype).eps)
+
+
+@pytest.mark.parametrize("approximate", ["none", "tanh"])
+def test_gelu(kernels, approximate):
+    x = torch.cat([kernels.specials().repeat(17), torch.randn(999, dtype=kernels.dtype) * 3]).requires_grad_()
+    grad, y, grad_x = torch.ones_like(x), torch.empty_like(x), torch.empty_like(x)
+    # oneDNN's GELU turns +inf into NaN on some CPUs only.
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        expected = torch.nn.functional.gelu(x, approximate=approximate)
+        (expected_grad,) = torch.autograd.grad(expected, x, grad)
+    kernels("gelu", int(approximate == "tanh"), x, y, len(x))
+    kernels("gelu_grad", int(approximate == "tanh"), grad, x, grad_x, len(x))
+    kernels.check(y, expected, atol=16 * torch.finfo(kernels.dtype).eps)
+    kernels.check(grad_x, expected_grad, atol=64 * torch.finfo(kernels.dtype).eps)
+
+
+def test_layer_norm(kernels):
+    x = rows_with_specials(kernels)
+    weight, bias = torch.randn_like(x[:2])
+    tolerance = 64 * torch.finfo(kernels.dtype).eps
+    for rows in (x, x[-4:-1]):
+        inputs = [tensor.clone().requires_grad_() for tensor in (rows, weight, bias)]
+        expected = torch.nn.functional.layer_norm(inputs[0], weight.shape, *inputs[1:])
+        y, grad, (mean, rstd) = torch.empty_like(rows), torch.randn_like(rows), rows.new_empty(2, len(rows))
+        kernels("layer_norm", rows, weight, bias, 1e-5, y, mean, rstd, *rows.shape)
+        kernels.check(y, expected, atol=tolerance)
+        grads = [torch.empty_like(tensor) for tensor in inputs]
+        kernels("layer_norm_grad", grad, rows, mean, rstd, weight, *grads, *rows.shape)
+        kernels.check(grads, torch.autograd.grad(expected, inputs, grad), atol=tolerance)
+
+
+def test_plane_statistics(kernels):
+    tolerance = 256 * torch.finfo(kernels.dtype).eps
+    for x in rows_with_specials(kernels)[::5]:
+        grad, y = torch.randn_like(x), torch.empty_like(x)
+        deviation = kernels("squared_deviation", x, 0.5, len(x), returns=ctypes.c_double)
+        kernels.check(x.new_tensor(deviation), (x - 0.5).square().sum())
+        dot = kernels("centered_dot", grad, x, 0.5, len(x), returns=ctypes.c_double)
+        kernels.check(x.new_tensor(dot), (grad * (x - 0.5)).sum(), atol=tolerance)
+        kernels("normalize", x, 0.5, 2.0, 3.0, y, len(x))
+        kernels.check(y, (x - 0.5) * 2 + 3)
+        kernels("normalize_grad", grad, 4.0, x, 0.5, 2.0, 3.0, y, len(x))
+        kernels.check(y, grad * 4 + (x - 0.5) * 2 + 3)
+
+
+@pytest.mark.parametrize(("groups", "stride", "padding", "dilation"), [(1, 1, 1, 1), (2, 2, 3, 2), (6, 3, 0, 1)])
+def test_convolution(kernels, groups, stride, padding, dilation):
+    x = torch.randn(3, 6, 5, 23, 19, dtype=kernels.dtype)
+    x[0, 0, 0, 0, 0], x[2, 5, 3, 9, 9] = math.inf, math.nan
+    inputs = [x.requires_grad_(), torch.randn(12, 6 // groups, 2, 3, 4, dtype=kernels.dtype, requires_grad=True)]
+    expected = torch.conv3d(*inputs, None, stride, padding, dilation, groups)
+    grad = torch.randn_like(expected)
+    axes = zip(x.shape[2:], expected.shape[2:], inputs[1].shape[2:])
+    sizes = [3, groups, 6 // groups, 12 // groups, *(n for axis in axes for n in (*axis, stride, padding, dilation))]
+    shape = torch.tensor(sizes)
+    results = [torch.empty_like(tensor) for tensor in (expected, *inputs)]
+    kernels("convolution", shape, *inputs, results[0])
+    kernels("convolution_grad_input", shape, grad, inputs[1], results[1])
+    kernels("convolution_grad_weight", shape, grad, x, results[2])
+    references = [expected, *torch.autograd.grad(expected, inputs, grad)]
+    kernels.check(results, references, ulps=256, atol=8192 * torch.finfo(kernels.dtype).eps)
