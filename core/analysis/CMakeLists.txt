@@ -1,0 +1,1 @@
+retrograde_add_folders(findings warnings compare fixes shrink partition)

@@ -1,0 +1,1 @@
+retrograde_add_library(autograd NUMERIC PUBLIC retrograde::trace PRIVATE retrograde::kernels)

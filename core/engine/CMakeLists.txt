@@ -1,0 +1,1 @@
+retrograde_add_library(engine NUMERIC PUBLIC retrograde::autograd retrograde::ops)

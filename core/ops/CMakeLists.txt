@@ -1,0 +1,1 @@
+retrograde_add_library(ops NUMERIC PUBLIC retrograde::autograd PRIVATE retrograde::kernels)

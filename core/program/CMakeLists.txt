@@ -1,0 +1,1 @@
+retrograde_add_library(program NUMERIC PUBLIC retrograde::tensor)

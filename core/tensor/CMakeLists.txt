@@ -1,0 +1,1 @@
+retrograde_add_library(tensor NUMERIC PUBLIC Boost::headers fmt::fmt)

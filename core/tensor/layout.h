@@ -1,0 +1,54 @@
+#pragma once
+
+#include "core/tensor/dtype.h"
+
+#include <boost/container/small_vector.hpp>
+
+#include <cstdint>
+#include <string>
+
+namespace retrograde {
+
+/// Sizes, strides or a list of dimensions.
+using Shape = boost::container::small_vector<std::int64_t, 4>;
+
+/// Throws OpError for a negative size or an overflow.
+std::int64_t numel(const Shape& sizes);
+Shape contiguousStrides(const Shape& sizes);
+/// Throws OpError, naming both shapes and the dimension that differs.
+Shape broadcastShapes(const Shape& a, const Shape& b);
+bool isExpandableTo(const Shape& sizes, const Shape& target);
+/// Resolves a negative dimension; a tensor with no dimensions takes 0 and -1. Throws an IndexError.
+std::int64_t wrapDim(std::int64_t dim, std::int64_t rank);
+/// "[2, 3]"
+std::string shapeText(const Shape& sizes);
+
+/// Where a tensor's elements lie in its storage. Strides and offset count elements.
+struct Layout {
+    Shape sizes;
+    Shape strides;
+    std::int64_t offset = 0;
+    DType dtype = DType::Float32;
+
+    static Layout contiguous(const Shape& sizes, DType dtype);
+
+    std::int64_t dim() const { return static_cast<std::int64_t>(sizes.size()); }
+    std::int64_t size(std::int64_t dimension) const;
+    std::int64_t numel() const;
+    std::int64_t bytes() const { return numel() * itemSize(dtype); }
+    /// The number of storage elements that the layout needs, offset included.
+    std::int64_t extent() const;
+    bool isContiguous() const;
+    /// Contiguous under some order of the dimensions.
+    bool isDense() const;
+    /// Several elements certainly share an address, as after `expand`.
+    bool hasInternalOverlap() const;
+    /// The layout that `empty_like` gives: dense, in the same order of dimensions, at offset 0.
+    Layout denseLike() const;
+    /// Broadcasts to `target` with zero strides.
+    Layout expanded(const Shape& target) const;
+
+    bool operator==(const Layout&) const = default;
+};
+
+} // namespace retrograde

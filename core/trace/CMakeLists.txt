@@ -1,0 +1,1 @@
+retrograde_add_library(trace NUMERIC PUBLIC retrograde::program)
