@@ -1,0 +1,6 @@
+retrograde_add_library(cli
+    PUBLIC retrograde::trace
+    PRIVATE
+        CLI11::CLI11
+)
+set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS RETROGRADE_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,22 @@
+#include "app/cli/commands.h"
+
+namespace retrograde::cli {
+
+const std::vector<Command>& commands() {
+    static const std::vector<Command> table = [] {
+        std::vector<Command> all;
+        return all;
+    }();
+    return table;
+}
+
+Command openCommand() {
+    return {
+        .summary = "A debugger for PyTorch's autograd graphs",
+        .details = "With no command, opens FILE in the window, or offers the bundled examples. "
+                   "The commands need no display; 'retrograde COMMAND --help' describes each one.",
+        .positionals = {{"FILE", "A model file (.py), a recording (.rgz), a .pt2 or an .onnx", false}},
+    };
+}
+
+} // namespace retrograde::cli

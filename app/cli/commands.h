@@ -1,0 +1,13 @@
+#pragma once
+
+#include "app/cli/command.h"
+
+namespace retrograde::cli {
+
+/// Every subcommand, in the order of `--help`.
+const std::vector<Command>& commands();
+
+/// `retrograde [FILE]`. It has no action of its own: the program supplies the window.
+Command openCommand();
+
+} // namespace retrograde::cli
