@@ -1,0 +1,1 @@
+retrograde_add_library(diagnosis PUBLIC retrograde::findings retrograde::autograd nlohmann_json::nlohmann_json)

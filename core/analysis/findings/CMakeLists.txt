@@ -1,0 +1,1 @@
+retrograde_add_library(findings PUBLIC retrograde::trace)
