@@ -18,3 +18,6 @@ if(RETROGRADE_SANITIZE)
     add_compile_options(-fsanitize=${RETROGRADE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
     add_link_options(-fsanitize=${RETROGRADE_SANITIZE})
 endif()
+
+# moc 6.4 cannot parse libstdc++'s <concepts> when it is the first standard header, and has no need of it.
+set(CMAKE_AUTOMOC_MOC_OPTIONS -D_GLIBCXX_CONCEPTS)
