@@ -1,0 +1,2 @@
+retrograde_add_tests(retrograde::layout)
+add_dependencies(tst_layout retrograde-layout)
