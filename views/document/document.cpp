@@ -1,0 +1,183 @@
+#include "views/document/document.h"
+
+namespace retrograde {
+
+Run::Run(TracePtr finished, std::vector<Finding> found)
+    : trace(std::move(finished)), findings(std::move(found)), scheduler(std::make_shared<SchedulerIndex>(*trace)) {}
+
+Document::Document(QObject* parent) : QObject(parent) {}
+
+void Document::setRun(Run run) {
+    // Panels may look at the old run until they have heard of the new one.
+    const Run old = std::exchange(run_, std::move(run));
+    const Timeline oldTimeline = std::exchange(timeline_, Timeline(run_.trace));
+    for (const Breakpoint& breakpoint : oldTimeline.breakpoints()) {
+        if (breakpoint.outlivesRun()) {
+            timeline_.toggle(breakpoint);
+        }
+    }
+    findingIndex_ = run_.findings.empty() ? -1 : 0;
+    if (const Finding* first = finding()) {
+        timeline_.seek(first->step);
+        selection_ = completed(selectionOf(*first));
+    } else {
+        selection_ = selectionOfStep();
+    }
+    Q_EMIT runChanged();
+}
+
+void Document::updateFindings(std::vector<Finding> findings) {
+    if (findings.size() == run_.findings.size()) {
+        std::move(findings.begin(), findings.end(), run_.findings.begin());
+        Q_EMIT findingsUpdated();
+    }
+}
+
+const Finding* Document::finding() const {
+    return findingIndex_ < 0 ? nullptr : &run_.findings[findingIndex_];
+}
+
+void Document::showFinding(int index) {
+    if (index < 0 || index >= std::ssize(run_.findings)) {
+        return;
+    }
+    findingIndex_ = index;
+    goTo(finding()->step, selectionOf(*finding()));
+    Q_EMIT findingChanged();
+}
+
+void Document::showStoryStep(int index) {
+    const Finding* current = finding();
+    if (current == nullptr || index < 0 || index >= std::ssize(current->story)) {
+        return;
+    }
+    const StoryStep& told = current->story[index];
+    const bool isAboutSlot = current->slot && (told.role == Role::Saved || told.role == Role::Failed);
+    goTo(told.step, {told.node, told.tensor, isAboutSlot ? current->slot : SlotId(), told.stack});
+}
+
+EventId Document::event() const {
+    if (!run_.trace) {
+        return {};
+    }
+    return step() ? run_.trace->steps[step()].event : run_.trace->lastEvent;
+}
+
+void Document::setStep(StepId step) {
+    const StepId before = this->step();
+    timeline_.seek(step);
+    announce(before, selectionOfStep());
+}
+
+void Document::stepInto(Direction direction) {
+    const StepId before = step();
+    timeline_.stepInto(direction);
+    announce(before, selectionOfStep());
+}
+
+void Document::stepOver(Direction direction) {
+    const StepId before = step();
+    timeline_.stepOver(direction);
+    announce(before, selectionOfStep());
+}
+
+void Document::stepOut(Direction direction) {
+    const StepId before = step();
+    timeline_.stepOut(direction);
+    announce(before, selectionOfStep());
+}
+
+void Document::resume(Direction direction) {
+    const StepId before = step();
+    timeline_.resume(direction);
+    announce(before, selectionOfStep());
+}
+
+void Document::goTo(StepId step, const Selection& selection) {
+    const StepId before = this->step();
+    timeline_.seek(step);
+    announce(before, completed(selection));
+}
+
+bool Document::runBackToWrite() {
+    const StepId before = step();
+    if (!timeline_.runBackToWrite(selectedStorage())) {
+        return false;
+    }
+    const Selection here = selectionOfStep();
+    announce(before, {here.node, selection_.tensor, selection_.slot, here.stack});
+    return true;
+}
+
+StorageId Document::selectedStorage() const {
+    return selection_.tensor ? run_.trace->placementAt(selection_.tensor, event()).storage : StorageId();
+}
+
+void Document::select(const Selection& selection) {
+    announce(step(), completed(selection));
+}
+
+void Document::selectTensor(TensorId tensor) {
+    if (run_.trace && tensor) {
+        const TensorRecord& record = run_.trace->tensors[tensor];
+        select({.node = record.gradFn, .tensor = tensor, .stack = record.stack});
+    }
+}
+
+void Document::toggleBreakpoint(const Breakpoint& breakpoint) {
+    timeline_.toggle(breakpoint);
+    Q_EMIT breakpointsChanged();
+}
+
+void Document::clearBreakpoints() {
+    timeline_.clearBreakpoints();
+    Q_EMIT breakpointsChanged();
+}
+
+Selection Document::completed(Selection selection) const {
+    if (!run_.trace) {
+        return {};
+    }
+    const Trace& trace = *run_.trace;
+    if (selection.slot) {
+        selection.node = selection.node ? selection.node : trace.slots[selection.slot].node;
+        selection.tensor = selection.tensor ? selection.tensor : trace.slots[selection.slot].tensor;
+    }
+    if (selection.node) {
+        const NodeRecord& node = trace.nodes[selection.node];
+        selection.node = node.wrapper ? node.wrapper : selection.node;
+        selection.tensor = selection.tensor ? selection.tensor : node.tensor;
+        selection.stack = selection.stack ? selection.stack : node.stack;
+    }
+    if (selection.tensor && !selection.stack) {
+        selection.stack = trace.tensors[selection.tensor].stack;
+    }
+    return selection;
+}
+
+Selection Document::selectionOfStep() const {
+    if (!step()) {
+        return {};
+    }
+    const Trace& trace = *run_.trace;
+    return completed(
+        {.node = nodeOfStep(trace, step()), .tensor = tensorOfStep(trace, step()), .stack = trace.steps[step()].stack});
+}
+
+/// The source opens on the line to blame, which is what the user came for.
+Selection Document::selectionOf(const Finding& finding) const {
+    const NodeId node = finding.node || !finding.step ? finding.node : nodeOfStep(*run_.trace, finding.step);
+    return {node, finding.tensor, finding.slot, finding.causedAt ? finding.causedAt : finding.raisedAt};
+}
+
+void Document::announce(StepId before, const Selection& selection) {
+    const bool selectionMoved = std::exchange(selection_, selection) != selection;
+    if (step() != before) {
+        Q_EMIT stepChanged();
+    }
+    if (selectionMoved) {
+        Q_EMIT selectionChanged();
+    }
+}
+
+} // namespace retrograde
