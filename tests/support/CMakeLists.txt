@@ -1,0 +1,1 @@
+retrograde_add_library(test_support PUBLIC Qt6::Core)
