@@ -1,0 +1,155 @@
+"""Runs clang-tidy on the project's C++ files, skipping those that have passed before.
+
+Usage: tidy.py BUILD_FOLDER [FILE...]
+
+A pass is remembered in the user's cache folder, under a hash of all that decides the result: clang-tidy's version and
+settings, the flags, and the file with every header that it reaches. Neither the checkout's path nor the build type
+is part of it, so all the checkouts on a machine share one cache.
+"""
+
+import functools
+import hashlib
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+CLANG_TIDY = "clang-tidy-19"
+ROOT = Path(__file__).resolve().parents[2]
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "retrograde" / "tidy"
+INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
+# The other flags only steer code generation, and some are unknown to Clang.
+KEPT_FLAGS = ("-D", "-U", "-I", "-W", "-std=", "-fPIC")
+BUILD_TYPE_FLAGS = ("-DNDEBUG", "-DQT_NO_DEBUG")
+
+
+@functools.cache
+def includes(file: Path) -> list[str]:
+    return INCLUDE.findall(file.read_text(errors="replace"))
+
+
+@functools.cache
+def digest(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()
+
+
+@functools.cache
+def tools_version() -> str:
+    commands = ([CLANG_TIDY, "--version"], ["g++", "-dumpfullversion"])
+    return "".join(subprocess.check_output(command, text=True).splitlines()[0] for command in commands)
+
+
+@dataclass
+class Unit:
+    """A source file and the flags to parse it with."""
+
+    file: Path
+    flags: list[str]
+
+    @functools.cached_property
+    def inputs(self) -> set[Path]:
+        """The file, the project's headers that it reaches, and the library headers that those name."""
+        folders = [Path(flag.removeprefix("-isystem").removeprefix("-I")) for flag in self.flags if is_folder(flag)]
+        found, waiting = {self.file}, [self.file]
+        while waiting:
+            file = waiting.pop()
+            for name in includes(file):
+                places = (folder / name for folder in (file.parent, *folders, Path("/usr/include")))
+                header = next((place for place in places if place.is_file()), None)
+                if header and header not in found:
+                    found.add(header)
+                    if header.is_relative_to(ROOT):
+                        waiting.append(header)
+        return found
+
+    def key(self, build: Path) -> str:
+        settings = [folder / ".clang-tidy" for folder in self.file.parents if folder.is_relative_to(ROOT)]
+        files = [*self.inputs, *filter(Path.is_file, settings)]
+        lines = [tools_version(), " ".join(self.flags), *(f"{file} {digest(file)}" for file in files)]
+        portable = (line.replace(str(build), "<build>").replace(str(ROOT), "<root>") for line in lines)
+        return hashlib.sha256("\n".join(sorted(portable)).encode()).hexdigest()
+
+
+def is_folder(flag: str) -> bool:
+    return flag.startswith(("-I", "-isystem"))
+
+
+def parsing_flags(command: str) -> list[str]:
+    flags = []
+    words = iter(shlex.split(command))
+    for word in words:
+        if word == "-isystem":
+            flags.append(word + next(words))
+        elif word.startswith(KEPT_FLAGS) and word not in BUILD_TYPE_FLAGS and "_autogen" not in word:
+            flags.append(word)
+    return flags
+
+
+def project_units(build: Path) -> list[Unit]:
+    entries = json.loads((build / "compile_commands.json").read_text())
+    commands = {Path(entry["file"]).resolve(): entry["command"] for entry in entries}
+    listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", "*.cpp"]
+    files = [ROOT / name for name in subprocess.check_output(listing, cwd=ROOT, text=True).split("\0")]
+
+    def command_for(file: Path) -> str:
+        # A file that this build leaves out is parsed as its nearest neighbour is.
+        nearest = file if file in commands else max(sorted(commands), key=lambda c: len(os.path.commonpath([c, file])))
+        return str(commands[nearest])
+
+    return [Unit(file, parsing_flags(command_for(file))) for file in files if file.is_file()]
+
+
+def select(units: list[Unit], paths: list[Path]) -> list[Unit]:
+    """The units at or under the paths. A header that none of those reaches adds one unit that does."""
+    chosen = [unit for unit in units if any(unit.file.is_relative_to(path) for path in paths)]
+    for path in paths:
+        if not path.exists():
+            sys.exit(f"{path}: no such file")
+        if path.suffix == ".h" and not any(path in unit.inputs for unit in chosen):
+            users = [unit for unit in units if path in unit.inputs]
+            chosen += sorted(users, key=lambda unit: unit.file.stem != path.stem)[:1]
+    return chosen
+
+
+def check(unit: Unit, stamp: Path) -> bool:
+    with tempfile.TemporaryDirectory() as stubs:
+        # moc's output is not ours to check. Empty files in its place also mean that nothing has to be built first.
+        for name in includes(unit.file):
+            if name.endswith(".moc"):
+                (Path(stubs) / name).touch()
+        flags = [*unit.flags, f"-I{stubs}", "-Wno-unknown-warning-option"]
+        result = subprocess.run(
+            [CLANG_TIDY, "--quiet", str(unit.file), "--", *flags], capture_output=True, text=True, check=False
+        )
+    if result.returncode == 0:
+        stamp.touch()
+    else:
+        print(result.stdout or result.stderr, flush=True)
+    return result.returncode == 0
+
+
+def main(build_folder: str, *paths: str) -> int:
+    build = Path(build_folder).resolve()
+    units = project_units(build)
+    if paths:
+        units = select(units, [Path(path).resolve() for path in paths])
+    CACHE.mkdir(parents=True, exist_ok=True)
+    stamps = [(unit, CACHE / unit.key(build)) for unit in units]
+    stale = [(unit, stamp) for unit, stamp in stamps if not stamp.exists()]
+    print(f"clang-tidy: checking {len(stale)} files; {len(units) - len(stale)} have passed before", flush=True)
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        passed = list(pool.map(lambda job: check(*job), stale))
+    for (unit, _), clean in zip(stale, passed, strict=True):
+        if not clean:
+            print(f"clang-tidy: {unit.file.relative_to(ROOT)} failed")
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
