@@ -1,0 +1,16 @@
+# Both losses go back through `critic`, but it is updated after the first of them.
+import torch
+import torch.nn.functional as F
+
+generator = torch.randn(3, 2, requires_grad=True)
+critic = torch.randn(1, 3, requires_grad=True)
+
+fake = torch.tanh(F.linear(torch.randn(8, 2), generator))
+score = F.linear(fake, critic)
+critic_loss = F.softplus(score).mean()
+generator_loss = F.softplus(-score).mean()
+
+critic_loss.backward(inputs=[critic], retain_graph=True)
+with torch.no_grad():
+    critic -= 0.1 * critic.grad
+generator_loss.backward(inputs=[generator])
