@@ -1,0 +1,210 @@
+#include "views/graph/labels.h"
+
+#include "core/analysis/findings/wording.h"
+
+#include <QRegularExpression>
+
+#include <algorithm>
+#include <unordered_map>
+
+namespace retrograde::graph {
+namespace {
+
+constexpr size_t kMostChips = 3;
+constexpr qsizetype kNoteColumns = 34;
+constexpr int kMostNoteLines = 3;
+
+QString text(const std::string& utf8) {
+    return QString::fromStdString(utf8);
+}
+
+int lineOf(const Trace& trace, StackId stack) {
+    const StackId frame = trace.sources().userFrame(stack);
+    return frame ? trace.sources().frame(frame).span.line : 0;
+}
+
+/// The last two parts of a dotted path: the frames round a box already give the rest.
+std::string tailOf(const std::string& path) {
+    const size_t last = path.rfind('.');
+    const size_t before = last == std::string::npos || last == 0 ? std::string::npos : path.rfind('.', last - 1);
+    return before == std::string::npos ? path : path.substr(before + 1);
+}
+
+Symbol symbolOf(const Outline& outline, Place place) {
+    const Trace& trace = outline.trace;
+    const Unit& unit = outline.units[place.unit];
+    static const Symbol backward("backward()");
+    static const Symbol grad("grad()");
+    static const Symbol input("tensor");
+    if (place.side == Side::Backward) {
+        return unit.node ? trace.nodes[unit.node].name : trace.calls[unit.call].isGrad ? grad : backward;
+    }
+    switch (unit.kind) {
+    case Unit::Kind::Op:
+        return trace.ops[OpId(unit.id)].name;
+    case Unit::Kind::Function:
+        return trace.functions[FunctionId(unit.id)].name;
+    case Unit::Kind::Action:
+        return Symbol(opcodeName(trace.actions[ActionId(unit.id)].opcode));
+    case Unit::Kind::Failure:
+        return trace.failures[FailureId(unit.id)].exception;
+    default:
+        return input;
+    }
+}
+
+std::string titleOf(const Outline& outline, Place place) {
+    const Unit& unit = outline.units[place.unit];
+    const Symbol name = symbolOf(outline, place);
+    if (place.side == Side::Backward) {
+        return name.str();
+    }
+    switch (unit.kind) {
+    case Unit::Kind::Op:
+        return opName(name);
+    case Unit::Kind::Function:
+        return name.str() + ".apply";
+    case Unit::Kind::Input:
+        return outline.trace.tensors[TensorId(unit.id)].isParameter ? "parameter" : name.str();
+    case Unit::Kind::Action:
+        if (std::string code = codeAt(outline.trace, unit.stack); !code.empty()) {
+            return code;
+        }
+        [[fallthrough]];
+    default:
+        return name.str();
+    }
+}
+
+QString detailOf(const Outline& outline, Place place) {
+    const Trace& trace = outline.trace;
+    const Unit& unit = outline.units[place.unit];
+    const TensorId tensor = outline.tensorAt(place);
+    std::string detail = tailOf(tensor ? trace.tensors[tensor].name.str() : std::string());
+    if (detail.empty()) {
+        detail = tailOf(trace.sources().moduleOf(unit.stack).str());
+    }
+    if (tensor) {
+        detail += (detail.empty() ? "" : " ") + shapeText(trace.layoutOf(tensor).sizes);
+    }
+    // An accumulator is made wherever its leaf is first used, which is not worth a word.
+    const bool isAccumulator =
+        place.side == Side::Backward && unit.node && trace.nodes[unit.node].kind == NodeKind::AccumulateGrad;
+    if (const int line = lineOf(trace, unit.stack);
+        line > 0 && !isAccumulator && trace.inputKind == InputKind::ModelFile) {
+        detail += (detail.empty() ? "line " : " · line ") + std::to_string(line);
+    }
+    return text(detail);
+}
+
+} // namespace
+
+std::vector<SlotId> chipSlots(const Trace& trace, NodeId node) {
+    std::vector<SlotId> shown;
+    for (const SlotId slot : trace.slotsOf(node)) {
+        const TensorId tensor = trace.slots[slot].tensor;
+        if (tensor && trace.tensors[tensor].origin != Origin::Number) {
+            shown.push_back(slot);
+        }
+    }
+    return shown;
+}
+
+Box boxFor(const Outline& outline, Place place) {
+    const Unit& unit = outline.units[place.unit];
+    Box box{.title = text(titleOf(outline, place)), .detail = detailOf(outline, place)};
+    box.kind = place.side == Side::Forward ? BoxKind::Op : unit.node ? BoxKind::Node : BoxKind::Call;
+    if (box.kind == BoxKind::Node) {
+        const std::vector<SlotId> slots = chipSlots(outline.trace, unit.node);
+        for (size_t i = 0; i < std::min(slots.size(), kMostChips); ++i) {
+            box.chips << text(outline.trace.slots[slots[i]].name.str())
+                             .replace(QLatin1String("saved_tensors"), QLatin1String("saved"));
+        }
+        if (slots.size() > kMostChips) {
+            box.chips << QStringLiteral("+%1").arg(slots.size() - kMostChips);
+        }
+    }
+    return box;
+}
+
+void addNote(Box& box, int number, Role role, const std::string& words) {
+    QString rest = text(words).remove(u'`').simplified();
+    for (int line = 1; !rest.isEmpty(); ++line) {
+        const qsizetype space =
+            rest.size() <= kNoteColumns || line == kMostNoteLines ? -1 : rest.lastIndexOf(u' ', kNoteColumns);
+        box.notes.push_back({line == 1 ? number : 0, role, space < 0 ? rest : rest.left(space)});
+        rest = space < 0 ? QString() : rest.mid(space + 1);
+    }
+}
+
+void addNote(Box& box, int number, const Trace& trace, const StoryStep& told) {
+    // "Here" points at an underline, and a box has none.
+    static const QRegularExpression here(QStringLiteral(" here\\b(?=(?:[^`]*`[^`]*`)*[^`]*$)"));
+    const std::string label = text(told.label).remove(here).toStdString();
+    const int line = lineOf(trace, told.stack);
+    addNote(box, number, told.role, line > 0 ? "line " + std::to_string(line) + ": " + label : label);
+}
+
+QString describe(const Outline& outline, Place place, StepId step) {
+    const Trace& trace = outline.trace;
+    const Unit& unit = outline.units[place.unit];
+    const bool isNode = place.side == Side::Backward && unit.node;
+    QStringList lines{text(titleOf(outline, place))};
+    if (isNode) {
+        lines[0] += QStringLiteral(": ") + nameOf(nodeStateAt(trace, unit.node, step));
+    }
+    if (const TensorId tensor = outline.tensorAt(place)) {
+        lines << text(tensorLabel(trace, tensor) + ", " + typeText(trace.layoutOf(tensor)));
+    }
+    if (const Symbol module = trace.sources().moduleOf(unit.stack); !module.empty()) {
+        lines << text("in " + module.str());
+    }
+    if (unit.stack) {
+        lines << text(locationText(trace, unit.stack) + "  " + codeAt(trace, unit.stack)).trimmed();
+    }
+    constexpr qsizetype kMostLines = 14;
+    for (const SlotId slot : isNode ? chipSlots(trace, unit.node) : std::vector<SlotId>()) {
+        const SlotRecord& record = trace.slots[slot];
+        if (lines.size() < kMostLines) {
+            lines << text("saved " + record.name.str() + " = " + tensorLabel(trace, record.tensor) + " at version " +
+                          std::to_string(record.version) + ": " +
+                          std::string(stateName(slotStateAt(trace, slot, step))));
+        }
+    }
+    return lines.join(u'\n');
+}
+
+std::vector<Place> search(const Outline& outline, const QString& query, bool forward, bool backward) {
+    const Trace& trace = outline.trace;
+    const QString wanted = query.trimmed();
+    static const QRegularExpression linePattern(QStringLiteral("^(?:line *|:)(\\d+)$"));
+    const int line = linePattern.match(wanted).captured(1).toInt();
+    std::unordered_map<Symbol, bool> known;
+    const auto matches = [&](Symbol name) {
+        const auto [entry, isNew] = known.try_emplace(name);
+        if (isNew) {
+            entry->second = text(name.str()).contains(wanted, Qt::CaseInsensitive);
+        }
+        return entry->second;
+    };
+    const auto isFound = [&](Place place) {
+        const StackId stack = outline.units[place.unit].stack;
+        if (line > 0) {
+            return lineOf(trace, stack) == line;
+        }
+        const TensorId tensor = outline.tensorAt(place);
+        return matches(symbolOf(outline, place)) || (tensor && matches(trace.tensors[tensor].name)) ||
+               matches(trace.sources().moduleOf(stack));
+    };
+    std::vector<Place> found;
+    for (const int unit : wanted.isEmpty() ? std::span<const int>() : std::span(outline.order)) {
+        if (backward && outline.units[unit].has(Side::Backward) && isFound({unit, Side::Backward})) {
+            found.push_back({unit, Side::Backward});
+        } else if (forward && outline.units[unit].has(Side::Forward) && isFound({unit, Side::Forward})) {
+            found.push_back({unit, Side::Forward});
+        }
+    }
+    return found;
+}
+
+} // namespace retrograde::graph

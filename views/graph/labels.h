@@ -1,0 +1,23 @@
+#pragma once
+
+#include "views/graph/outline.h"
+
+namespace retrograde::graph {
+
+/// The kind, title, detail and chips of one side of a unit.
+Box boxFor(const Outline& outline, Place place);
+/// The slots that a node's chips stand for, in order.
+std::vector<SlotId> chipSlots(const Trace& trace, NodeId node);
+
+/// Adds a note, wrapped to the width of a box. Backticks are dropped.
+void addNote(Box& box, int number, Role role, const std::string& text);
+/// Adds one step of a story, with its line.
+void addNote(Box& box, int number, const Trace& trace, const StoryStep& told);
+
+/// All that there is to say of a side of a unit at a step, as lines of plain text.
+QString describe(const Outline& outline, Place place, StepId step);
+
+/// The places whose node, op, variable or module name contains `query`, or that are on "line N", in picture order.
+std::vector<Place> search(const Outline& outline, const QString& query, bool forward, bool backward);
+
+} // namespace retrograde::graph

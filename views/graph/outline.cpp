@@ -1,0 +1,425 @@
+#include "views/graph/outline.h"
+
+#include <algorithm>
+
+namespace retrograde::graph {
+namespace {
+
+int lookUp(const std::vector<int>& table, std::uint32_t index) {
+    return index < table.size() ? table[index] : -1;
+}
+
+/// Makes the units and links by walking the run once, in the order of time.
+class Walker {
+public:
+    explicit Walker(Outline& outline)
+        : outline_(outline), trace_(outline.trace), units_(outline.units), latestMaker_(trace_.tensors.size(), -1),
+          latestWriter_(trace_.storages.size(), -1) {
+        outline.unitOfNode.assign(trace_.nodes.size(), -1);
+        outline.unitOfOp.assign(trace_.ops.size(), -1);
+        outline.unitOfFunction.assign(trace_.functions.size(), -1);
+        outline.unitOfCall.assign(trace_.calls.size(), -1);
+        outline.unitOfTensor.assign(trace_.tensors.size(), -1);
+    }
+
+    void run() {
+        size_t function = 0;
+        const auto addFunctionsUntil = [&](EventId time) {
+            for (; function < trace_.functions.size() && trace_.functions[FunctionId(function)].start <= time;
+                 ++function) {
+                addFunction(FunctionId(function));
+            }
+        };
+        for (size_t op = 0; op < trace_.ops.size(); ++op) {
+            addFunctionsUntil(trace_.ops[OpId(op)].start);
+            addOp(OpId(op));
+        }
+        addFunctionsUntil(EventId());
+        addRemainingNodes();
+        for (size_t call = 0; call < trace_.calls.size(); ++call) {
+            addCall(CallId(call));
+        }
+        linkGradients();
+        if (outline_.finding) {
+            placeStory(*outline_.finding);
+        }
+    }
+
+private:
+    int add(Unit unit) {
+        const int index = static_cast<int>(units_.size());
+        if (unit.node && trace_.nodes[unit.node].wrapper) {
+            outline_.unitOfNode[unit.node.index] = index;
+            unit.node = trace_.nodes[unit.node].wrapper;
+        }
+        if (unit.node) {
+            outline_.unitOfNode[unit.node.index] = index;
+            graphHasBegun_ = true;
+        }
+        units_.push_back(unit);
+        return index;
+    }
+
+    void link(int from, int to, EdgeKind kind) {
+        if (from >= 0 && to >= 0 && (from != to || kind == EdgeKind::Saved)) {
+            outline_.links.push_back({from, to, kind});
+        }
+    }
+
+    void setMaker(TensorId tensor, int unit) {
+        if (tensor) {
+            latestMaker_[tensor.index] = unit;
+            int& first = outline_.unitOfTensor[tensor.index];
+            first = first < 0 ? unit : first;
+        }
+    }
+
+    /// The unit that made or last wrote a tensor. An input gets its unit here, on first use.
+    int makerOf(TensorId tensor) {
+        while (tensor && latestMaker_[tensor.index] < 0) {
+            const TensorRecord& record = trace_.tensors[tensor];
+            if (record.origin == Origin::Input) {
+                setMaker(tensor, add({.kind = Unit::Kind::Input,
+                                      .id = tensor.index,
+                                      .stack = record.stack,
+                                      .time = record.born,
+                                      .floats = true}));
+            } else {
+                tensor = record.source;
+            }
+        }
+        return tensor ? latestMaker_[tensor.index] : -1;
+    }
+
+    /// Returns whether the tensor comes from a unit that stays where it was made.
+    bool linkInput(TensorId tensor, int user, EdgeKind kind) {
+        const int maker = makerOf(tensor);
+        link(maker, user, kind);
+        if (maker < 0) {
+            return false;
+        }
+        const StorageId storage = trace_.tensors[tensor].storage;
+        if (const int writer = lookUp(latestWriter_, storage.index);
+            writer >= 0 && units_[writer].time > units_[maker].time) {
+            link(writer, user, EdgeKind::View);
+        }
+        return !units_[maker].floats;
+    }
+
+    void linkSlots(NodeId node, int unit) {
+        if (!node) {
+            return;
+        }
+        for (const SlotId id : trace_.slotsOf(units_[unit].node)) {
+            const SlotRecord& slot = trace_.slots[id];
+            if (slot.tensor && trace_.tensors[slot.tensor].origin != Origin::Number) {
+                const int maker = slot.isOutput ? unit : makerOf(slot.tensor);
+                link(maker < 0 ? unit : maker, unit, EdgeKind::Saved);
+            }
+        }
+    }
+
+    void addFunction(FunctionId id) {
+        const FunctionRecord& function = trace_.functions[id];
+        if (function.outer && !function.node) {
+            outline_.unitOfFunction[id.index] = outline_.unitOfFunction[function.outer.index];
+            return;
+        }
+        const int unit = add({.kind = Unit::Kind::Function,
+                              .id = id.index,
+                              .node = function.node,
+                              .stack = function.stack,
+                              .time = function.start,
+                              .run = runAt(function.start)});
+        outline_.unitOfFunction[id.index] = unit;
+        for (const TensorId input : function.inputs) {
+            linkInput(input, unit, EdgeKind::Data);
+        }
+        linkSlots(function.node, unit);
+        for (const TensorId output : function.outputs) {
+            setMaker(output, unit);
+        }
+    }
+
+    /// The innermost node that is running at a time.
+    RunId runAt(EventId time) const {
+        const auto next = std::upper_bound(trace_.runs.begin(), trace_.runs.end(), time,
+                                           [](EventId event, const RunRecord& run) { return event < run.start; });
+        RunId run = next == trace_.runs.begin() ? RunId() : trace_.runs.idOf(*std::prev(next));
+        while (run && (trace_.runs[run].end < time || isOver(trace_.runs[run].call, time))) {
+            run = trace_.calls[trace_.runs[run].call].outer;
+        }
+        return run;
+    }
+
+    bool isOver(CallId call, EventId time) const {
+        const StepId step = trace_.stepOf(time);
+        return trace_.calls[call].end < time || (step && !trace_.steps[step].call);
+    }
+
+    void addOp(OpId id) {
+        const OpRecord& op = trace_.ops[id];
+        const bool isShown = op.node ? !op.recomputed : op.phase == Phase::Program && !op.function && !op.run;
+        if (!isShown) {
+            passThrough(id);
+            return;
+        }
+        const bool isSetup = !graphHasBegun_;
+        const int unit = add({.kind = Unit::Kind::Op,
+                              .id = id.index,
+                              .node = op.node,
+                              .stack = op.stack,
+                              .time = op.start,
+                              .run = op.run});
+        outline_.unitOfOp[id.index] = unit;
+        const auto outputs = trace_.outputsOf(id);
+        const bool aliases = !op.inPlace && !outputs.empty() && outputs[0] && trace_.tensors[outputs[0]].source;
+        bool hasInputs = false;
+        bool isAnchored = op.node || outputs.empty();
+        for (const Argument& argument : trace_.argumentsOf(id)) {
+            argument.forEachTensor([&](TensorId tensor) {
+                isAnchored =
+                    linkInput(tensor, unit, aliases && !hasInputs ? EdgeKind::View : EdgeKind::Data) || isAnchored;
+                hasInputs = true;
+            });
+        }
+        units_[unit].floats = !isAnchored && (isSetup || !hasInputs);
+        linkSlots(op.node, unit);
+        for (const TensorId output : outputs) {
+            setMaker(output, unit);
+            if (op.inPlace && output) {
+                latestWriter_[trace_.tensors[output].storage.index] = unit;
+            }
+        }
+    }
+
+    /// An op with no box: its results belong to its Function, or to the tensor that autograd copied.
+    void passThrough(OpId id) {
+        const OpRecord& op = trace_.ops[id];
+        const auto arguments = trace_.argumentsOf(id);
+        int unit = lookUp(outline_.unitOfFunction, op.function.index);
+        outline_.unitOfOp[id.index] = unit;
+        if (op.phase == Phase::Internal && !arguments.empty() && arguments[0].isTensor()) {
+            unit = makerOf(arguments[0].tensor());
+        }
+        for (const TensorId output : trace_.outputsOf(id)) {
+            if (unit >= 0) {
+                setMaker(output, unit);
+            }
+        }
+    }
+
+    /// Accumulators and rebuilt view nodes have no op. An accumulator goes beside its leaf where it can.
+    void addRemainingNodes() {
+        std::vector<bool> isReached(trace_.nodes.size());
+        for (size_t i = 0; i < trace_.nodes.size(); ++i) {
+            const NodeRecord& node = trace_.nodes[NodeId(i)];
+            const bool isDiscarded = node.op && trace_.ops[node.op].recomputed;
+            for (const EdgeRecord& edge : trace_.edgesOf(NodeId(i))) {
+                if (edge.node && !isDiscarded) {
+                    isReached[edge.node.index] = true;
+                }
+            }
+        }
+        for (size_t i = 0; i < trace_.nodes.size(); ++i) {
+            const NodeRecord& node = trace_.nodes[NodeId(i)];
+            if (outline_.unitOfNode[i] >= 0 || node.wrapper || (!isReached[i] && trace_.runsOf(NodeId(i)).empty())) {
+                continue;
+            }
+            const int leaf =
+                node.kind == NodeKind::AccumulateGrad ? lookUp(outline_.unitOfTensor, node.tensor.index) : -1;
+            if (leaf >= 0 && units_[leaf].floats && !units_[leaf].node) {
+                units_[leaf].node = NodeId(i);
+                outline_.unitOfNode[i] = leaf;
+            } else {
+                add({.node = NodeId(i), .stack = node.stack, .time = node.born, .floats = true});
+            }
+        }
+    }
+
+    void addCall(CallId id) {
+        const CallRecord& call = trace_.calls[id];
+        const int unit = add({.call = id, .stack = call.stack, .time = call.start, .run = call.outer});
+        outline_.unitOfCall[id.index] = unit;
+        for (const EdgeRecord& root : call.rootEdges) {
+            link(unit, outline_.placeOf(root.node).unit, EdgeKind::Gradient);
+        }
+        for (const TensorId root : call.roots) {
+            if (call.rootEdges.empty() && root) {
+                link(unit, outline_.placeOf(trace_.tensors[root].gradFn).unit, EdgeKind::Gradient);
+            }
+        }
+        if (call.outer) {
+            link(outline_.placeOf(trace_.runs[call.outer].node).unit, unit, EdgeKind::Nested);
+        }
+    }
+
+    void linkGradients() {
+        for (int unit = 0; unit < std::ssize(units_); ++unit) {
+            if (units_[unit].node) {
+                for (const EdgeRecord& edge : trace_.edgesOf(units_[unit].node)) {
+                    link(unit, outline_.placeOf(edge.node).unit, EdgeKind::Gradient);
+                }
+            }
+        }
+    }
+
+    /// Gives a unit to a step that would otherwise have none: a `detach_`, a `raise`, a write in a hook.
+    Place placeStep(StepId id) {
+        if (const Place known = outline_.placeOf(id); known || !id) {
+            return known;
+        }
+        const Step& step = trace_.steps[id];
+        Unit unit{.id = step.subject, .stack = step.stack, .time = step.event, .run = runAt(step.event)};
+        switch (step.kind) {
+        case StepKind::Op:
+            unit.kind = Unit::Kind::Op;
+            break;
+        case StepKind::Action:
+            unit.kind = Unit::Kind::Action;
+            break;
+        case StepKind::Failure:
+            unit.kind = Unit::Kind::Failure;
+            break;
+        default:
+            return {};
+        }
+        const int index = add(unit);
+        outline_.unitOfStep.emplace_back(id, index);
+        if (step.kind == StepKind::Action && !trace_.tensorsOf(ActionId(step.subject)).empty()) {
+            link(outline_.placeOf(trace_.tensorsOf(ActionId(step.subject))[0]).unit, index, EdgeKind::Data);
+        }
+        return {index, Side::Forward};
+    }
+
+    Place placeStoryStep(const StoryStep& told) {
+        const bool isAboutNode = told.role == Role::Saved || told.role == Role::Failed;
+        if (const Place node = outline_.placeOf(told.node); node && (isAboutNode || !told.step)) {
+            return node;
+        }
+        if (told.role == Role::Made && told.tensor) {
+            makerOf(told.tensor);
+            if (const Place made = outline_.placeOf(told.tensor)) {
+                return made;
+            }
+        }
+        if (told.step) {
+            const Step& step = trace_.steps[told.step];
+            const bool blamesCall =
+                step.kind == StepKind::Node && step.call && told.stack == trace_.calls[step.call].stack;
+            return blamesCall ? outline_.placeOf(step.call) : placeStep(told.step);
+        }
+        return outline_.placeOf(told.tensor);
+    }
+
+    void placeStory(const Finding& finding) {
+        outline_.story.reserve(finding.story.size());
+        for (const StoryStep& told : finding.story) {
+            outline_.story.push_back(placeStoryStep(told));
+            outline_.focus =
+                told.role == Role::Failed && outline_.story.back() ? outline_.story.back() : outline_.focus;
+        }
+        if (const Place node = outline_.placeOf(finding.node); node && !outline_.focus) {
+            outline_.focus = node;
+        }
+        if (!outline_.focus) {
+            outline_.focus = placeStep(finding.step);
+        }
+    }
+
+    Outline& outline_;
+    const Trace& trace_;
+    std::vector<Unit>& units_;
+    std::vector<int> latestMaker_;
+    std::vector<int> latestWriter_;
+    bool graphHasBegun_ = false;
+};
+
+} // namespace
+
+Outline::Outline(const Trace& trace, const Finding* finding)
+    : trace(trace), finding(finding != nullptr ? std::optional(*finding) : std::nullopt) {
+    Walker(*this).run();
+    findScopes(*this);
+}
+
+Place Outline::placeOf(NodeId node) const {
+    return {lookUp(unitOfNode, node.index), Side::Backward};
+}
+
+Place Outline::placeOf(OpId op) const {
+    return {lookUp(unitOfOp, op.index), Side::Forward};
+}
+
+Place Outline::placeOf(CallId call) const {
+    return {lookUp(unitOfCall, call.index), Side::Backward};
+}
+
+Place Outline::placeOf(TensorId tensor) const {
+    while (tensor && unitOfTensor[tensor.index] < 0) {
+        tensor = trace.tensors[tensor].source;
+    }
+    return {lookUp(unitOfTensor, tensor.index), Side::Forward};
+}
+
+Place Outline::placeOf(StepId id) const {
+    if (id.index >= trace.steps.size()) {
+        return {};
+    }
+    for (const auto& [step, unit] : unitOfStep) {
+        if (step == id) {
+            return {unit, Side::Forward};
+        }
+    }
+    const Step& step = trace.steps[id];
+    switch (step.kind) {
+    case StepKind::Op:
+        return placeOf(OpId(step.subject));
+    case StepKind::Function:
+        return {unitOfFunction[step.subject], Side::Forward};
+    case StepKind::CallStart:
+    case StepKind::CallEnd:
+        return placeOf(CallId(step.subject));
+    case StepKind::Node:
+        return placeOf(trace.runs[RunId(step.subject)].node);
+    default:
+        return {};
+    }
+}
+
+TensorId Outline::tensorAt(Place place) const {
+    const Unit& unit = units[place.unit];
+    const auto firstOf = [](std::span<const TensorId> tensors) { return tensors.empty() ? TensorId() : tensors[0]; };
+    if (place.side == Side::Backward) {
+        return unit.node ? trace.nodes[unit.node].tensor : firstOf(trace.calls[unit.call].roots);
+    }
+    switch (unit.kind) {
+    case Unit::Kind::Op:
+        return firstOf(trace.outputsOf(OpId(unit.id)));
+    case Unit::Kind::Function:
+        return firstOf(trace.functions[FunctionId(unit.id)].outputs);
+    case Unit::Kind::Input:
+        return TensorId(unit.id);
+    case Unit::Kind::Action:
+        return firstOf(trace.tensorsOf(ActionId(unit.id)));
+    default:
+        return {};
+    }
+}
+
+StepId Outline::stepAt(Place place, StepId near) const {
+    const Unit& unit = units[place.unit];
+    if (place.side == Side::Forward && unit.kind == Unit::Kind::Op && trace.ops[OpId(unit.id)].end) {
+        return trace.stepOf(trace.ops[OpId(unit.id)].end);
+    }
+    StepId best;
+    if (place.side == Side::Backward && unit.node) {
+        const auto distance = [&](StepId step) { return std::abs(std::int64_t{step.index} - near.index); };
+        for (const RunId run : trace.runsOf(unit.node)) {
+            best = !best || distance(trace.runs[run].step) < distance(best) ? trace.runs[run].step : best;
+        }
+    }
+    return best ? best : trace.stepOf(unit.time);
+}
+
+} // namespace retrograde::graph

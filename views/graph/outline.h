@@ -1,0 +1,110 @@
+#pragma once
+
+#include "core/analysis/findings/finding.h"
+#include "core/trace/trace.h"
+#include "views/graph/scene.h"
+
+namespace retrograde::graph {
+
+enum class Side : std::uint8_t { Forward, Backward };
+
+/// What can become a box on the forward side, a box on the backward side, or one on each: an op and its node.
+struct Unit {
+    enum class Kind : std::uint8_t { None, Op, Function, Input, Action, Failure };
+
+    /// The forward side.
+    Kind kind = Kind::None;
+    std::uint32_t id = 0;
+    /// The backward side: one of the two, or neither.
+    NodeId node;
+    CallId call;
+
+    StackId stack;
+    EventId time;
+    /// The running node inside which it happened.
+    RunId run;
+    /// Leaves and constants are drawn where they are first used, not where they were made.
+    bool floats = false;
+    int scope = 0;
+
+    bool has(Side side) const { return side == Side::Forward ? kind != Kind::None : node || call; }
+};
+
+/// One side of a unit.
+struct Place {
+    int unit = -1;
+    Side side = Side::Backward;
+
+    explicit operator bool() const { return unit >= 0; }
+    bool operator==(const Place&) const = default;
+};
+
+/// It points as its arrow does: data from maker to user, gradients from user to maker.
+struct Link {
+    int from = 0;
+    int to = 0;
+    EdgeKind kind = EdgeKind::Gradient;
+
+    bool isBackward() const { return kind == EdgeKind::Gradient || kind == EdgeKind::Nested; }
+    Place source() const { return {from, isBackward() ? Side::Backward : Side::Forward}; }
+    Place target() const { return {to, isBackward() || kind == EdgeKind::Saved ? Side::Backward : Side::Forward}; }
+    int maker() const { return isBackward() ? to : from; }
+    int user() const { return isBackward() ? from : to; }
+};
+
+/// Units that collapse together.
+struct Scope {
+    enum class Kind : std::uint8_t { Root, Module, Iteration, Range, Nested, Derivative, Leaves };
+
+    Kind kind = Kind::Root;
+    int parent = -1;
+    std::string title;
+    /// Its units are order[first, end).
+    int first = 0;
+    int end = 0;
+};
+
+/// A run as one graph with both of its sides, in the order of the picture. It does not depend on what is
+/// collapsed or on the step, so it is made once for a trace and a finding, and then shared as const.
+struct Outline {
+    /// The trace must outlive the outline. Linear in the size of the run.
+    Outline(const Trace& trace, const Finding* finding);
+
+    const Trace& trace;
+    std::optional<Finding> finding;
+
+    std::vector<Unit> units;
+    std::vector<Link> links;
+    std::vector<int> order;
+    /// The root is first, and the rest follow in the order of the picture, each before the scopes inside it.
+    std::vector<Scope> scopes;
+    /// Where each step of the finding's story happens, if anywhere.
+    std::vector<Place> story;
+    /// Where the finding arises.
+    Place focus;
+
+    Place placeOf(NodeId node) const;
+    Place placeOf(OpId op) const;
+    Place placeOf(CallId call) const;
+    /// Where the tensor was made.
+    Place placeOf(TensorId tensor) const;
+    Place placeOf(StepId step) const;
+    /// The tensor that a side of a unit stands for, if any.
+    TensorId tensorAt(Place place) const;
+    /// The step that shows a side of a unit at work. For a node that ran several times, the run nearest to `near`.
+    StepId stepAt(Place place, StepId near) const;
+
+    // -1 where there is none.
+    std::vector<int> unitOfNode;
+    std::vector<int> unitOfOp;
+    std::vector<int> unitOfFunction;
+    std::vector<int> unitOfCall;
+    std::vector<int> unitOfTensor;
+    /// The actions and failures that have a unit because the story names them.
+    std::vector<std::pair<StepId, int>> unitOfStep;
+};
+
+/// Finds the modules, loop iterations and nested calls, and fills in `order`, `scopes` and each unit's scope.
+void findScopes(Outline& outline);
+
+} // namespace retrograde::graph
