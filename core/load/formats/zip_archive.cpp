@@ -1,0 +1,90 @@
+#include "core/load/formats/zip_archive.h"
+
+#include "core/load/formats/files.h"
+#include "core/load/input_error.h"
+
+#include <fmt/core.h>
+#include <zip.h>
+
+namespace retrograde {
+namespace {
+
+std::string whyNotOpened(const std::string& path, int code) {
+    const std::string start = readFile(path, 4);
+    if (code == ZIP_ER_NOZIP) {
+        return start.starts_with("PK") ? "is truncated: the zip archive's index is missing" : "is not a zip archive";
+    }
+    zip_error_t error;
+    zip_error_init_with_code(&error, code);
+    std::string reason = fmt::format("is a corrupt zip archive ({})", zip_error_strerror(&error));
+    zip_error_fini(&error);
+    return reason;
+}
+
+} // namespace
+
+ZipArchive::ZipArchive(std::string path, std::int64_t unpackedLimit)
+    : path_(std::move(path)), archive_(nullptr, zip_discard) {
+    if (readFile(path_, 1).empty()) {
+        throw InputError(path_, "is empty");
+    }
+    int code = 0;
+    archive_.reset(zip_open(path_.c_str(), ZIP_RDONLY, &code));
+    if (!archive_) {
+        throw InputError(path_, whyNotOpened(path_, code));
+    }
+    auto room = static_cast<zip_uint64_t>(unpackedLimit);
+    for (zip_int64_t i = 0, count = zip_get_num_entries(archive_.get(), 0); i < count; ++i) {
+        zip_stat_t entry;
+        if (zip_stat_index(archive_.get(), i, 0, &entry) != 0) {
+            throw InputError(path_, fmt::format("is a corrupt zip archive ({})", zip_strerror(archive_.get())));
+        }
+        if (entry.size > room) {
+            throw InputError(
+                path_,
+                fmt::format("unpacks to more than the limit of {} bytes; raise it with --max-unpacked", unpackedLimit));
+        }
+        room -= entry.size;
+        names_.emplace_back(entry.name);
+    }
+}
+
+bool ZipArchive::contains(const std::string& name) const {
+    return zip_name_locate(archive_.get(), name.c_str(), 0) >= 0;
+}
+
+std::string ZipArchive::read(const std::string& name) const {
+    std::string bytes;
+    stream(name, [&](std::string_view piece) { bytes += piece; });
+    return bytes;
+}
+
+void ZipArchive::stream(const std::string& name, const std::function<void(std::string_view)>& receive) const {
+    zip_stat_t entry;
+    if (zip_stat(archive_.get(), name.c_str(), 0, &entry) != 0) {
+        throw InputError(path_, fmt::format("has no entry {}", name));
+    }
+    const auto corrupt = [&](const char* reason) {
+        return InputError(path_, fmt::format("is corrupt: {} cannot be unpacked ({})", name, reason));
+    };
+    const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(zip_fopen_index(archive_.get(), entry.index, 0),
+                                                                 zip_fclose);
+    if (!file) {
+        throw corrupt(zip_strerror(archive_.get()));
+    }
+    std::string piece(std::min<zip_uint64_t>(entry.size + 1, 1 << 20), '\0');
+    zip_uint64_t total = 0;
+    while (const zip_int64_t count = zip_fread(file.get(), piece.data(), piece.size())) {
+        if (count < 0) {
+            throw corrupt(zip_file_strerror(file.get()));
+        }
+        // The limit was checked against the declared sizes, so they must hold.
+        total += static_cast<zip_uint64_t>(count);
+        if (total > entry.size) {
+            throw corrupt("it is larger than the index says");
+        }
+        receive(std::string_view(piece).substr(0, static_cast<std::size_t>(count)));
+    }
+}
+
+} // namespace retrograde

@@ -1,0 +1,238 @@
+#include "core/tensor/array.h"
+
+#include "core/tensor/loop.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstring>
+
+namespace retrograde {
+namespace {
+
+template <class To, class From>
+To convert(From value) {
+    if constexpr (std::is_same_v<To, std::int64_t> && std::is_floating_point_v<From>) {
+        // Undefined in C++; this is what x86 gives, and so PyTorch.
+        if (!(value >= From(-0x1p63) && value < From(0x1p63))) {
+            return INT64_MIN;
+        }
+    }
+    return static_cast<To>(value);
+}
+
+bool isNarrow(DType dtype) {
+    return itemSize(dtype) < heldSize(dtype);
+}
+
+const Array& withValues(const Array& array) {
+    if (!array.hasValues()) {
+        throw NeedsValues("this needs a tensor's values, and the run has only its shape");
+    }
+    return array;
+}
+
+template <class To>
+To elementAt(const Array& array, std::int64_t index) {
+    std::int64_t position = 0;
+    for (std::size_t d = array.sizes.size(); d-- > 0;) {
+        position += index % array.sizes[d] * array.strides[d];
+        index /= array.sizes[d];
+    }
+    return withElement(array.dtype, [&]<class T>(T) { return convert<To>(withValues(array).data<T>()[position]); });
+}
+
+template <class T>
+Array fromElements(const Shape& sizes, DType held, DType dtype, std::span<const T> values) {
+    if (numel(sizes) != static_cast<std::int64_t>(values.size())) {
+        throw OpError(fmt::format("{} values do not fill the shape {}", values.size(), shapeText(sizes)));
+    }
+    const Array array = Array::empty(sizes, held);
+    std::copy(values.begin(), values.end(), array.mutableData<T>());
+    return array.packed(dtype);
+}
+
+template <class T>
+std::vector<T> toElements(const Array& array, DType held) {
+    const Array packed = withValues(array).packed(held);
+    return {packed.data<T>(), packed.data<T>() + packed.numel()};
+}
+
+template <class T, class Change>
+void changeEach(const Array& target, Change change) {
+    T* data = target.mutableData<T>();
+    forEachElement<1>(target.sizes, {&target.strides}, [&](const auto& at) { data[at[0]] = change(data[at[0]]); });
+}
+
+/// Calls `visit(Held{}, decode, encode)` with the conversions between a dtype's element here and under PyTorch.
+template <class Visit>
+void withCodec(DType dtype, Visit visit) {
+    const auto plain = [&]<class Held, class Stored>(Held held, Stored) {
+        visit(
+            held, [](Stored value) { return static_cast<Held>(value); },
+            [](Held value) { return static_cast<Stored>(value); });
+    };
+    switch (dtype) {
+    case DType::Bool:
+        return plain(bool{}, std::uint8_t{});
+    case DType::UInt8:
+        return plain(std::int64_t{}, std::uint8_t{});
+    case DType::Int8:
+        return plain(std::int64_t{}, std::int8_t{});
+    case DType::Int16:
+        return plain(std::int64_t{}, std::int16_t{});
+    case DType::Int32:
+        return plain(std::int64_t{}, std::int32_t{});
+    case DType::Half:
+        return visit(float{}, halfToFloat, floatToHalf);
+    case DType::BFloat16:
+        return visit(float{}, bfloat16ToFloat, floatToBFloat16);
+    default:
+        return withElement(dtype, [&](auto held) { plain(held, held); });
+    }
+}
+
+} // namespace
+
+Array Array::empty(const Layout& layout) {
+    const std::int64_t extent = layout.extent();
+    return {layout, isComplex(layout.dtype) ? nullptr : Buffer::allocate(extent * heldSize(layout.dtype))};
+}
+
+Array Array::full(const Shape& sizes, DType dtype, double value) {
+    Array array = empty(sizes, dtype);
+    fill(array, value);
+    return array;
+}
+
+Array Array::fromDoubles(const Shape& sizes, DType dtype, std::span<const double> values) {
+    return fromElements(sizes, DType::Float64, dtype, values);
+}
+
+Array Array::fromIntegers(const Shape& sizes, DType dtype, std::span<const std::int64_t> values) {
+    return fromElements(sizes, DType::Int64, dtype, values);
+}
+
+Array Array::fromBytes(const Shape& sizes, DType dtype, std::span<const std::byte> bytes) {
+    const std::int64_t count = retrograde::numel(sizes);
+    if (count * itemSize(dtype) != static_cast<std::int64_t>(bytes.size())) {
+        throw OpError(
+            fmt::format("{} bytes are not a {} tensor of shape {}", bytes.size(), dtypeName(dtype), shapeText(sizes)));
+    }
+    Array array = empty(sizes, dtype);
+    if (array.hasValues()) {
+        withCodec(dtype, [&]<class Held>(Held, auto decode, auto encode) {
+            Held* data = array.mutableData<Held>();
+            for (std::int64_t i = 0; i < count; ++i) {
+                decltype(encode(Held{})) stored{};
+                std::memcpy(&stored, bytes.data() + i * sizeof stored, sizeof stored);
+                data[i] = decode(stored); // NOLINT(bugprone-signed-char-misuse): int8 is a number.
+            }
+        });
+    }
+    return array;
+}
+
+std::vector<std::byte> Array::toBytes() const {
+    const Array source = withValues(*this).packed();
+    std::vector<std::byte> result(static_cast<std::size_t>(bytes()));
+    withCodec(dtype, [&]<class Held>(Held, auto, auto encode) {
+        const Held* data = source.data<Held>();
+        for (std::int64_t i = 0, count = numel(); i < count; ++i) {
+            const auto stored = encode(data[i]);
+            std::memcpy(result.data() + i * sizeof stored, &stored, sizeof stored);
+        }
+    });
+    return result;
+}
+
+double Array::at(std::int64_t index) const {
+    return elementAt<double>(*this, index);
+}
+
+std::int64_t Array::integerAt(std::int64_t index) const {
+    return elementAt<std::int64_t>(*this, index);
+}
+
+std::vector<double> Array::toDoubles() const {
+    return toElements<double>(*this, DType::Float64);
+}
+
+std::vector<std::int64_t> Array::toIntegers() const {
+    return toElements<std::int64_t>(*this, DType::Int64);
+}
+
+Array Array::packed(DType to) const {
+    Layout wanted = Layout::contiguous(sizes, to);
+    if (!hasValues()) {
+        return shapeOnly(wanted);
+    }
+    if (to == dtype && isContiguous()) {
+        wanted.offset = offset;
+        return viewed(wanted);
+    }
+    Array result = empty(wanted);
+    copyInto(result, *this);
+    return result;
+}
+
+Array Array::clone() const {
+    if (!hasValues()) {
+        return packed();
+    }
+    Array result = empty(sizes, dtype);
+    copyInto(result, *this);
+    return result;
+}
+
+void copyInto(const Array& target, const Array& source) {
+    const Layout from = source.expanded(target.sizes);
+    if (!target.hasValues()) {
+        return;
+    }
+    withElement(target.dtype, [&]<class To>(To) {
+        withElement(source.dtype, [&]<class From>(From) {
+            To* out = target.mutableData<To>();
+            const From* in = withValues(source).data<From>();
+            forEachRun<2>(target.sizes, {&target.strides, &from.strides},
+                          [&](const auto& at, const auto& steps, std::int64_t count) {
+                              if (std::is_same_v<To, From> && steps[0] == 1 && steps[1] == 1) {
+                                  std::memmove(out + at[0], in + at[1], count * sizeof(To));
+                              } else if (steps[0] == 1 && steps[1] == 0) {
+                                  std::fill_n(out + at[0], count, convert<To>(in[at[1]]));
+                              } else {
+                                  for (std::int64_t i = 0; i < count; ++i) {
+                                      out[at[0] + i * steps[0]] = convert<To>(in[at[1] + i * steps[1]]);
+                                  }
+                              }
+                          });
+        });
+    });
+    if (source.dtype != target.dtype) {
+        roundToDType(target);
+    }
+}
+
+void fill(const Array& target, double value) {
+    if (!target.hasValues()) {
+        return;
+    }
+    withElement(target.dtype, [&]<class T>(T) {
+        if (target.isContiguous()) {
+            std::fill_n(target.mutableData<T>(), target.numel(), convert<T>(value));
+        } else {
+            changeEach<T>(target, [held = convert<T>(value)](const T&) { return held; });
+        }
+    });
+    roundToDType(target);
+}
+
+void roundToDType(const Array& target) {
+    if (target.hasValues() && isNarrow(target.dtype)) {
+        withCodec(target.dtype, [&]<class Held>(Held, auto decode, auto encode) {
+            changeEach<Held>(target, [&](Held value) { return decode(encode(value)); });
+        });
+    }
+}
+
+} // namespace retrograde
