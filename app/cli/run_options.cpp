@@ -21,6 +21,7 @@ constexpr std::array kLimitOptions{
     LimitOption{"--max-nesting", &Limits::nesting, false, "the nesting of brackets, blocks and graphs"},
     LimitOption{"--max-recursion", &Limits::recursion, false, "the depth of calls, reentrant backward included"},
     LimitOption{"--max-steps", &Limits::steps, false, "the statements that a model file executes"},
+    LimitOption{"--max-script-bytes", &Limits::scriptBytes, true, "the strings and lists of a model file"},
     LimitOption{"--max-ops", &Limits::ops, false, "the ops of a run, derivatives included"},
     LimitOption{"--max-memory", &Limits::tensorBytes, true, "the tensor values alive at once"},
     LimitOption{"--max-unpacked", &Limits::unpackedBytes, true, "what an archive unpacks to"},

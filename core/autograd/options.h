@@ -18,6 +18,8 @@ struct Limits {
     std::int64_t recursion = 1000;
     /// --max-steps: statements that a model file executes.
     std::int64_t steps = 20'000'000;
+    /// --max-script-bytes: the strings, lists and other Python values of a model file.
+    std::int64_t scriptBytes = std::int64_t{512} << 20;
     /// --max-ops: ops that a run executes, those of derivatives included.
     std::int64_t ops = 10'000'000;
     /// --max-memory: bytes of tensor values alive at once.
