@@ -1,0 +1,4 @@
+# The program carries the Python package as a resource, so `record` needs nothing installed.
+retrograde_add_library(recorder FLAT PUBLIC Qt6::Core)
+file(GLOB package CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} retrograde/*.py retrograde/*.txt)
+qt_add_resources(retrograde_recorder recorder PREFIX /recorder FILES ${package})

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <QStringList>
+#include <QTemporaryDir>
+
+#include <optional>
+
+namespace retrograde::recorder {
+
+struct Request {
+    /// A path, or a name to look for on PATH. Empty for defaultPython().
+    QString python;
+    QString script;
+    QStringList arguments;
+    QString output;
+    /// The budget for tensor values; the recorder's own default if there is none.
+    std::optional<qint64> valueBytes;
+    /// Runs `torch.compile` regions uncompiled.
+    bool eager = false;
+    /// `script` names a module, as in `python -m`.
+    bool isModule = false;
+};
+
+/// The Python that the user's shell would run. Empty if there is none.
+QString defaultPython();
+
+/// How to run the recorder that the program carries. It needs no change to the environment, and this
+/// object must outlive the process. SIGTERM and SIGINT end the run and still leave a recording.
+class Launch {
+public:
+    /// Throws an InputError that names the cause if there is no such interpreter.
+    explicit Launch(const Request& request);
+
+    const QString& program() const { return program_; }
+    const QStringList& arguments() const { return arguments_; }
+    /// Absolute. Under torchrun it has the rank in its name.
+    const QString& output() const { return output_; }
+    /// After the run: whether it wrote the file, as opposed to leaving an older one or none.
+    bool wroteRecording() const;
+
+private:
+    void unpackRecorder() const;
+
+    QTemporaryDir folder_;
+    QString program_;
+    QStringList arguments_;
+    QString output_;
+    QByteArray outputBefore_;
+};
+
+} // namespace retrograde::recorder

@@ -1,0 +1,5 @@
+"""`python -m retrograde`."""
+
+from .cli import main
+
+main()

@@ -1,0 +1,170 @@
+"""Records the Tensor methods and attributes that matter to autograd and dispatch no op."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .ops import OpObserver
+from .patches import Patches, forget_cached_descriptors
+from .recorder import Recorder
+from .schemas import OpSchema
+from .switch import Tapping, is_recording, is_tapping, native
+from .tensors import read_grad
+
+Tensor = torch.Tensor
+_BASE = native.TensorBase
+
+
+class MethodObserver:
+    def __init__(self, recorder: Recorder, patches: Patches, ops: OpObserver) -> None:
+        self._recorder = recorder
+        self._tensors = recorder.tensors
+        self._ops = ops
+        self._detach = OpSchema(torch.ops.aten.detach.default)
+        self._alias = OpSchema(torch.ops.aten.alias.default)
+        patches.replace(Tensor, "data", property(self._get_data, self._set_data, _BASE.data.__delete__))
+        patches.replace(Tensor, "grad", property(self._get_grad, self._set_grad, self._delete_grad))
+        patches.replace(Tensor, "requires_grad", property(_BASE.requires_grad.__get__, self._assign_requires_grad))
+        patches.wrap(Tensor, "requires_grad_", self._requires_grad_)
+        patches.wrap(Tensor, "retain_grad", self._retain_grad)
+        patches.wrap(Tensor, "register_hook", self._register_hook)
+        patches.wrap(Tensor, "register_post_accumulate_grad_hook", self._register_accumulated_hook)
+        patches.wrap(Tensor, "numpy", functools.partial(self._export, "numpy"))
+        patches.wrap(Tensor, "tolist", functools.partial(self._export, "tolist"))
+        # These need a result that Python has not seen yet, and the tap would show it.
+        patches.wrap(Tensor, "_make_subclass", self._make_subclass)
+        patches.wrap(Tensor, "as_subclass", self._as_subclass)
+        patches.wrap(Tensor, "__new__", _unobserved)
+        # Printing a tensor runs dozens of ops that are no part of the model.
+        patches.wrap(torch._tensor_str, "_str", _unobserved)
+        patches.wrap(torch.utils, "swap_tensors", self._swap)
+        forget_cached_descriptors()
+
+    def _perform(self, kind: str, action: Callable[[], Any], tensor: Tensor, **fields: Any) -> Any:
+        """Runs `action` as one event on `tensor`. Tensors among the fields are given identities."""
+        recorder = self._recorder
+        if not recorder.active or not is_recording():
+            return action()
+        event = None
+        with recorder.observing():
+            use = self._tensors.use
+            fields = {name: use(value) if isinstance(value, Tensor) else value for name, value in fields.items()}
+            event = recorder.event(kind, tensor=use(tensor, reads=False), **fields)
+        try:
+            with Tapping(False):
+                result = action()
+        except Exception as error:
+            if event is not None:
+                recorder.emit({**event, "error": recorder.failure(error)})
+            raise
+        if event is not None:
+            with recorder.observing():
+                self._complete(event, tensor, result)
+                recorder.emit(event)
+        return result
+
+    def _complete(self, event: dict[str, Any], tensor: Tensor, result: Any) -> None:
+        tracked = event["tensor"]
+        tracked.requires_grad = tensor.requires_grad
+        if event["e"] == "get_data":
+            event["result"] = self._tensors.bind(result, event["stack"])
+            event["result"].unread = tracked.unread
+        elif event["e"] == "set_grad":
+            tracked.grad = event["value"]
+        elif event["e"] == "set_data":
+            tracked.unread = False
+
+    def _get_data(self, tensor: Tensor) -> Any:
+        return self._perform("get_data", lambda: _BASE.data.__get__(tensor), tensor)
+
+    def _set_data(self, tensor: Tensor, value: Any) -> None:
+        given = value if isinstance(value, Tensor) else None
+        self._perform("set_data", lambda: _BASE.data.__set__(tensor, value), tensor, value=given)
+
+    def _get_grad(self, tensor: Tensor) -> Any:
+        grad = read_grad(tensor)
+        if grad is None:
+            return None
+        known = self._tensors.known
+        tracked, tracked_grad = known.get(id(tensor)), known.get(id(grad))
+        # Optimizers ask several times for each parameter, and only a new answer is an event.
+        is_news = tracked is None or tracked_grad is None or tracked.grad is not tracked_grad
+        recorder = self._recorder
+        if is_news and recorder.active and is_recording():
+            with recorder.observing():
+                tracked = self._tensors.use(tensor, reads=False)
+                event = recorder.event("get_grad", tensor=tracked)
+                tracked.grad = known.get(id(grad)) or self._tensors.bind(grad, event["stack"])
+                event["result"] = self._tensors.describe(grad, tracked.grad)
+                recorder.emit(event)
+        return grad
+
+    def _set_grad(self, tensor: Tensor, value: Any) -> None:
+        given = value if isinstance(value, Tensor) else None
+        self._perform("set_grad", lambda: _BASE.grad.__set__(tensor, value), tensor, value=given)
+
+    def _delete_grad(self, tensor: Tensor) -> None:
+        self._set_grad(tensor, None)
+
+    def _assign_requires_grad(self, tensor: Tensor, value: Any) -> None:
+        self._perform("requires_grad", lambda: _BASE.requires_grad.__set__(tensor, value), tensor, value=value is True)
+
+    def _requires_grad_(self, original: Callable[..., Any], tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+        value = [*args, *kwargs.values(), True][0] is True
+        return self._perform("requires_grad", lambda: original(tensor, *args, **kwargs), tensor, value=value)
+
+    def _retain_grad(self, original: Callable[..., Any], tensor: Tensor) -> Any:
+        return self._perform("retain_grad", lambda: original(tensor), tensor)
+
+    def _register_hook(self, original: Callable[..., Any], tensor: Tensor, hook: Any) -> Any:
+        if not self._recorder.active or not is_recording():
+            return original(tensor, hook)
+        wrapped = self._recorder.hooks.wrap("tensor", hook)
+        return self._perform("register_hook", lambda: original(tensor, wrapped), tensor, hook=wrapped.id)
+
+    def _register_accumulated_hook(self, original: Callable[..., Any], tensor: Tensor, hook: Any) -> Any:
+        return original(tensor, self._recorder.hooks.wrap("accumulated", hook) if is_tapping() else hook)
+
+    def _export(self, how: str, original: Callable[..., Any], tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+        recorder = self._recorder
+        if not recorder.active or not is_recording():
+            return original(tensor, *args, **kwargs)
+        result = _unobserved(original, tensor, *args, **kwargs)
+        with recorder.observing():
+            tracked = self._tensors.use(tensor)
+            recorder.emit(recorder.event("item", id=next(recorder.numbers), how=how, tensor=tracked))
+            if how == "numpy":
+                recorder.shared_memory.watch(tensor, tracked, may_be_saved=recorder.steps.current.live_nodes > 0)
+        return result
+
+    def _make_subclass(self, original: Callable[..., Any], cls: type, data: Tensor, *args: Any, **kwargs: Any) -> Any:
+        """How nn.Parameter is made: a detach, and then the flag."""
+        if not self._recorder.active or not is_recording() or kwargs or len(args) > 1 or not isinstance(data, Tensor):
+            return _unobserved(original, cls, data, *args, **kwargs)
+        with native.DisableTorchFunction():
+            with Tapping(False):
+                result = self._ops(self._detach, lambda _: original(cls, data), (data,), {})
+            if args and args[0]:
+                self._assign_requires_grad(result, True)
+        return result
+
+    def _as_subclass(self, original: Callable[..., Any], tensor: Tensor, cls: type) -> Any:
+        if not self._recorder.active or not is_recording():
+            return _unobserved(original, tensor, cls)
+        with Tapping(False), native.DisableTorchFunction():
+            return self._ops(self._alias, lambda _: original(tensor, cls), (tensor,), {})
+
+    def _swap(self, original: Callable[..., Any], first: Tensor, second: Tensor) -> Any:
+        # Swapping refuses tensors that have weak references.
+        self._tensors.forget(first)
+        self._tensors.forget(second)
+        return _unobserved(original, first, second)
+
+
+def _unobserved(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with Tapping(False):
+        return original(*args, **kwargs)

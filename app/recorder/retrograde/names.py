@@ -1,0 +1,120 @@
+"""Finds the names that the user's variables give to modules, parameters and tensors."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import weakref
+from collections.abc import Iterable, Iterator
+from types import FrameType
+from typing import Any
+
+import torch
+
+from .stacks import is_runner, is_user_file, outward
+from .tensors import Tensors
+
+_MAX_SEARCHES = 48  # Names settle in the first steps. A model that makes modules as it goes gets their class names.
+_MAX_ITEMS = 64
+
+
+class ModuleName:
+    __slots__ = ("is_final", "path", "ref")
+
+    def __init__(self, path: str, ref: object) -> None:
+        self.path = path
+        self.ref = ref
+        self.is_final = False
+
+
+def variables_of(frame: FrameType) -> dict[str, Any]:
+    variables = frame.f_locals
+    copy = dict(variables)
+    # Before Python 3.13 the frame keeps this dict, which would keep dead tensors and their graphs alive.
+    is_snapshot = type(variables) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED
+    if is_snapshot and sys.getrefcount(variables) <= 3:
+        variables.clear()
+    return copy
+
+
+def _is_a(value: object, kind: type) -> bool:
+    """Unlike isinstance, this never asks the value, which may be a lazy proxy."""
+    return issubclass(type(value), kind)
+
+
+def _with_members(name: str, value: object) -> Iterator[tuple[str, Any]]:
+    """A variable, and what it holds directly if it is a small container or an object of the user's."""
+    yield name, value
+    if type(value) in (list, tuple):
+        items: Any = value
+        yield from ((f"{name}[{index}]", item) for index, item in enumerate(items[:_MAX_ITEMS]))
+    elif type(value) is dict and len(value) <= _MAX_ITEMS:
+        yield from ((f"{name}[{key!r}]", item) for key, item in list(value.items()) if type(key) is str)
+    elif not _is_a(value, torch.nn.Module) and not _is_a(value, type):
+        home = getattr(sys.modules.get(type(value).__module__), "__dict__", {}).get("__file__")
+        if type(value).__module__ == "__main__" or (isinstance(home, str) and is_user_file(home)):
+            members = inspect.getattr_static(value, "__dict__", None) and object.__getattribute__(value, "__dict__")
+            prefix = "" if name == "self" else f"{name}."
+            yield from ((f"{prefix}{key}", item) for key, item in list((members or {}).items()))
+
+
+class Names:
+    def __init__(self, tensors: Tensors) -> None:
+        self._tensors = tensors
+        self._modules: dict[int, ModuleName] = {}
+        self._searches = 0
+
+    def of_running_module(self, call_frame: FrameType) -> ModuleName:
+        module = call_frame.f_locals["self"]
+        name = self._modules.get(id(module))
+        if name is None:
+            self.search_stack(call_frame)
+            name = self._entry(module)
+        return name
+
+    def search_stack(self, innermost: FrameType) -> None:
+        if self._searches < _MAX_SEARCHES:
+            self._searches += 1
+            self.search(list(outward(innermost))[::-1])
+
+    def search(self, frames: Iterable[FrameType], extra: dict[str, Any] | None = None) -> None:
+        """Takes names from frames, outermost first. A name once given stays."""
+        scopes = [dict(extra or {})]
+        for frame in frames:
+            if is_runner(frame.f_code):
+                del scopes[1:]  # Whatever started the runner is no part of the script.
+            elif is_user_file(frame.f_code.co_filename):
+                scopes += [dict(frame.f_globals), variables_of(frame)]
+            elif frame.f_code.co_name == "_call_impl":
+                scopes.append({"self": frame.f_locals.get("self")})
+        named = [(name, value) for scope in scopes for name, value in scope.items() if not name.startswith("_")]
+        found = [member for name, value in named for member in _with_members(name, value)]
+        modules = {id(value): (name, value) for name, value in reversed(found) if _is_a(value, torch.nn.Module)}
+        # The largest first, so that `layers.0` wins over the loop variable `layer`.
+        for name, module in sorted(modules.values(), key=lambda entry: -sum(1 for _ in entry[1].modules())):
+            self._name_module(type(module).__name__ if name == "self" else name, module)
+        for name, value in found:
+            if _is_a(value, torch.Tensor):
+                self._name_tensor(name, value)
+
+    def _entry(self, module: torch.nn.Module) -> ModuleName:
+        key = id(module)
+        if key not in self._modules:
+            ref = weakref.ref(module, lambda _: self._modules.pop(key, None))
+            self._modules[key] = ModuleName(type(module).__name__, ref)
+        return self._modules[key]
+
+    def _name_module(self, name: str, root: torch.nn.Module) -> None:
+        for path, module in root.named_modules(prefix=name):
+            entry = self._entry(module)
+            if not entry.is_final:
+                entry.path, entry.is_final = path, True
+            for member, value in [*module._parameters.items(), *module._buffers.items(), *vars(module).items()]:
+                if _is_a(value, torch.Tensor):
+                    self._name_tensor(f"{entry.path}.{member}", value)
+
+    def _name_tensor(self, name: str, tensor: object) -> None:
+        tracked = self._tensors.known.get(id(tensor))
+        if tracked is not None and tracked.name is None:
+            tracked.name = name
+            tracked.is_parameter = _is_a(tensor, torch.nn.Parameter)

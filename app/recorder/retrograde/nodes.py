@@ -1,0 +1,67 @@
+"""Reads autograd nodes without disturbing them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from .steps import Step
+from .switch import native
+
+if TYPE_CHECKING:
+    from .recorder import Recorder
+
+Node = Any
+AccumulateGrad = native._functions.AccumulateGrad
+_RAW = "_raw_saved_"
+# Before PyTorch 2.10 or so a slot can only be read by unpacking it, which runs saved-tensor hooks.
+_HAS_RAW_DATA = hasattr(native._autograd.SavedTensor, "data")
+
+
+class NodeMark:
+    """Lies in a node's metadata to identify it. Nodes take no weak references, but this dies with its node."""
+
+    __slots__ = ("_recorder", "_step", "id")
+
+    def __init__(self, recorder: Recorder, number: int) -> None:
+        self._recorder = recorder
+        self._step: Step = recorder.steps.current
+        self._step.live_nodes += 1
+        self.id = number
+
+    def __del__(self) -> None:
+        self._step.live_nodes -= 1
+        self._recorder.emit(-self.id)
+
+
+@functools.cache
+def _slot_attributes(kind: type) -> tuple[tuple[str, str], ...]:
+    return tuple((name[len(_RAW) :], name) for name in dir(kind) if name.startswith(_RAW))
+
+
+def saved_tensors(node: Node, under_hooks: bool) -> Iterator[tuple[str, torch.Tensor]]:
+    """The filled slots of a fresh node. The caller must hold `node`: a slot's handle does not keep it alive."""
+    if under_hooks:
+        return
+    for name, attribute in _slot_attributes(type(node)):
+        slot = getattr(node, attribute if _HAS_RAW_DATA else f"_saved_{name}")
+        for each in slot if type(slot) is tuple else (slot,):
+            tensor = each.data if _HAS_RAW_DATA else each
+            if isinstance(tensor, torch.Tensor):
+                yield name, tensor
+
+
+def walk(roots: list[Node], stop_at: str | None = None) -> list[Node]:
+    """The nodes that the roots reach. It does not go past nodes whose metadata has the key `stop_at`."""
+    found = list(dict.fromkeys(roots))
+    seen = set(found)
+    for node in found:
+        if stop_at is None or stop_at not in node.metadata:
+            for following, _ in node.next_functions:
+                if following is not None and following not in seen:
+                    seen.add(following)
+                    found.append(following)
+    return found

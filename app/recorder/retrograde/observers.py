@@ -1,0 +1,111 @@
+"""Puts all observers in place, and takes them away again."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import torch
+
+from .archive import Contents
+from .backward import BackwardObserver
+from .compiler import CompilerObserver
+from .encoder import Encoder
+from .functions import FunctionObserver
+from .methods import MethodObserver
+from .ops import OpObserver
+from .optimizers import OptimizerObserver
+from .patches import Patches
+from .recorder import Recorder
+from .saving import SavingObserver
+from .stacks import is_own_file, outward
+from .switch import set_tapping
+from .tap import TAP
+
+
+class Observers:
+    _current: ClassVar[Observers | None] = None
+
+    def __init__(self, value_budget: int, *, eager: bool) -> None:
+        recorder = self.recorder = Recorder(value_budget)
+        patches = self._patches = Patches()
+        ops = OpObserver(recorder)
+        MethodObserver(recorder, patches, ops)
+        FunctionObserver(recorder, patches)
+        SavingObserver(recorder, patches)
+        self._stoppable = (
+            BackwardObserver(recorder, patches),
+            OptimizerObserver(recorder),
+            CompilerObserver(recorder, patches, eager),
+        )
+        patches.wrap(threading.Thread, "_bootstrap_inner", _run_thread)
+        patches.wrap(torch._ops.OpOverloadPacket, "__init__", _look_up_op)
+        patches.wrap(warnings, "_showwarnmsg", _show_warning)
+        Observers._current = self
+        TAP.connect(ops)
+        set_tapping(True)
+
+    @staticmethod
+    def running() -> bool:
+        return Observers._current is not None
+
+    @staticmethod
+    def leave_in_child() -> None:
+        """A forked child, such as a DataLoader worker, runs unrecorded."""
+        if Observers._current is not None:
+            Observers._current._remove()
+
+    def stop(self) -> Contents:
+        if Observers._current is self:
+            self._remove()
+        self.recorder.tensors.clear()
+        return Encoder(self.recorder).contents()
+
+    def _remove(self) -> None:
+        Observers._current = None
+        TAP.listener = None
+        set_tapping(False)
+        self.recorder.active = False
+        self.recorder.shared_memory.stop_tracing()
+        for observer in self._stoppable:
+            observer.stop()
+        self._patches.suspend()
+
+
+def _run_thread(original: Callable[..., None], thread: threading.Thread) -> None:
+    set_tapping(TAP.listener is not None)
+    original(thread)
+
+
+def _look_up_op(original: Callable[..., None], packet: Any, *args: Any, **kwargs: Any) -> None:
+    """An op that is defined after the recording started gets its tap when Python first names it."""
+    original(packet, *args, **kwargs)
+    name = packet._qualified_op_name
+    if not name.startswith("aten::"):
+        for overload in packet._overload_names:
+            TAP.register(f"{name}.{overload}" if overload else name)
+
+
+def _show_warning(original: Callable[..., None], warning: Any) -> None:
+    """PyTorch's warnings name the calling frame. Where that is ours, they are issued again for our caller."""
+    if not is_own_file(warning.filename):
+        original(warning)
+        return
+    frames = list(outward(sys._getframe()))
+    for frame in frames:
+        if is_own_file(frame.f_code.co_filename):
+            frame.f_globals.pop("__warningregistry__", None)
+    caller = next((frame for frame in frames if not is_own_file(frame.f_code.co_filename)), None)
+    if caller is not None:
+        scope = caller.f_globals
+        registry = scope.setdefault("__warningregistry__", {})
+        place = caller.f_code.co_filename, caller.f_lineno
+        warnings.warn_explicit(warning.message, warning.category, *place, scope.get("__name__", "<string>"), registry)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=Observers.leave_in_child)

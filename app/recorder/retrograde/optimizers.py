@@ -1,0 +1,46 @@
+"""Records when an optimizer steps and which parameters it holds. It dispatches nothing for one without a gradient."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from .recorder import Recorder
+from .switch import is_recording
+from .tensors import read_grad
+
+
+class OptimizerObserver:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        # For each optimizer: its id, and the parameters that had a gradient at some step, which dropped steps
+        # could no longer show.
+        self._optimizers: weakref.WeakKeyDictionary[Optimizer, tuple[int, set[int]]] = weakref.WeakKeyDictionary()
+        self._handles = [register_optimizer_step_pre_hook(self._before), register_optimizer_step_post_hook(self._after)]
+
+    def stop(self) -> None:
+        for handle in self._handles:
+            handle.remove()
+
+    def _before(self, optimizer: Optimizer, _args: Any, _kwargs: Any) -> None:
+        recorder = self._recorder
+        if not is_recording():
+            return
+        with recorder.observing():
+            if optimizer not in self._optimizers:
+                self._optimizers[optimizer] = next(recorder.numbers), set()
+            number, trained = self._optimizers[optimizer]
+            parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+            held = [recorder.tensors.use(parameter) for parameter in parameters]
+            trained.update(each.id for each, p in zip(held, parameters) if p.is_leaf and read_grad(p) is not None)
+            untrained = [tracked for tracked in held if tracked.id not in trained]
+            name = type(optimizer).__name__
+            recorder.emit(recorder.event("step", optimizer=number, name=name, parameters=held, untrained=untrained))
+            recorder.thread.in_optimizer = True
+
+    def _after(self, optimizer: Optimizer, _args: Any, _kwargs: Any) -> None:
+        self._recorder.thread.in_optimizer = False
+        if is_recording() and optimizer in self._optimizers:
+            self._recorder.emit({"e": "step_end", "optimizer": self._optimizers[optimizer][0]})

@@ -1,0 +1,81 @@
+"""`pytest --retrograde=DIR` leaves a recording in DIR for each test that fails with an autograd error."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from .session import DEFAULT_VALUES, Recording, RecordingError, parse_size, require_torch
+
+_PROPERTY = "retrograde_recording"
+_MAX_NAME = 150
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("retrograde")
+    group.addoption("--retrograde", metavar="DIR", help="record the tests that fail with an autograd error into DIR")
+    group.addoption(
+        "--retrograde-values",
+        metavar="SIZE",
+        default=DEFAULT_VALUES,
+        help="the budget for tensor values in each recording (default: %(default)s)",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    folder = config.getoption("retrograde")
+    if folder is None:
+        return
+    try:
+        require_torch()
+        values = parse_size(config.getoption("retrograde_values"))
+        path = Path(folder).absolute()
+        path.mkdir(parents=True, exist_ok=True)
+    except (RecordingError, ValueError, OSError) as error:
+        raise pytest.UsageError(f"--retrograde: {error}") from error
+    config.pluginmanager.register(_TestRecorder(path, values), "retrograde-recorder")
+
+
+def _file_name(test: str) -> str:
+    """The digest tells apart tests whose names differ only in what a file name cannot hold."""
+    readable = re.sub(r"[^\w.-]+", "-", test).strip("-.").encode()[-_MAX_NAME:].decode(errors="ignore")
+    return f"{readable}-{hashlib.sha256(test.encode()).hexdigest()[:6]}.rgz"
+
+
+class _TestRecorder:
+    def __init__(self, folder: Path, values: int) -> None:
+        self._folder = folder
+        self._values = values
+        self._written: list[str] = []
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, None]:
+        self._recording = Recording(self._folder / _file_name(item.nodeid), values=self._values)
+        self._recording.start()
+        yield
+
+    # The report is where the errors of unittest cases show too, and where an expected failure is known as such.
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
+        outcome = yield
+        if call.when != "call":
+            return
+        report = outcome.get_result()
+        self._recording.note_end(call.excinfo.value if call.excinfo else None)
+        self._recording.stop()
+        if report.failed and self._recording.failed_in_autograd() and self._recording.save():
+            report.user_properties.append((_PROPERTY, str(self._recording.path)))
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._written += [str(value) for name, value in report.user_properties if name == _PROPERTY]
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._written:
+            terminalreporter.section("retrograde")
+            for path in self._written:
+                terminalreporter.line(f"retrograde check {path}")

@@ -1,0 +1,74 @@
+"""What the recorder needs to know of an op, worked out once from its schema."""
+
+from __future__ import annotations
+
+import functools
+import pkgutil
+from typing import Any
+
+import torch
+
+from .switch import native
+
+_PLAIN_TYPES = ("int", "float", "bool", "str", "number", "Scalar", "Device", "Layout", "MemoryFormat", "complex")
+_UNINITIALISED = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
+_UNMARKED_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")
+_COLLECTIVES = ("c10d", "_c10d_functional")
+
+
+@functools.cache
+def engine_ops() -> frozenset[str]:
+    """The ops that the engine computes itself. The results and gradients of all others are recorded."""
+    return frozenset((pkgutil.get_data(__package__, "engine_ops.txt") or b"").decode().split())
+
+
+class OpSchema:
+    def __init__(self, op: Any) -> None:
+        schema = op._schema
+        namespace, _, base = schema.name.partition("::")
+        qualified = f"{schema.name}.{schema.overload_name}" if schema.overload_name else schema.name
+        arguments = schema.arguments
+        types = [str(argument.type) for argument in arguments]
+        is_aten = namespace == "aten"
+
+        self.op = op
+        self.call = op._op
+        self.base = base if is_aten else schema.name
+        self.name: str = qualified.removeprefix("aten::")
+        self.argument_names = [argument.name for argument in arguments]
+        self.defaults = [argument.default_value for argument in arguments]
+        self.written = [
+            i for i, argument in enumerate(arguments) if argument.alias_info and argument.alias_info.is_write
+        ]
+        self.is_view = base in _UNMARKED_VIEWS or (not self.written and any(r.alias_info for r in schema.returns))
+        only_asks_shape = self.is_view or base.endswith("_like") or base.startswith("new_")
+        # For each argument that can hold tensors: its position, and whether the op reads its values.
+        self.tensors = [
+            (i, not only_asks_shape and i not in self.written) for i, t in enumerate(types) if "Tensor" in t
+        ]
+        # Objects such as storages and process groups, which an event must not keep alive.
+        self.foreign = [i for i, t in enumerate(types) if "Tensor" not in t and not any(p in t for p in _PLAIN_TYPES)]
+        self.is_uninitialised = is_aten and base in _UNINITIALISED
+        self.is_collective = namespace in _COLLECTIVES
+        self.is_opaque = self.name not in engine_ops()
+        self.is_random = torch.Tag.nondeterministic_seeded in op.tags and "attention" not in base
+        self.makes_values = not (self.is_view or self.is_uninitialised or self.is_collective)
+        self.may_write = bool(self.written) or "batch_norm" in base or self.is_collective
+        self.is_composite = is_composite(qualified)
+        self.is_autocast = any(_has_kernel(qualified, key) for key in ("AutocastCPU", "AutocastCUDA", "AutocastMPS"))
+
+    def positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        """All arguments in schema order."""
+        values = [*args, *self.defaults[len(args) :]]
+        for name, value in kwargs.items():
+            values[self.argument_names.index(name)] = value
+        return values
+
+
+def _has_kernel(qualified_name: str, key: str) -> bool:
+    return bool(native._dispatch_has_kernel_for_dispatch_key(qualified_name, key))
+
+
+def is_composite(qualified_name: str) -> bool:
+    """Whether autograd sees only the ops that this one is written in."""
+    return _has_kernel(qualified_name, "CompositeImplicitAutograd") and not _has_kernel(qualified_name, "CPU")

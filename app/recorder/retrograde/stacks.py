@@ -1,0 +1,174 @@
+"""Interned Python stacks, and the line between the user's code, libraries and the recorder."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import itertools
+import linecache
+import os
+import site
+import sysconfig
+from collections.abc import Iterator
+from types import CodeType, FrameType, TracebackType
+from typing import NamedTuple
+
+_OWN_FOLDER = os.path.dirname(__file__) + os.sep
+_RUNNER = _OWN_FOLDER + "runner.py"
+_STORES = frozenset({"STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF", "STORE_FAST_LOAD_FAST"})
+_PACKAGE_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
+
+
+def is_own_file(path: str) -> bool:
+    return path.startswith(_OWN_FOLDER)
+
+
+def is_runner(code: CodeType) -> bool:
+    return code.co_filename == _RUNNER
+
+
+@functools.cache
+def _library_folders() -> tuple[str, ...]:
+    import torch
+
+    folders = [sysconfig.get_path("stdlib"), sysconfig.get_path("scripts"), os.path.dirname(torch.__file__)]
+    return tuple(os.path.join(folder, "") for folder in [*folders, *site.getsitepackages(), _OWN_FOLDER])
+
+
+@functools.cache
+def is_user_file(path: str) -> bool:
+    if path.startswith(("<frozen ", "<eval_with_key>", *_library_folders())):
+        return False
+    return not any(folder in path for folder in _PACKAGE_FOLDERS)
+
+
+class Position(NamedTuple):
+    """Lines count from 1 and columns, in UTF-8 bytes, from 0. Columns are unknown before Python 3.11."""
+
+    line: int
+    end_line: int
+    column: int | None
+    end_column: int | None
+
+
+class Frame(NamedTuple):
+    code: CodeType
+    offset: int
+
+    def position(self) -> Position:
+        if hasattr(self.code, "co_positions") and self.offset >= 0:
+            line, end_line, column, end_column = next(
+                itertools.islice(self.code.co_positions(), self.offset // 2, None)
+            )
+            if line is not None:
+                return Position(line, end_line or line, column, end_column)
+        line = self.code.co_firstlineno
+        for start, number in dis.findlinestarts(self.code):
+            if start <= self.offset and number is not None:
+                line = number
+        return Position(line, line, None, None)
+
+    def assigned_name(self) -> str | None:
+        """The variable that receives the result of the running instruction, if one does."""
+        for instruction in _instructions(self.code):
+            if instruction.offset > self.offset and instruction.opname not in ("CALL", "EXTENDED_ARG"):
+                if instruction.opname not in _STORES:
+                    return None
+                name = instruction.argval
+                return str(name[0] if isinstance(name, tuple) else name)
+        return None
+
+
+@functools.lru_cache(maxsize=64)
+def _instructions(code: CodeType) -> list[dis.Instruction]:
+    return list(dis.get_instructions(code))
+
+
+class Stack:
+    """Frames from the outermost in, without the recorder's own. Equal stacks are one object."""
+
+    __slots__ = ("_codes", "frames")
+
+    def __init__(self, frames: list[Frame]) -> None:
+        self._codes = [frame.code for frame in frames]  # Keeps valid the ids that the stack is interned by.
+        start = max((i for i, frame in enumerate(frames) if is_runner(frame.code)), default=0)
+        shown = [frame for frame in frames[start:] if not is_own_file(frame.code.co_filename)]
+        self.frames = list(itertools.dropwhile(lambda frame: not is_user_file(frame.code.co_filename), shown)) or shown
+
+    def innermost_user_frame(self) -> Frame | None:
+        return next((frame for frame in reversed(self.frames) if is_user_file(frame.code.co_filename)), None)
+
+
+def outward(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def inward(traceback: TracebackType | None) -> Iterator[TracebackType]:
+    while traceback is not None:
+        yield traceback
+        traceback = traceback.tb_next
+
+
+class Stacks:
+    def __init__(self, module_call: CodeType) -> None:
+        self._module_call = module_call
+        self._interned: dict[tuple[int, ...], Stack] = {}
+        # Read when first seen, since a file may be edited during a long run.
+        self.sources: dict[str, str] = {}
+
+    def capture(self, innermost: FrameType) -> tuple[Stack, FrameType | None]:
+        """The stack that ends at a frame, and the frame of the innermost module call in it."""
+        key = []
+        module_call = self._module_call
+        module_frame = None
+        frame: FrameType | None = innermost
+        while frame is not None:
+            code = frame.f_code
+            if code is module_call and module_frame is None:
+                module_frame = frame
+            key.append(id(code))
+            key.append(frame.f_lasti)
+            frame = frame.f_back
+        stack = self._interned.get(tuple(key))
+        if stack is None:
+            stack = self._intern([Frame(each.f_code, each.f_lasti) for each in outward(innermost)][::-1])
+        return stack, module_frame
+
+    def extended(self, outer: FrameType | None, inner: list[Frame]) -> Stack:
+        """The stack of a running frame, followed by frames that have ended."""
+        return self._intern([Frame(each.f_code, each.f_lasti) for each in outward(outer)][::-1] + inner)
+
+    def of_error(self, error: BaseException) -> Stack:
+        entries = list(inward(error.__traceback__))
+        outer = entries[0].tb_frame.f_back if entries else None
+        return self.extended(outer, [Frame(entry.tb_frame.f_code, entry.tb_lasti) for entry in entries])
+
+    def _intern(self, frames: list[Frame]) -> Stack:
+        key = tuple(part for frame in reversed(frames) for part in (id(frame.code), frame.offset))
+        stack = self._interned.get(key)
+        if stack is None:
+            stack = self._interned[key] = Stack(frames)
+            for path in {frame.code.co_filename for frame in stack.frames} - self.sources.keys():
+                if is_user_file(path):
+                    self.sources[path] = "".join(linecache.getlines(path))
+        return stack
+
+
+def hide_own_frames(error: BaseException) -> None:
+    """Unlinks the recorder's frames from the tracebacks of an error and of the errors it came from."""
+    for each in error_chain(error):
+        entries = [entry for entry in inward(each.__traceback__) if not is_own_file(entry.tb_frame.f_code.co_filename)]
+        following = None
+        for entry in reversed(entries):
+            entry.tb_next = following
+            following = entry
+        each.__traceback__ = following
+
+
+def error_chain(error: BaseException) -> list[BaseException]:
+    chain = [error]
+    for each in chain:
+        chain.extend(cause for cause in (each.__cause__, each.__context__) if cause is not None and cause not in chain)
+    return chain

@@ -1,0 +1,209 @@
+"""Gives tensors identities, and declares those whose origin the current step has not seen."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from .nodes import AccumulateGrad, walk
+from .stacks import Stack
+from .steps import Step
+from .switch import native
+from .values import Snapshot, Values
+
+if TYPE_CHECKING:
+    from .recorder import Recorder
+
+# Shape, strides (None unless the layout is strided), storage offset, dtype and device.
+Layout = tuple[tuple[int, ...], Any, int, torch.dtype, torch.device]
+
+read_grad = native.TensorBase.grad.__get__
+# A larger tensor whose version has not moved is taken to be unchanged: comparing a data set at each step is too slow.
+_MAX_COMPARED_ELEMENTS = 1 << 18
+
+
+def layout_of(tensor: torch.Tensor) -> Layout:
+    try:
+        return tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.dtype, tensor.device  # type: ignore[return-value]
+    except RuntimeError:
+        shape = (tensor.numel(),) if tensor.is_nested else tensor.shape
+        return shape, None, 0, tensor.dtype, tensor.device
+
+
+def version_of(tensor: torch.Tensor) -> int | None:
+    """None for an inference tensor, which has no counter."""
+    try:
+        return tensor._version
+    except RuntimeError:
+        return None
+
+
+class Tracked:
+    """What the recorder knows of one tensor object. It never keeps the tensor alive."""
+
+    __slots__ = (
+        *("_key", "_ref", "_table", "grad", "id", "is_parameter", "name", "origin"),
+        *("requires_grad", "snapshot", "step", "unread"),
+    )
+
+    def __init__(self, table: Tensors, tensor: torch.Tensor, number: int, origin: Stack | None) -> None:
+        self._table = table
+        self._key = id(tensor)
+        self._ref: object = weakref.ref(tensor, self.release)
+        self.id = number
+        self.origin = origin
+        self.name: str | None = None
+        self.is_parameter = False
+        self.requires_grad = tensor.requires_grad
+        self.step: Step | None = table.recorder.steps.current  # The last step that made or declared it.
+        # Its memory may be filled behind the dispatcher's back, so its values are copied when they are first read.
+        self.unread = False
+        self.grad: Tracked | None = None
+        self.snapshot: tuple[weakref.ref[Snapshot], int | None] | None = None
+
+    def release(self, _ref: object = None) -> None:
+        """Ends this identity: the tensor has died, or goes on under another."""
+        if self._ref is None:
+            return
+        self._ref = self.grad = None
+        if self._table.known.get(self._key) is self:
+            del self._table.known[self._key]
+        self._table.recorder.emit(self.id)
+
+    def detach(self) -> int:
+        """Ends an identity that only shadowed another. Returns the event of its death."""
+        self._ref = self.grad = None
+        return self.id
+
+
+class Tensors:
+    """All methods need the tap off and torch functions disabled."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+        self.known: dict[int, Tracked] = {}
+        self._numbers = itertools.count(1)
+        self._storages: dict[int, tuple[int, object]] = {}
+
+    def use(self, tensor: torch.Tensor, reads: bool = True) -> Tracked:
+        """The identity of a tensor that an event is about to refer to."""
+        tracked = self.known.get(id(tensor))
+        if tracked is None or tracked.step is not self.recorder.steps.current or (tracked.unread and reads):
+            return self._declare(tensor, tracked, reads)
+        if tracked.requires_grad is not tensor.requires_grad:
+            self._notice_flag(tensor, tracked)
+        return tracked
+
+    def use_all(self, values: Any) -> list[Tracked | None]:
+        return [self.use(value) if isinstance(value, torch.Tensor) else None for value in values]
+
+    def bind(self, tensor: torch.Tensor, origin: Stack | None) -> Tracked:
+        """A new identity. The caller deals with any earlier one."""
+        tracked = self.known[id(tensor)] = Tracked(self, tensor, next(self._numbers), origin)
+        return tracked
+
+    def describe(self, tensor: torch.Tensor, tracked: Tracked) -> dict[str, Any]:
+        """What the replay needs to check its own version of a tensor, or to stand in for it."""
+        layout, version = layout_of(tensor), version_of(tensor)
+        return {"tensor": tracked, "layout": layout, "version": version, "requires_grad": tensor.requires_grad}
+
+    def forget(self, tensor: torch.Tensor) -> None:
+        tracked = self.known.get(id(tensor))
+        if tracked is not None:
+            tracked.release()
+
+    def declare_new(self, tensor: torch.Tensor, origin: Stack, **fields: Any) -> Tracked:
+        self.forget(tensor)
+        tracked = self.bind(tensor, origin)
+        self.recorder.emit({**self._declaration(tensor, tracked, True), "fresh": True, **fields})
+        return tracked
+
+    def copy_values(self, tensor: torch.Tensor, tracked: Tracked | None = None) -> Values | None:
+        recorder = self.recorder
+        if not recorder.budget.total:
+            return None
+        if tracked is None:
+            return recorder.steps.current.keep(recorder.budget.copy(tensor))
+        version = version_of(tensor)
+        snapshot = tracked.snapshot[0]() if tracked.snapshot else None
+        unchanged = tracked.snapshot and tracked.snapshot[1] == version and not tensor.requires_grad
+        if snapshot is None or not unchanged or tracked.unread or tensor.numel() <= _MAX_COMPARED_ELEMENTS:
+            snapshot = recorder.budget.copy(tensor, snapshot)
+        tracked.snapshot = (weakref.ref(snapshot), version) if snapshot else None
+        return recorder.steps.current.keep(snapshot)
+
+    def clear(self) -> None:
+        for tracked in list(self.known.values()):
+            tracked.release()
+        self._storages.clear()
+
+    def _notice_flag(self, tensor: torch.Tensor, tracked: Tracked) -> None:
+        """Factories set requires_grad after dispatch. A view may have got the flag from its base, and is left alone."""
+        tracked.requires_grad = tensor.requires_grad
+        if not tensor._is_view() and tensor.is_leaf:
+            event = {"e": "requires_grad", "tensor": tracked, "value": tracked.requires_grad, "stack": tracked.origin}
+            self.recorder.emit(event)
+
+    def _declare(self, tensor: torch.Tensor, tracked: Tracked | None, reads: bool) -> Tracked:
+        recorder = self.recorder
+        is_new = tracked is None
+        if tracked is None:
+            tracked = self.bind(tensor, recorder.here())
+        tracked.step = recorder.steps.current
+        is_parameter = tensor.requires_grad and not tensor._is_view() and tensor.is_leaf
+        wants_values = is_new or is_parameter or recorder.steps.self_contained
+        event = self._declaration(tensor, tracked, reads if tracked.unread else wants_values)
+        tracked.unread = tracked.unread and not reads
+        if is_new and "node" in event:
+            event["sources"] = self._sources(tensor)
+        if is_parameter:
+            event["hooks"] = recorder.hooks.adopt(tensor)
+            if (is_new or recorder.steps.self_contained) and (grad := read_grad(tensor)) is not None:
+                event["grad"] = tracked.grad = self.use(grad)
+        recorder.emit(event)
+        if tracked.requires_grad is not tensor.requires_grad:
+            self._notice_flag(tensor, tracked)
+        return tracked
+
+    def _declaration(self, tensor: torch.Tensor, tracked: Tracked, with_values: bool) -> dict[str, Any]:
+        event = {
+            "e": "tensor",
+            "tensor": tracked,
+            "stack": tracked.origin,
+            "layout": layout_of(tensor),
+            "version": version_of(tensor),
+            "requires_grad": tensor.requires_grad,
+            "storage": self._storage_number(tensor),
+            "values": self.copy_values(tensor, tracked) if with_values else None,
+        }
+        base = tensor._base
+        if base is not None and base.requires_grad:
+            # Asking a view for its grad_fn can rebuild the node or raise, so its history is left to its base.
+            event["base"] = self.use(base)
+        elif base is None and tensor.grad_fn is not None:
+            event["node"] = type(tensor.grad_fn).__name__
+        return event
+
+    def _sources(self, tensor: torch.Tensor) -> list[Any]:
+        """Where a history that was made out of sight (under torch.func, or before recording) joins the known graph."""
+        key = self.recorder.mark_key
+        sources: list[Any] = []
+        for node in walk([tensor.grad_fn], stop_at=key):
+            if type(node) is AccumulateGrad:
+                sources.append({"tensor": self.use(node.variable)})
+            elif key in node.metadata:
+                sources.append({"node": node.metadata[key].id})
+        return sources
+
+    def _storage_number(self, tensor: torch.Tensor) -> int | None:
+        try:
+            storage = tensor.untyped_storage()
+        except (RuntimeError, NotImplementedError):
+            return None
+        key = id(storage)
+        if key not in self._storages:
+            self._storages[key] = next(self._numbers), weakref.ref(storage, lambda _: self._storages.pop(key, None))
+        return self._storages[key][0]
