@@ -1,24 +1,111 @@
 #pragma once
 
+// What PyTorch was seen to do. A replay takes from it whatever the engine cannot work out itself
+// (inputs, random numbers, ops that it lacks), and checks everything else against it.
+
 #include "core/program/ids.h"
 #include "core/program/symbol.h"
 #include "core/tensor/array.h"
 
+#include <memory>
+#include <optional>
+#include <string>
 #include <vector>
 
 namespace retrograde {
+
+/// A node's number in a recording. None for a node that no recorded op made, such as AccumulateGrad.
+using NodeKey = Id<struct NodeKeyTag>;
 
 struct ObservedTensor {
     /// The layout, with the values where they were kept.
     Array array;
     std::int64_t version = 0;
     bool requiresGrad = false;
+    /// False where an op gave None, or something other than a tensor.
+    bool exists = true;
+    bool isInference = false;
+    bool nonFinite = false;
+    /// Empty for the CPU.
+    Symbol device;
+    NodeKey node;
+    /// The values in row-major order, for a part of a storage that `array` would hold wastefully.
+    BufferPtr packed;
+
+    Array values() const { return packed ? Array{Layout::contiguous(array.sizes, array.dtype), packed} : array; }
 };
 
-/// What an instruction gave when it first ran, for whatever a replay cannot work out itself:
-/// inputs, random numbers and ops that the engine lacks.
+struct ObservedEdge {
+    NodeKey key;
+    /// Empty for an input that needs no gradient.
+    Symbol name;
+    std::uint32_t port = 0;
+};
+
+struct ObservedSlot {
+    Symbol name;
+    /// None for a saved output, a clone or a Python number.
+    Register tensor;
+    std::int64_t version = 0;
+};
+
+struct ObservedNode {
+    NodeKey key;
+    Symbol name;
+    std::vector<ObservedEdge> edges;
+    /// Those that held a tensor. Unknown under saved-tensor hooks.
+    std::optional<std::vector<ObservedSlot>> slots;
+    /// For a node that the engine cannot differentiate: what each of its runs gave, by edge.
+    std::vector<std::vector<ObservedTensor>> gradients;
+};
+
+struct ObservedError {
+    Symbol exception;
+    std::string message;
+    StackId stack;
+};
+
+/// Values to put into a tensor that the program already holds, with no write recorded.
+struct ObservedValues {
+    Register tensor;
+    ObservedTensor seen;
+};
+
+struct ObservedRun {
+    NodeKey key;
+    Symbol name;
+    /// A gradient that it received held a NaN or an infinity.
+    bool nonFinite = false;
+};
+
+struct ObservedBackward {
+    /// The nodes of this call as they started, without those of calls nested in it.
+    std::vector<ObservedRun> order;
+    /// The `.grad` of each leaf as the call returned.
+    std::vector<ObservedValues> gradients;
+    /// Other ranks had a part in those.
+    bool reduced = false;
+};
+
 struct Observation {
     std::vector<ObservedTensor> outputs;
+
+    // The rest is for recordings.
+    /// Whether the fields below were filled in, so that an empty one means that nothing was seen.
+    bool recorded = false;
+    /// The op's results are views of its first argument.
+    bool isView = false;
+    /// It stands for code that the recorder could not see into, and is no op of PyTorch's.
+    bool isRegion = false;
+    /// Applied before the instruction. Parameters are reloaded at each step, so rounding does not build up.
+    std::vector<ObservedValues> reloads;
+    /// Of each tensor among the operands, beforehand. -1 for an inference tensor.
+    std::vector<std::int64_t> versions;
+    /// The tensors that the op wrote to, as it left them.
+    std::vector<ObservedValues> written;
+    std::vector<ObservedNode> nodes;
+    std::shared_ptr<const ObservedError> error;
+    std::shared_ptr<const ObservedBackward> backward;
 };
 
 } // namespace retrograde
