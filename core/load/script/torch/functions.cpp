@@ -1,0 +1,240 @@
+// Custom autograd Functions and checkpoints: the two places where the engine runs the script's forward code.
+
+#include "core/load/script/torch/bindings.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace retrograde::script {
+namespace {
+
+constexpr const char* kBaseName = "torch.autograd.Function";
+
+/// Arguments or results with their tensors taken out. The engine alone then decides how long the tensors live.
+class Skeleton {
+public:
+    /// A tuple is taken apart; anything else is a single item.
+    Tensors strip(const Value& value) {
+        const auto* sequence = value.as<Sequence>();
+        isTuple_ = sequence != nullptr && !sequence->isList();
+        items_ = isTuple_ ? sequence->items : Items{value};
+        Tensors tensors;
+        for (Value& item : items_) {
+            tensors.push_back(tensorOf(item));
+            item = tensors.back() ? Value() : item;
+        }
+        return tensors;
+    }
+
+    Value fill(const Tensors& tensors) const {
+        Items items = items_;
+        for (size_t index = 0; index < items.size(); ++index) {
+            items[index] =
+                items[index].isBound() ? items[index] : wrap(index < tensors.size() ? tensors[index] : Tensor());
+        }
+        return isTuple_ ? makeTuple(std::move(items)) : items[0];
+    }
+
+private:
+    Items items_;
+    bool isTuple_ = true;
+};
+
+/// The `ctx` of one call.
+class Context final : public Container {
+public:
+    enum class Stage : uint8_t { Forward, Between, Backward };
+
+    explicit Context(const std::string& function) : name_(function + "Backward") {}
+
+    /// Runs forward or backward.
+    Tensors during(Stage stage, const std::function<Tensors()>& code) {
+        struct Restore {
+            Stage& stage;
+            Stage previous;
+            ~Restore() { stage = previous; }
+        };
+        const Restore restore{stage_, std::exchange(stage_, stage)};
+        return code();
+    }
+
+    std::string typeName() const override { return name_; }
+    void clear() override { Members().swap(attributes_); }
+    void setAttribute(const std::string& name, const Value& value) override { attributes_[name] = value; }
+
+    Value attribute(const std::string& name) override {
+        if (name == "saved_tensors" || name == "saved_variables") {
+            require(Stage::Backward, name);
+            return wrapAll(engine().savedTensors());
+        }
+        if (name == "save_for_backward" || name == "mark_dirty" || name == "mark_non_differentiable" ||
+            name == "set_materialize_grads" || name == "save_for_forward") {
+            return make<Native>(name, [this, alive = self(), name](Arguments& args) {
+                require(Stage::Forward, name);
+                declare(name, args);
+                return Value(nullptr);
+            });
+        }
+        return attributes_[name];
+    }
+
+private:
+    void require(Stage stage, const std::string& name) const {
+        if (stage_ != stage) {
+            refuse(fmt::format("'ctx.{}' outside {}", name, stage == Stage::Forward ? "forward" : "backward"));
+        }
+    }
+
+    static void declare(const std::string& name, const Arguments& args) {
+        if (name == "set_materialize_grads") {
+            engine().setMaterializeGrads(script::truth(args.only(name, "value")));
+            return;
+        }
+        const std::vector<Tensor> tensors = toTensors(makeTuple(args.positional));
+        if (name == "save_for_backward") {
+            engine().saveForBackward(tensors);
+        } else if (std::find(tensors.begin(), tensors.end(), Tensor()) != tensors.end()) {
+            raise("TypeError", fmt::format("{}() takes only tensors", name));
+        } else if (name == "mark_dirty") {
+            engine().markDirty(tensors);
+        } else if (name == "mark_non_differentiable") {
+            engine().markNonDifferentiable(tensors);
+        }
+    }
+
+    std::string name_;
+    Members attributes_;
+    Stage stage_ = Stage::Between;
+};
+
+Items prepend(const Value& first, const Value& tuple) {
+    Items items = collect(tuple);
+    items.insert(items.begin(), first);
+    return items;
+}
+
+class FunctionClass final : public Container {
+public:
+    FunctionClass(std::string name, Members members) : members(std::move(members)), name_(std::move(name)) {}
+
+    std::string typeName() const override { return "type"; }
+    std::string repr() override { return fmt::format("<class '{}'>", name_); }
+    void clear() override { Members().swap(members); }
+    void setAttribute(const std::string& name, const Value& value) override { members[name] = value; }
+
+    Value attribute(const std::string& name) override {
+        if (name == "apply") {
+            return make<Native>(name, [this, alive = self()](Arguments& args) { return apply(args); });
+        }
+        return name == "__name__" ? makeString(name_) : members[name];
+    }
+
+    /// `MyFunction().apply(x)` is deprecated, but works.
+    Value call(Arguments& arguments) override {
+        if (!arguments.positional.empty()) {
+            raise("RuntimeError", fmt::format("a Function is called as {}.apply(...)", name_));
+        }
+        return self();
+    }
+
+    Members members;
+
+private:
+    Value method(const std::string& name) {
+        const Value found = members[name].isBound() || name != "backward" ? members[name] : members["vjp"];
+        if (!found.isBound()) {
+            raise("NotImplementedError", fmt::format("{} does not implement {}", name_, name));
+        }
+        return found;
+    }
+
+    Value forward(const Value& context, const Value& inputs) {
+        if (!members["setup_context"].isBound()) {
+            return script::call(method("forward"), {prepend(context, inputs)});
+        }
+        Value output = script::call(method("forward"), {collect(inputs)});
+        script::call(method("setup_context"), {{context, inputs, output}});
+        return output;
+    }
+
+    Tensors backward(const Value& context, const Tensors& gradients) {
+        const Value result = script::call(method("backward"), {prepend(context, wrapAll(gradients))});
+        return Skeleton().strip(result);
+    }
+
+    Value apply(const Arguments& arguments) {
+        if (!arguments.keywords.empty()) {
+            refuse("passing keywords to a Function's apply()");
+        }
+        const Value inputs = makeTuple(arguments.positional);
+        const Value context = make<Context>(name_);
+        Context* const state = context.as<Context>();
+        Skeleton outputs;
+        CustomFunction function{Symbol(name_)};
+        function.forward = [&](const std::vector<bool>& needsInputGrad) {
+            state->setAttribute("needs_input_grad", makeTuple(Items(needsInputGrad.begin(), needsInputGrad.end())));
+            return Bridge::current().callBack([&] {
+                return state->during(Context::Stage::Forward, [&] { return outputs.strip(forward(context, inputs)); });
+            });
+        };
+        function.backward = [this, alive = self(), context, state](const Tensors& gradients) {
+            return Bridge::current().callBack(
+                [&] { return state->during(Context::Stage::Backward, [&] { return backward(context, gradients); }); });
+        };
+        const Tensors results = engine().applyFunction(std::move(function), Skeleton().strip(inputs));
+        return outputs.fill(results);
+    }
+
+    std::string name_;
+};
+
+} // namespace
+
+Value makeFunctionBase() {
+    return make<FunctionClass>(kBaseName, Members());
+}
+
+Value defineFunctionClass(const std::string& name, const Value& base, const std::function<Members()>& runBody) {
+    const auto* parent = base.as<FunctionClass>();
+    if (parent == nullptr) {
+        refuse(fmt::format("the class '{}', which is not a {},", name, kBaseName));
+    }
+    Members members = runBody();
+    members.insert(parent->members.begin(), parent->members.end());
+    return make<FunctionClass>(name, std::move(members));
+}
+
+Value checkpoint(Arguments& arguments) {
+    const bool reentrant = truthOr(arguments.take("use_reentrant"), true);
+    const bool preserveRngState = truthOr(arguments.take("preserve_rng_state"), true);
+    arguments.take("debug");
+    for (const auto& [option, usual] :
+         {std::pair{"context_fn", ""}, {"determinism_check", "default"}, {"early_stop", "True"}}) {
+        if (const Value given = arguments.take(option); given.isBound() && str(given) != usual) {
+            refuse(fmt::format("the checkpoint option '{}'", option));
+        }
+    }
+    if (arguments.positional.empty()) {
+        raise("TypeError", "checkpoint() is missing the argument 'function'");
+    }
+    if (reentrant && !arguments.keywords.empty()) {
+        raise("ValueError", "a reentrant checkpoint passes no keyword arguments to its function");
+    }
+    Skeleton inputs;
+    const Tensors tensors =
+        inputs.strip(makeTuple(Items(arguments.positional.begin() + 1, arguments.positional.end())));
+    // The region runs again in backward, when nobody is waiting for its results.
+    const auto outputs = std::make_shared<Skeleton>();
+    const auto region = [function = arguments.positional[0], keywords = arguments.keywords, inputs,
+                         wanted = std::weak_ptr(outputs)](const Tensors& given) {
+        return Bridge::current().callBack([&] {
+            const Value result = call(function, {collect(inputs.fill(given)), keywords});
+            const auto skeleton = wanted.lock();
+            return skeleton ? skeleton->strip(result) : Skeleton().strip(result);
+        });
+    };
+    return outputs->fill(engine().checkpoint(region, tensors, reentrant, preserveRngState));
+}
+
+} // namespace retrograde::script
