@@ -22,6 +22,8 @@ std::span<const FormatName> formats();
 
 /// The format that a file's extension picks, in either case.
 std::optional<Format> formatOf(const std::string& path);
+/// The same, or else throws an InputError that lists the extensions.
+Format requireFormat(const std::string& path);
 
 struct Options {
     /// Leave out tensor values and absolute paths.

@@ -1,0 +1,93 @@
+#include "views/report/export.h"
+
+#include "core/analysis/findings/wording.h"
+#include "core/load/formats/files.h"
+#include "core/load/input_error.h"
+#include "views/report/sheet.h"
+#include "views/report/writers.h"
+
+#include <QFileInfo>
+
+#include <array>
+
+namespace retrograde::report {
+namespace {
+
+constexpr std::array kFormats{
+    FormatName{Format::Html, "html", "Web page"},    FormatName{Format::Markdown, "md", "Markdown for an issue"},
+    FormatName{Format::Pdf, "pdf", "PDF document"},  FormatName{Format::Json, "json", "JSON"},
+    FormatName{Format::Sarif, "sarif", "SARIF log"}, FormatName{Format::Svg, "svg", "Graph as SVG"},
+    FormatName{Format::Png, "png", "Graph as PNG"},  FormatName{Format::Dot, "dot", "Graph for Graphviz"},
+};
+
+/// A page that pans and scrolls, or a program, can take more than a sheet of paper or an issue.
+constexpr Room kAmpleRoom{.boxes = 40, .steps = 200, .storageEvents = 50};
+constexpr Room kTightRoom{.boxes = 14, .steps = 16, .storageEvents = 16};
+constexpr std::size_t kBoxesInPicture = 20;
+
+QByteArray pictureOf(const Trace& trace, const std::vector<Finding>& findings, Format format, const Options& options) {
+    const Quoter quoter(trace, options.redact);
+    const Finding* finding = options.pictured < findings.size() ? &findings[options.pictured] : nullptr;
+    Neighbourhood part = neighbourhoodOf(trace, finding, quoter, kBoxesInPicture);
+    const std::string verdict = finding != nullptr ? finding->message : summarize(findings) + ".";
+    const QString heading = flattened(quoter.prose(verdict));
+    if (format == Format::Dot) {
+        return dotOf(part.scene, heading + u'\n' + part.caption);
+    }
+    const Sheet sheet(std::move(part.scene), heading, options);
+    return format == Format::Png ? sheet.png() : sheet.svg().toUtf8();
+}
+
+} // namespace
+
+std::span<const FormatName> formats() {
+    return kFormats;
+}
+
+std::optional<Format> formatOf(const std::string& path) {
+    const std::string extension = QFileInfo(QString::fromStdString(path)).suffix().toLower().toStdString();
+    for (const FormatName& name : kFormats) {
+        if (name.extension == extension) {
+            return name.format;
+        }
+    }
+    return {};
+}
+
+Format requireFormat(const std::string& path) {
+    if (const std::optional<Format> format = formatOf(path)) {
+        return *format;
+    }
+    std::string known;
+    for (const FormatName& name : kFormats) {
+        known += (known.empty() ? "." : &name == &kFormats.back() ? " or ." : ", .") + std::string(name.extension);
+    }
+    throw InputError(path, "the extension picks the format of a report, and must be " + known);
+}
+
+std::string render(const TracePtr& trace, const std::vector<Finding>& findings, Format format, const Options& options) {
+    switch (format) {
+    case Format::Html:
+        return htmlOf(gatherContents(trace, findings, options, kAmpleRoom), options).toStdString();
+    case Format::Markdown:
+        return markdownOf(gatherContents(trace, findings, options, kTightRoom)).toStdString();
+    case Format::Pdf:
+        return pdfOf(gatherContents(trace, findings, options, kTightRoom), options).toStdString();
+    case Format::Json:
+        return jsonOf(trace, findings, options, kAmpleRoom);
+    case Format::Sarif:
+        return sarifOf(*trace, findings, options);
+    case Format::Svg:
+    case Format::Png:
+    case Format::Dot:
+        break;
+    }
+    return pictureOf(*trace, findings, format, options).toStdString();
+}
+
+void writeReport(const TracePtr& trace, const std::vector<Finding>& findings, const std::string& path,
+                 const Options& options) {
+    writeFileAtomically(path, render(trace, findings, requireFormat(path), options));
+}
+
+} // namespace retrograde::report

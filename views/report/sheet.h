@@ -1,0 +1,36 @@
+#pragma once
+
+#include "views/graph/scene.h"
+#include "views/report/export.h"
+
+class QPainter;
+
+namespace retrograde::report {
+
+/// An arranged scene on a sheet, between a heading, which may be empty, and a legend.
+class Sheet {
+public:
+    /// Throws Cancelled.
+    Sheet(graph::Scene scene, QString heading, const Options& options);
+
+    QSizeF size() const { return size_; }
+    /// In the sheet's coordinates.
+    QRectF boxRect(int box) const { return scene_.boxRect(box).translated(offset_); }
+    void paint(QPainter& painter) const;
+
+    /// The <svg> element, with no XML declaration before it.
+    QString svg() const;
+    QByteArray png() const;
+
+private:
+    void paintLegend(QPainter& painter) const;
+
+    graph::Scene scene_;
+    QString heading_;
+    std::vector<graph::EdgeKind> legend_;
+    QRectF headingRect_;
+    QPointF offset_;
+    QSizeF size_;
+};
+
+} // namespace retrograde::report
