@@ -3,7 +3,8 @@
 #include "core/autograd/checkpoint.h"
 #include "core/autograd/runtime.h"
 #include "core/engine/engine.h"
-#include "core/program/observation.h"
+#include "core/engine/replay_check.h"
+#include "core/engine/replay_opaque.h"
 
 #include <fmt/core.h>
 
@@ -15,12 +16,37 @@ struct Unknown {
     std::string what;
 };
 
+/// Gives a kernel's result the strides that PyTorch's had, on which later views depend, and for a random
+/// op its values too.
+void conform(Array& result, const ObservedTensor& observed, bool takesValues, bool isFresh) {
+    if (!observed.exists || observed.array.sizes != result.sizes) {
+        return;
+    }
+    Layout layout = result;
+    if (isFresh && observed.array.isDense() && observed.array.offset == 0) {
+        layout.strides = observed.array.strides;
+    }
+    if (takesValues || layout.strides != result.strides) {
+        const Array source = takesValues ? observed.values() : result;
+        layout.offset = 0;
+        result = source.hasValues() ? Array::empty(layout) : Array::shapeOnly(layout);
+        copyInto(result, source);
+    }
+}
+
 class Replayer {
 public:
     Replayer(const std::shared_ptr<const Program>& program, const EngineOptions& options)
         : program_(*program), engine_(options, program), registers_(program->registerCount),
           lastBound_(program->registerCount), callCounts_(program->callbacks.size()),
           hooks_(program->callbacks.size()) {}
+
+    /// `distrusted` lists ops to run as opaque although the engine has them.
+    void enableCheck(const CheckOptions& options, const std::set<std::string>& distrusted) {
+        check_.emplace(engine_.runtime(), registers_);
+        checkOptions_ = &options;
+        distrusted_ = &distrusted;
+    }
 
     std::shared_ptr<Trace> run() {
         FailureId fatal;
@@ -31,16 +57,45 @@ public:
         } catch (const Unknown& unknown) {
             engine_.trace().incomplete = true;
             engine_.trace().remarks.push_back(fmt::format("The replay stops where it needs {}.", unknown.what));
+            if (check_ && !engine_.options().keepGoing) {
+                check_->differ(engine_.stack(), "the engine needs " + unknown.what);
+            }
+        }
+        publishVariables();
+        if (check_) {
+            engine_.trace().replay = check_->result();
+        }
+        return engine_.finish(fatal);
+    }
+
+    /// The ops to distrust in a second attempt, after a run whose error was not PyTorch's.
+    std::set<std::string> suspects() const { return check_ ? check_->suspects() : std::set<std::string>(); }
+
+    /// The op whose derivative was running last.
+    std::string lastDifferentiated() {
+        const Trace& trace = engine_.trace();
+        const NodeRecord* node = trace.runs.empty() ? nullptr : &trace.nodes[trace.runs.back().node];
+        const OpId op = node == nullptr ? OpId() : node->wrapped ? trace.nodes[node->wrapped].op : node->op;
+        return op ? trace.ops[op].name.str() : std::string();
+    }
+
+private:
+    void publishVariables() {
+        if (checkOptions_ != nullptr) {
+            for (const auto& [name, held] : checkOptions_->variables) {
+                if (registers_[held.index]) {
+                    engine_.publish(name, registers_[held.index]);
+                }
+            }
+            return;
         }
         for (const Tensor& tensor : registers_) {
             if (const Symbol name = tensor ? engine_.trace().tensors[tensor.id()].name : Symbol(); !name.empty()) {
                 engine_.publish(name.str(), tensor);
             }
         }
-        return engine_.finish(fatal);
     }
 
-private:
     Tensor read(Register reg) const {
         if (reg && !registers_[reg.index]) {
             throw Unknown{"a tensor that this run has not made"};
@@ -65,6 +120,9 @@ private:
     Returned runBlock(BlockId id, const Tensors& arguments) {
         const Block& block = program_.blocks[id];
         bind(block.parameters, arguments);
+        for (std::size_t i = 0; check_ && i < std::min(block.parameters.size(), arguments.size()); ++i) {
+            check_->ignoreVersionOf(arguments[i]);
+        }
         for (const InstructionId next : block.instructions) {
             const Instruction& instruction = program_.instructions[next];
             const Scoped current(engine_.runtime().context.instruction, next);
@@ -97,33 +155,113 @@ private:
         };
     }
 
-    Tensors runOp(const Instruction& instruction, Values operands) {
-        const OpDef* op = engine_.registry().find(instruction.name.str());
-        if (op == nullptr) {
-            throw Unsupported("the engine lacks the op " + instruction.name.str());
+    const OpDef* definitionOf(const Instruction& instruction) const {
+        const std::string& name = instruction.name.str();
+        if ((instruction.observation && instruction.observation->isRegion) ||
+            (distrusted_ != nullptr && instruction.observation && distrusted_->contains(name))) {
+            return nullptr;
         }
-        if (!op->has(kRandom) || !instruction.observation) {
-            return engine_.call(*op, std::move(operands));
+        const Registry* overrides = checkOptions_ != nullptr ? checkOptions_->overrides : nullptr;
+        const OpDef* overridden = overrides != nullptr ? overrides->find(name) : nullptr;
+        return overridden != nullptr ? overridden : engine_.registry().find(name);
+    }
+
+    Tensors runDefined(const OpDef& op, const Instruction& instruction, Values operands) {
+        if (!instruction.observation || op.composite) {
+            return engine_.call(op, std::move(operands));
         }
         const std::vector<ObservedTensor>& observed = instruction.observation->outputs;
-        const Scoped drawn(engine_.runtime().replacement, [&](std::size_t output, Array& result) {
-            if (output < observed.size() && observed[output].array.sizes == result.sizes) {
-                if (!observed[output].array.hasValues()) {
-                    result.buffer = nullptr;
-                } else {
-                    result = Array::empty(result);
-                    copyInto(result, observed[output].array);
-                }
+        const bool isRecorded = instruction.observation->recorded;
+        Runtime& runtime = engine_.runtime();
+        const Scoped drawn(runtime.replacement, [&, own = runtime.trace().ops.nextId()](std::size_t i, Array& result) {
+            if (i < observed.size() && runtime.context.op == own) {
+                conform(result, observed[i], op.has(kRandom), isRecorded && !op.inPlace);
             }
         });
-        return engine_.call(*op, std::move(operands));
+        return engine_.call(op, std::move(operands));
+    }
+
+    Tensors runOp(const Instruction& instruction, Values operands) {
+        const OpDef* op = definitionOf(instruction);
+        if (!instruction.observation || !instruction.observation->recorded) {
+            if (op == nullptr && instruction.observation) {
+                throw Unknown{"the result of an op that PyTorch did not finish"};
+            }
+            if (op == nullptr) {
+                throw Unsupported("the engine lacks the op " + instruction.name.str());
+            }
+            return runDefined(*op, instruction, std::move(operands));
+        }
+        if (std::optional<Tensors> outputs = op != nullptr ? attempt(*op, instruction, operands) : std::nullopt) {
+            return std::move(*outputs);
+        }
+        if (check_) {
+            check_->noteOpaque(instruction);
+        }
+        return opaque_.run(engine_.runtime(), instruction, operands);
+    }
+
+    /// Nothing if the engine's own op turns out not to cover this call.
+    std::optional<Tensors> attempt(const OpDef& op, const Instruction& instruction, const Values& operands) {
+        try {
+            Tensors outputs = runDefined(op, instruction, operands);
+            return !check_ || check_->accepts(instruction, outputs) ? std::optional(std::move(outputs)) : std::nullopt;
+        } catch (const Unsupported&) {
+            return std::nullopt;
+        } catch (const NeedsValues&) {
+            return std::nullopt;
+        } catch (const ModelError& error) {
+            if (!check_ || instruction.observation->error || check_->confirms(instruction, error, {})) {
+                throw;
+            }
+            return std::nullopt;
+        }
+    }
+
+    Tensor inputFrom(const ObservedTensor& observed, bool requiresGrad, const std::vector<Tensor>& copiedFrom = {}) {
+        Runtime& runtime = engine_.runtime();
+        const Scoped mode(runtime.context.inferenceMode, observed.isInference);
+        Tensor tensor = engine_.input(observed.packed ? observed.values() : observed.array, requiresGrad, copiedFrom);
+        runtime.setFirstVersion(tensor, static_cast<std::uint32_t>(observed.version));
+        return tensor;
     }
 
     Tensors runInput(const Instruction& instruction, const Values& operands) {
-        const ObservedTensor& observed = instruction.observation->outputs.at(0);
-        const Tensor tensor = engine_.input(observed.array, operands[0].boolean(), operands[1].tensors());
-        engine_.runtime().setFirstVersion(tensor, static_cast<std::uint32_t>(observed.version));
+        ObservedTensor observed = instruction.observation->outputs.at(0);
+        observed.isInference = instruction.observation->recorded ? observed.isInference : engine_.inferenceMode();
+        Tensor tensor = inputFrom(observed, operands[0].boolean(), operands[1].tensors());
+        if (instruction.observation->recorded && tensor.hasValues()) {
+            // Later declarations may lie further along in the same storage.
+            tensor.variable()->storage->elements = tensor.array().buffer->bytes() / heldSize(tensor.dtype());
+        }
         return {tensor};
+    }
+
+    /// Stands in for the results that PyTorch gave and this run did not, so that the rest can go on.
+    void completeOutputs(const Instruction& instruction, Tensors& outputs) {
+        const std::vector<ObservedTensor>& observed = instruction.observation->outputs;
+        outputs.resize(std::max(outputs.size(), std::min(observed.size(), instruction.outputs.size())));
+        for (std::size_t i = 0; i < std::min(observed.size(), instruction.outputs.size()); ++i) {
+            if (!outputs[i] && observed[i].exists && instruction.outputs[i]) {
+                outputs[i] = inputFrom(observed[i], false);
+            }
+        }
+    }
+
+    void reload(const ObservedValues& values) {
+        const Tensor& tensor = registers_[values.tensor.index];
+        if (!tensor || engine_.options().shapesOnly || !reloadValues(tensor, values.seen.values())) {
+            return;
+        }
+        // The trace is to show the values that the run went on with.
+        Trace& trace = engine_.trace();
+        for (; writesSeen_ < trace.writes.size(); ++writesSeen_) {
+            lastWrites_[trace.writes[WriteId(writesSeen_)].storage] = WriteId(writesSeen_);
+        }
+        const Storage& storage = *tensor.variable()->storage;
+        const auto write = lastWrites_.find(storage.id);
+        (write == lastWrites_.end() ? trace.storages[storage.id].values : trace.writes[write->second].values) =
+            storage.buffer;
     }
 
     Tensors runFunction(const Instruction& instruction, const Values& operands) {
@@ -163,6 +301,35 @@ private:
         for (const Operand& operand : instruction.operands) {
             operands.push_back(operand.map<Tensor>([&](Register reg) { return read(reg); }));
         }
+        const bool isRecorded = instruction.observation && instruction.observation->recorded;
+        if (isRecorded) {
+            for (const ObservedValues& values : instruction.observation->reloads) {
+                reload(values);
+            }
+        }
+        Tensors outputs = check_ ? performChecked(instruction, operands) : perform(instruction, std::move(operands));
+        if (isRecorded) {
+            completeOutputs(instruction, outputs);
+        }
+        return outputs;
+    }
+
+    Tensors performChecked(const Instruction& instruction, const Values& operands) {
+        const SelfCheck::Mark mark = check_->before(instruction, operands);
+        Tensors outputs;
+        try {
+            outputs = perform(instruction, operands);
+        } catch (const ModelError& error) {
+            if (check_->confirms(instruction, error, mark)) {
+                throw;
+            }
+            return {};
+        }
+        check_->after(instruction, outputs, mark);
+        return outputs;
+    }
+
+    Tensors perform(const Instruction& instruction, Values operands) {
         switch (instruction.opcode) {
         case Opcode::Op:
             return runOp(instruction, std::move(operands));
@@ -242,12 +409,18 @@ private:
     }
 
     const Program& program_;
+    OpaqueOps opaque_;
     Engine engine_;
     std::vector<Tensor> registers_;
     /// What each register held last, for UseValue, whose source may be dead.
     std::vector<TensorId> lastBound_;
     std::vector<std::size_t> callCounts_;
     std::vector<HookHandle> hooks_;
+    std::unordered_map<StorageId, WriteId> lastWrites_;
+    std::size_t writesSeen_ = 0;
+    std::optional<SelfCheck> check_;
+    const CheckOptions* checkOptions_ = nullptr;
+    const std::set<std::string>* distrusted_ = nullptr;
 };
 
 } // namespace
@@ -255,6 +428,37 @@ private:
 std::shared_ptr<Trace> replay(std::shared_ptr<const Program> program, const EngineOptions& options) {
     const std::shared_ptr<const Program> held = std::move(program);
     return Replayer(held, options).run();
+}
+
+std::shared_ptr<Trace> replayChecked(const std::shared_ptr<const Program>& program, const EngineOptions& options,
+                                     const CheckOptions& check) {
+    std::set<std::string> distrusted;
+    std::optional<ReplayCheck> first;
+    // Each round but the last adds an op to those that are run as opaque.
+    for (;;) {
+        const std::size_t before = distrusted.size();
+        Replayer replayer(program, options);
+        replayer.enableCheck(check, distrusted);
+        try {
+            std::shared_ptr<Trace> trace = replayer.run();
+            distrusted.merge(replayer.suspects());
+            first = first ? first : trace->replay;
+            if (distrusted.size() == before) {
+                if (first && trace->replay) {
+                    first->opaqueOps = trace->replay->opaqueOps;
+                }
+                trace->replay = first;
+                return trace;
+            }
+        } catch (const LimitExceeded&) {
+            throw;
+        } catch (const Refusal&) {
+            const std::string op = replayer.lastDifferentiated();
+            if (op.empty() || !distrusted.insert(op).second) {
+                throw;
+            }
+        }
+    }
 }
 
 } // namespace retrograde

@@ -85,6 +85,8 @@ struct ObservedBackward {
     std::vector<ObservedValues> gradients;
     /// Other ranks had a part in those.
     bool reduced = false;
+    /// The call's error came from the last node in `order` itself, and not from Python code that was recorded.
+    bool failedInLast = false;
 };
 
 struct Observation {

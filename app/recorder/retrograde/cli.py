@@ -23,7 +23,7 @@ def _parser() -> argparse.ArgumentParser:
         "--values",
         default=DEFAULT_VALUES,
         metavar="SIZE",
-        help="the budget for tensor values, such as 64MB, 2GB or 0; a bare number is in MB (default: %(default)s)",
+        help="the budget for tensor values, such as 64MB, 2GB or 0 (default: %(default)s)",
     )
     record.add_argument("--eager", action="store_true", help="run torch.compile regions uncompiled, to look inside")
     record.add_argument("-m", "--module", action="store_true", help="SCRIPT names a module, as in python -m")

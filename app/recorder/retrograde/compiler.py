@@ -118,7 +118,9 @@ def _own_code() -> list[CodeType]:
     members = [member for module in modules for member in vars(module).values()]
     members += [member for owner in members if isinstance(owner, type) for member in vars(owner).values()]
     members += [
-        member.__wrapped__ for member in members if isinstance(member, FunctionType) and "__wrapped__" in vars(member)
+        vars(member)["__wrapped__"]
+        for member in members
+        if isinstance(member, FunctionType) and "__wrapped__" in vars(member)
     ]
     codes = [member.__code__ for member in members if isinstance(member, FunctionType)]
     codes = [code for code in codes if is_own_file(code.co_filename)]

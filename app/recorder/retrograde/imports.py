@@ -13,7 +13,7 @@ from typing import Any
 class ImportWatcher:
     """Calls `before` and `after` around the first execution of a module. It is a finder and a loader in one."""
 
-    def __init__(self, name: str, *, after: Callable[[], None], before: Callable[[], None] | None = None) -> None:
+    def __init__(self, name: str, *, after: Callable[[], object], before: Callable[[], None] | None = None) -> None:
         self._name = name
         self._before = before
         self._after = after

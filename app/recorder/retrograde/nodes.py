@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Node = Any
 AccumulateGrad = native._functions.AccumulateGrad
 _RAW = "_raw_saved_"
-# Before PyTorch 2.10 or so a slot can only be read by unpacking it, which runs saved-tensor hooks.
+# In older versions of PyTorch a slot can only be read by unpacking it, which runs saved-tensor hooks.
 _HAS_RAW_DATA = hasattr(native._autograd.SavedTensor, "data")
 
 
@@ -38,7 +38,7 @@ class NodeMark:
 
 
 @functools.cache
-def _slot_attributes(kind: type) -> tuple[tuple[str, str], ...]:
+def _slot_attributes(kind: object) -> tuple[tuple[str, str], ...]:
     return tuple((name[len(_RAW) :], name) for name in dir(kind) if name.startswith(_RAW))
 
 
@@ -46,7 +46,7 @@ def saved_tensors(node: Node, under_hooks: bool) -> Iterator[tuple[str, torch.Te
     """The filled slots of a fresh node. The caller must hold `node`: a slot's handle does not keep it alive."""
     if under_hooks:
         return
-    for name, attribute in _slot_attributes(type(node)):
+    for name, attribute in _slot_attributes(node.__class__):
         slot = getattr(node, attribute if _HAS_RAW_DATA else f"_saved_{name}")
         for each in slot if type(slot) is tuple else (slot,):
             tensor = each.data if _HAS_RAW_DATA else each

@@ -15,7 +15,7 @@ from .recorder import Recorder, grad_mode
 from .schemas import OpSchema
 from .stacks import Stack
 from .tensors import Layout, Tracked, layout_of, version_of
-from .values import Values, is_non_finite, is_storable
+from .values import Values, is_non_finite, is_readable, is_storable
 
 Tensor = torch.Tensor
 
@@ -59,6 +59,16 @@ def flatten(value: Any) -> list[Any]:
     return [item for part in value for item in (part if isinstance(part, (tuple, list)) else (part,))]
 
 
+def _identify_saved_outputs(event: OpEvent, node: Node, results: Any) -> None:
+    """A saved output is another tensor object on the same memory."""
+    slots = event.nodes[-1].slots
+    outputs = [(each, output.tracked) for each, output in zip(results, event.outputs) if output and is_readable(each)]
+    for index, (name, saved) in enumerate(saved_tensors(node, slots is None)):
+        if slots and slots[index][1] is None and is_readable(saved) and saved.numel():
+            same = (tracked for each, tracked in outputs if each.data_ptr() == saved.data_ptr())
+            slots[index] = name, next(same, None), slots[index][2]
+
+
 class OpObserver:
     """All methods need the tap off and torch functions disabled."""
 
@@ -88,7 +98,7 @@ class OpObserver:
             return call(*args, **kwargs)
         try:
             result = call(*args, **kwargs)
-        except BaseException as error:
+        except Exception as error:
             event.error = recorder.failure(error)
             recorder.emit(event)
             raise
@@ -137,6 +147,8 @@ class OpObserver:
             event.written = [self._output(event, tensor, made, targets) for tensor in unreturned]
         for node, number in made.items():
             event.nodes.append(self._describe_node(node, number))
+            if schema.is_opaque:
+                _identify_saved_outputs(event, node, results)
             if schema.is_opaque or not all(is_storable(out.layout[3]) for out in event.outputs if out):
                 node.register_hook(watch_gradients)
         if schema.is_uninitialised or schema.is_collective or schema.is_view:
@@ -226,7 +238,7 @@ class OpObserver:
         """torch.tensor([a, b]) allocates, reads each element with item(), and fills. Returns the ids of those reads."""
         events = self._recorder.thread.block
         events = self._recorder.steps.current.events if events is None else events
-        items = []
+        items: list[int] = []
         for index in range(len(events) - 1, -1, -1) if tracked is not None and tracked.unread else ():
             event = events[index]
             if type(event) is OpEvent:

@@ -80,7 +80,9 @@ class SavingObserver:
         event.update(early_stop=bool(frame.early_stop), checks_metadata=frame.metadata_fn is not None)
         outer = recorder.open_block()
 
-        def close(_error: BaseException | None) -> None:
+        def close(error: BaseException | None) -> None:
+            if error is not None:
+                event["error"] = recorder.failure(error)
             event["body"] = recorder.close_block(outer)
             recorder.emit(event)
 

@@ -26,11 +26,11 @@ class RecordingError(RuntimeError):
 
 
 def parse_size(text: str) -> int:
-    """The bytes in a size such as "64MB". A bare number is in megabytes."""
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmg])i?b?|(b))?", text.strip().lower())
+    """The bytes in a size such as "64MB". A bare number is in bytes."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmg])i?b?|b)?", text.strip().lower())
     if match is None:
         raise ValueError(f"{text!r} is not a size: write it like 512MB, 2GB or 0")
-    return int(float(match[1]) * _UNITS[match[2] or match[3] or "m"])
+    return int(float(match[1]) * _UNITS[match[2] or "b"])
 
 
 def require_torch() -> None:

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "core/autograd/runtime.h"
+#include "core/program/observation.h"
+
+#include <deque>
+
+namespace retrograde {
+
+/// Runs ops that the engine lacks, from what PyTorch was seen to do. Each call gets a definition of
+/// its own, so autograd treats its writes, views and saved tensors by the usual rules.
+class OpaqueOps {
+public:
+    /// `instruction` must have a recorded observation, and outlive this object.
+    Tensors run(Runtime& runtime, const Instruction& instruction, const Values& operands);
+
+private:
+    /// Nodes refer to these, so they must outlive the engine.
+    std::deque<OpDef> definitions_;
+};
+
+/// Puts recorded values into a tensor without a write: they are what it should have held all along.
+/// Returns false if they do not fit.
+bool reloadValues(const Tensor& tensor, const Array& values);
+
+} // namespace retrograde

@@ -1,0 +1,270 @@
+// Events that hold other events: Function calls, checkpoints, backward calls and the code that those run.
+
+#include "core/load/recording/translator.h"
+
+#include <utility>
+
+namespace retrograde::recording {
+
+Translator::Scope& Translator::open(ScopeKind kind, Instruction instruction) {
+    if (std::cmp_greater_equal(scopes_.size(), maxDepth_)) {
+        throw LimitExceeded("blocks are nested deeper than the limit of " + std::to_string(maxDepth_) +
+                            " (--max-recursion)");
+    }
+    assignment_ = {};
+    Scope& scope = scopes_.emplace_back();
+    scope.kind = kind;
+    scope.instruction = std::move(instruction);
+    if (kind != ScopeKind::Callback && kind != ScopeKind::Inline) {
+        scope.observation = observe(scope.instruction);
+    }
+    return scope;
+}
+
+void Translator::beginFunction(const Json& event) {
+    const bool isCompiled = event["compiled"].flag();
+    Instruction instruction = begin(isCompiled ? Opcode::Op : Opcode::Function, event);
+    instruction.name = Symbol(event["name"].text());
+    for (const Register input : useAll(event["inputs"])) {
+        instruction.operands.emplace_back(input);
+    }
+    Scope& scope = open(isCompiled ? ScopeKind::Region : ScopeKind::Function, std::move(instruction));
+    event["versions"].forEach(
+        [&](const Json& version) { scope.observation->versions.push_back(version.integerOr(-1)); });
+    if (isCompiled) {
+        out_.defer();
+        return;
+    }
+    Program& program = out_.program();
+    scope.instruction.callback = callbacks_[event["call"].integer()] = program.callbacks.add({});
+    scope.instruction.body = scope.block = program.blocks.add({});
+    out_.enter(scope.block, readMode(event["mode"]) == Mode::Inference ? Mode::Inference : Mode::NoGrad);
+}
+
+void Translator::beginCheckpoint(const Json& event) {
+    Instruction instruction = begin(Opcode::Checkpoint, event);
+    instruction.operands = {useAll(event["inputs"])};
+    Scope& scope = open(ScopeKind::Checkpoint, std::move(instruction));
+    Program& program = out_.program();
+    scope.instruction.callback = callbacks_[event["region"].integer()] = program.callbacks.add({});
+    scope.instruction.body = scope.block = program.blocks.add({});
+    out_.enter(scope.block, readMode(event["mode"]));
+}
+
+Operand::List Translator::endpoints(const Json& list) {
+    Operand::List tensors;
+    list.forEach([&](const Json& endpoint) {
+        const auto node = nodes_.find(readNodeKey(endpoint["node"]));
+        const std::int64_t output = endpoint["output"].integerOr(0);
+        if (node != nodes_.end() && output >= 0 && std::cmp_less(output, node->second.outputs.size())) {
+            tensors.push_back(out_.keep(node->second.outputs[static_cast<std::size_t>(output)]));
+        } else {
+            tensors.push_back(use(endpoint["tensor"]));
+        }
+        sawUnknown_ = sawUnknown_ || !tensors.back();
+    });
+    return tensors;
+}
+
+void Translator::beginBackward(const Json& event) {
+    const bool accumulates = event["accumulate"].flag();
+    Instruction instruction = begin(accumulates ? Opcode::Backward : Opcode::Grad, event);
+    instruction.operands = {endpoints(event["roots"]), useAll(event["seeds"]), endpoints(event["inputs"]),
+                            event["keep_graph"].flag(), event["create_graph"].flag()};
+    if (!accumulates) {
+        instruction.operands.emplace_back(event["allow_unused"].flag());
+    }
+    if (instruction.operands[0].tensors().size() != instruction.operands[1].tensors().size()) {
+        instruction.operands[1] = Operand::List();
+    }
+    if (sawUnknown_) {
+        instruction.operands.clear();
+    }
+    open(ScopeKind::Backward, std::move(instruction));
+    out_.defer();
+}
+
+/// Code that the engine cannot be asked to call, such as a queued callback, runs after the backward call.
+void Translator::beginBody(const Json& event, CallbackId callback) {
+    Scope& scope = open(callback ? ScopeKind::Callback : ScopeKind::Inline, {});
+    if (!callback) {
+        out_.defer();
+        event["parameters"].forEach([&](const Json& parameter) { declareInput(parameter, stackOf(event)); });
+        return;
+    }
+    Program& program = out_.program();
+    scope.block = program.blocks.add({});
+    program.callbacks[callback].calls.push_back(scope.block);
+    event["parameters"].forEach([&](const Json& parameter) {
+        program.blocks[scope.block].parameters.push_back(parameter ? out_.define(parameter["tensor"].integer())
+                                                                   : Register());
+    });
+    out_.enter(scope.block, Mode::Unknown);
+}
+
+void Translator::beginKnownBody(const Json& event, std::string_view owner) {
+    const auto callback = callbacks_.find(event[owner].integer());
+    const bool inBackward = !scopes_.empty();
+    beginBody(event, callback != callbacks_.end() && inBackward ? callback->second : CallbackId());
+}
+
+/// Python does not say which node a hook is put on, so the hook is added just for the call in which it runs.
+void Translator::beginNodeHook(const Json& event, HookKind kind) {
+    Register tensor = event["tensor"] ? out_.use(event["tensor"].integer()) : Register();
+    if (const auto node = nodes_.find(readNodeKey(event["node"])); node != nodes_.end()) {
+        const MadeNode& made = node->second;
+        for (std::size_t i = 0; i < made.outputs.size() && !tensor; ++i) {
+            tensor = made.observation->outputs[i].node == node->first ? out_.keep(made.outputs[i]) : Register();
+        }
+    }
+    if (!tensor || scopes_.empty() || scopes_.back().kind != ScopeKind::Backward) {
+        beginBody(event, {});
+        return;
+    }
+    Scope& backward = scopes_.back();
+    CallbackId& callback = backward.hookCallbacks[event["hook"].integer()];
+    if (!callback) {
+        callback = out_.program().callbacks.add({});
+        backward.hooks.push_back(
+            {.opcode = Opcode::AddHook, .operands = {tensor, static_cast<int>(kind)}, .callback = callback});
+    }
+    out_.dropRevived();
+    beginBody(event, callback);
+}
+
+void Translator::end(const Json& event) {
+    if (scopes_.empty()) {
+        throw Corrupt("a block ends that never began");
+    }
+    assignment_ = {};
+    Scope scope = std::move(scopes_.back());
+    switch (scope.kind) {
+    case ScopeKind::Function:
+        endFunction(scope, event);
+        break;
+    case ScopeKind::Region:
+        endRegion(scope, event);
+        break;
+    case ScopeKind::Checkpoint:
+        endBlock(scope, event, {});
+        commit(std::move(scope.instruction), event);
+        break;
+    case ScopeKind::Backward:
+        endBackward(scope, event);
+        break;
+    case ScopeKind::Callback:
+        endBlock(scope, event, event["results"]);
+        if (!scopes_.empty() && event["error"]) {
+            scopes_.back().bodyFailed = true;
+        }
+        out_.dropRevived();
+        break;
+    case ScopeKind::Inline:
+        scopes_.pop_back();
+        out_.place(out_.leave());
+        break;
+    }
+}
+
+void Translator::endBlock(Scope& scope, const Json& event, const Json& results) {
+    Program& program = out_.program();
+    // A Function's call can also fail after its forward has returned.
+    const Json error = event["returned"] ? Json() : event["error"];
+    if (error) {
+        const ObservedError raised = manifest_.errorAt(error);
+        if (scope.failed && program.instructions[scope.failed].observation->error->message == raised.message) {
+            program.instructions[scope.failed].caught = false;
+        } else {
+            out_.add({.opcode = Opcode::Raise,
+                      .stack = raised.stack,
+                      .name = raised.exception,
+                      .operands = {raised.message}});
+        }
+    }
+    const Operand::List returned = useAll(results);
+    Block& block = program.blocks[scope.block];
+    block.results.assign(returned.begin(), returned.end());
+    block.returnedAt = manifest_.stackAt(event["return_stack"]);
+    block.returned = !error;
+    scopes_.pop_back();
+    out_.leave();
+}
+
+void Translator::endFunction(Scope& scope, const Json& event) {
+    if (const Json materialize = event["materialize"]) {
+        out_.add(Opcode::SetMaterializeGrads, scope.instruction.stack, {materialize.flag()});
+    }
+    endBlock(scope, event, event["returned"]);
+    event["outputs"].forEach([&](const Json& output) {
+        scope.observation->outputs.push_back(readTensor(output, values_));
+        scope.instruction.outputs.push_back(output ? define(output["tensor"]) : Register());
+    });
+    readNodes(event["nodes"], scope.instruction, scope.observation);
+    commit(std::move(scope.instruction), event);
+}
+
+void Translator::endRegion(Scope& scope, const Json& event) {
+    scopes_.pop_back();
+    const std::vector<InstructionId> deferred = out_.leave();
+    scope.observation->isRegion = true;
+    readOutputs(event, scope.instruction, scope.observation);
+    readNodes(event["nodes"], scope.instruction, scope.observation);
+    for (ObservedNode& node : scope.observation->nodes) {
+        node.slots.emplace();
+        event["saved"].forEach(
+            [&](const Json& saved) { node.slots->push_back({Symbol("saved_tensors"), out_.use(saved.integer())}); });
+    }
+    commit(std::move(scope.instruction), event);
+    out_.place(deferred);
+}
+
+std::shared_ptr<ObservedBackward> Translator::readBackward(const Json& event) {
+    auto backward = std::make_shared<ObservedBackward>();
+    std::vector<ObservedRun>& order = backward->order;
+    event["order"].forEach(
+        [&](const Json& run) { order.push_back({readNodeKey(run.at(0)), Symbol(run.at(1).text())}); });
+    event["non_finite"].forEach([&](const Json& position) { order[position.index(order.size())].nonFinite = true; });
+    event["gradients"].forEach([&](const Json& gradient) {
+        if (const Register leaf = out_.use(gradient["tensor"].integer())) {
+            backward->gradients.push_back({leaf, readTensor(gradient, values_)});
+        }
+    });
+    backward->reduced = event["reduced"].flag();
+    event["node_gradients"].forEach([&](const Json& run) {
+        if (const auto node = nodes_.find(readNodeKey(run["node"])); node != nodes_.end()) {
+            auto& given = node->second.observation->nodes[node->second.position].gradients.emplace_back();
+            run["gradients"].forEach([&](const Json& gradient) { given.push_back(readTensor(gradient, values_)); });
+        }
+    });
+    return backward;
+}
+
+void Translator::endBackward(Scope& scope, const Json& event) {
+    scopes_.pop_back();
+    const std::vector<InstructionId> deferred = out_.leave();
+    const StackId stack = scope.instruction.stack;
+    if (scope.instruction.operands.empty() || event["error"]["type"].textOr("") == "KeyboardInterrupt") {
+        event["results"].forEach([&](const Json& result) { declareInput(result, stack); });
+        out_.place(deferred);
+        return;
+    }
+    const std::shared_ptr<ObservedBackward> backward = readBackward(event);
+    backward->failedInLast = event["error"] && !scope.bodyFailed;
+    scope.observation->backward = backward;
+    event["results"].forEach([&](const Json& result) {
+        scope.observation->outputs.push_back(readTensor(result, values_));
+        // A gradient that is the seed itself stays in the seed's register.
+        const bool isNew = result && !out_.knows(result["tensor"].integer());
+        scope.instruction.outputs.push_back(isNew ? define(result["tensor"]) : Register());
+    });
+    for (const Instruction& hook : scope.hooks) {
+        out_.add(hook);
+    }
+    commit(std::move(scope.instruction), event);
+    for (const Instruction& hook : scope.hooks) {
+        out_.add({.opcode = Opcode::RemoveHook, .callback = hook.callback});
+    }
+    out_.place(deferred);
+}
+
+} // namespace retrograde::recording

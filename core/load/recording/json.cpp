@@ -1,0 +1,43 @@
+#include "core/load/recording/json.h"
+
+namespace retrograde::recording {
+
+Json Json::operator[](std::string_view key) const {
+    Json field;
+    field.name_ = key;
+    simdjson::dom::element value;
+    if (*this && get<simdjson::dom::object>("an object").at_key(key).get(value) == simdjson::SUCCESS) {
+        field.element_ = value;
+    }
+    return field;
+}
+
+Json Json::at(std::size_t position) const {
+    simdjson::dom::element value;
+    if (get<simdjson::dom::array>("a list").at(position).get(value) != simdjson::SUCCESS) {
+        reject("a longer list");
+    }
+    return Json(value, name_);
+}
+
+std::size_t Json::index(std::size_t bound) const {
+    const std::int64_t value = integer();
+    if (value < 0 || static_cast<std::uint64_t>(value) >= bound) {
+        throw Corrupt("\"" + std::string(name_) + "\" is " + std::to_string(value) + ", which is out of range");
+    }
+    return static_cast<std::size_t>(value);
+}
+
+void Json::reject(const char* expected) const {
+    throw Corrupt("\"" + std::string(name_) + (*this ? "\" is not " : "\" is missing; it should be ") + expected);
+}
+
+Json parseJson(simdjson::dom::parser& parser, std::string_view text) {
+    simdjson::dom::element root;
+    if (parser.parse(text.data(), text.size()).get(root) != simdjson::SUCCESS || !root.is_object()) {
+        throw Corrupt("it is not a JSON object");
+    }
+    return Json(root);
+}
+
+} // namespace retrograde::recording

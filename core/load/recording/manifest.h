@@ -1,0 +1,44 @@
+#pragma once
+
+#include "core/load/formats/zip_archive.h"
+#include "core/load/recording/json.h"
+#include "core/program/observation.h"
+#include "core/program/sources.h"
+
+#include <unordered_map>
+
+namespace retrograde::recording {
+
+/// Where an event happened.
+struct RecordedStack {
+    StackId stack;
+    /// The part of it that ends in the user's code, and the variable that is assigned there.
+    StackId userPart;
+    Symbol assigns;
+};
+
+struct TensorName {
+    Symbol name;
+    bool isParameter = false;
+};
+
+/// manifest.json: the tables that events refer to, and how the run ended.
+struct Manifest {
+    Sources sources;
+    std::vector<RecordedStack> stacks;
+    std::unordered_map<std::int64_t, TensorName> names;
+    /// The exception that nothing caught.
+    std::optional<ObservedError> uncaught;
+    std::vector<std::pair<std::string, std::string>> versions;
+    std::vector<std::string> remarks;
+    bool hasValues = true;
+
+    /// None for null.
+    StackId stackAt(const Json& number) const { return number ? stacks[number.index(stacks.size())].stack : StackId(); }
+    ObservedError errorAt(const Json& error) const;
+};
+
+/// Throws InputError for a file of another kind or a newer version, and Corrupt.
+Manifest readManifest(const ZipArchive& archive);
+
+} // namespace retrograde::recording

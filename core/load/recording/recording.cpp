@@ -1,0 +1,116 @@
+#include "core/load/recording/recording.h"
+
+#include "core/engine/replay.h"
+#include "core/load/input_error.h"
+#include "core/load/recording/translator.h"
+
+#include <fmt/core.h>
+
+namespace retrograde {
+namespace {
+
+using namespace recording;
+
+constexpr const char* kEvents = "events.jsonl";
+constexpr const char* kValues = "values.safetensors";
+
+[[noreturn]] void reportCorrupt(const std::string& path, const std::string& where, const std::exception& fault) {
+    throw InputError(path, fmt::format("the recording is corrupt: in {}, {}", where, fault.what()));
+}
+
+/// Calls `receive` with each line of an entry, without holding more than one.
+template <class Receive>
+void forEachLine(const ZipArchive& archive, const std::string& entry, Receive receive) {
+    std::string pending;
+    archive.stream(entry, [&](std::string_view piece) {
+        for (std::size_t end = piece.find('\n'); end != std::string_view::npos; end = piece.find('\n')) {
+            receive(pending.append(piece.substr(0, end)));
+            pending.clear();
+            piece.remove_prefix(end + 1);
+        }
+        pending.append(piece);
+    });
+    if (!pending.empty()) {
+        receive(pending);
+    }
+}
+
+Recording translate(const ZipArchive& archive, Manifest& manifest, const RunOptions& options) {
+    const StoredValues values(parseSafetensors(archive.read(kValues), archive.path()));
+    Translator translator(manifest, values, options.limits.recursion);
+    simdjson::dom::parser parser;
+    std::size_t line = 0;
+    try {
+        forEachLine(archive, kEvents, [&](const std::string& text) {
+            ++line;
+            if (options.progress && options.progress->cancelled) {
+                throw Cancelled();
+            }
+            translator.translate(parseJson(parser, text));
+        });
+        auto variables = translator.variables();
+        auto program = translator.finish();
+        return {std::move(program), std::move(manifest.versions), std::move(manifest.remarks), std::move(variables),
+                manifest.hasValues};
+    } catch (const Corrupt& fault) {
+        reportCorrupt(archive.path(), fmt::format("line {} of {}", line, kEvents), fault);
+    } catch (const OpError& fault) {
+        reportCorrupt(archive.path(), fmt::format("line {} of {}", line, kEvents), fault);
+    }
+}
+
+template <class Run>
+auto refusingAsInputError(const std::string& path, Run run) {
+    try {
+        return run();
+    } catch (const ValuesTooLarge& refusal) {
+        throw InputError(path, refusal.what(), InputError::Remedy::ShapesOnly);
+    } catch (const Refusal& refusal) {
+        throw InputError(path, refusal.what());
+    }
+}
+
+std::shared_ptr<Trace> run(Recording& recording, EngineOptions options) {
+    if (options.runFirst) {
+        return replay(recording.program, options); // Another order is asked for, so there is nothing to check.
+    }
+    options.shapesOnly = options.shapesOnly || !recording.hasValues;
+    try {
+        return replayChecked(recording.program, options, {recording.variables});
+    } catch (const ValuesTooLarge&) {
+        options.shapesOnly = true;
+        recording.remarks.emplace_back(
+            "The values do not fit in memory (--max-memory), so the replay has shapes alone.");
+        return replayChecked(recording.program, options, {recording.variables});
+    } catch (const OpError& fault) {
+        throw Refusal(std::string("the recording is corrupt: ") + fault.what());
+    }
+}
+
+} // namespace
+
+Recording readRecording(const std::string& path, const RunOptions& options) {
+    const ZipArchive archive(path, options.limits.unpackedBytes);
+    Manifest manifest;
+    try {
+        manifest = readManifest(archive);
+    } catch (const Corrupt& fault) {
+        reportCorrupt(path, "manifest.json", fault);
+    }
+    return refusingAsInputError(path, [&] {
+        const MemoryLimit limit(options.limits.tensorBytes);
+        return translate(archive, manifest, options);
+    });
+}
+
+std::shared_ptr<Trace> runRecording(const std::string& path, const RunOptions& options) {
+    Recording recording = readRecording(path, options);
+    std::shared_ptr<Trace> trace = refusingAsInputError(path, [&] { return run(recording, options); });
+    trace->inputKind = InputKind::Recording;
+    trace->path = path;
+    trace->versions = std::move(recording.versions);
+    trace->remarks.insert(trace->remarks.begin(), recording.remarks.begin(), recording.remarks.end());
+    return trace;
+}
+
+} // namespace retrograde

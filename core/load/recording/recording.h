@@ -1,0 +1,27 @@
+#pragma once
+
+#include "core/load/run_options.h"
+#include "core/trace/trace.h"
+
+namespace retrograde {
+
+/// The newest version of the .rgz format that this program reads. See docs/recording-format.md.
+constexpr int kRecordingVersion = 1;
+
+/// A recording as a program, and what its manifest says about it.
+struct Recording {
+    std::shared_ptr<const Program> program;
+    std::vector<std::pair<std::string, std::string>> versions;
+    std::vector<std::string> remarks;
+    /// The tensors that the user's variables still named at the end.
+    std::vector<std::pair<std::string, Register>> variables;
+    bool hasValues = true;
+};
+
+/// Throws InputError for a file that is truncated, corrupt or too new, or Cancelled.
+Recording readRecording(const std::string& path, const RunOptions& options = {});
+
+/// Reads a recording, and replays it against what PyTorch was seen to do.
+std::shared_ptr<Trace> runRecording(const std::string& path, const RunOptions& options);
+
+} // namespace retrograde

@@ -1,0 +1,125 @@
+#pragma once
+
+#include "core/load/recording/assembler.h"
+#include "core/load/recording/manifest.h"
+#include "core/load/recording/observations.h"
+
+#include <unordered_set>
+
+namespace retrograde::recording {
+
+/// Turns the events of a recording, one at a time, into a Program. Its methods throw Corrupt.
+/// Single events are in translator.cpp, declarations in declarations.cpp and blocks in blocks.cpp.
+class Translator {
+public:
+    Translator(Manifest& manifest, const StoredValues& values, std::int64_t maxDepth);
+
+    void translate(const Json& event);
+    std::shared_ptr<Program> finish();
+    std::vector<std::pair<std::string, Register>> variables() const;
+
+private:
+    enum class ScopeKind : std::uint8_t { Function, Region, Checkpoint, Backward, Callback, Inline };
+
+    /// An open block of the recording.
+    struct Scope {
+        ScopeKind kind = ScopeKind::Inline;
+        Instruction instruction;
+        std::shared_ptr<Observation> observation;
+        BlockId block;
+        /// The last instruction in it that raised.
+        InstructionId failed;
+        bool bodyFailed = false;
+        /// For a backward call: the hooks on nodes and leaves that ran in it.
+        std::vector<Instruction> hooks;
+        std::unordered_map<std::int64_t, CallbackId> hookCallbacks;
+    };
+
+    struct MadeNode {
+        /// Where its gradients go once they are known.
+        std::shared_ptr<Observation> observation;
+        std::size_t position = 0;
+        Registers outputs;
+    };
+
+    struct Storage {
+        /// The first tensor that was declared on it.
+        Register first;
+        std::shared_ptr<Observation> observation;
+    };
+
+    StackId stackOf(const Json& event);
+    /// Sets the event's grad mode, and starts its instruction.
+    Instruction begin(Opcode opcode, const Json& event);
+    std::shared_ptr<Observation> observe(Instruction& instruction);
+    /// Adds the instruction, with the error that `outcome` may have.
+    InstructionId commit(Instruction instruction, const Json& outcome);
+    Register use(const Json& tensor);
+    Operand::List useAll(const Json& tensors);
+    Register define(const Json& tensor);
+    void nameNewTensors();
+    void linkReads(const Json& reads, Register result, StackId stack);
+
+    void op(const Json& event);
+    Operand argument(const Json& value);
+    void readOutputs(const Json& event, Instruction& instruction, const std::shared_ptr<Observation>& observation);
+    void readNodes(const Json& nodes, const Instruction& instruction, const std::shared_ptr<Observation>& observation);
+    void nameResult(const Json& event, Register result);
+    void tensorAction(Opcode opcode, const Json& event);
+    void contextAction(Opcode opcode, const Json& event);
+    void item(const Json& event);
+    void silentWrite(const Json& event);
+    void savedTensors(const Json& event);
+    void addHook(Register tensor, std::int64_t hook, StackId stack);
+    void removeHook(const Json& event);
+    void optimizerStep(const Json& event);
+    void deaths(const Json& event);
+    void cut(const Json& event);
+
+    void declare(const Json& event);
+    void declareInput(const Json& description, StackId stack);
+    bool declareAlias(const Json& event, const ObservedTensor& seen, StackId stack);
+    void declareHistory(const Json& event, ObservedTensor seen, StackId stack);
+    Register addOp(std::string_view name, StackId stack, std::vector<Operand> operands, Register output = {});
+
+    Scope& open(ScopeKind kind, Instruction instruction);
+    void beginFunction(const Json& event);
+    void beginCheckpoint(const Json& event);
+    void beginBackward(const Json& event);
+    void beginBody(const Json& event, CallbackId callback);
+    void beginKnownBody(const Json& event, std::string_view owner);
+    void beginNodeHook(const Json& event, HookKind kind);
+    Operand::List endpoints(const Json& list);
+    void end(const Json& event);
+    void endBlock(Scope& scope, const Json& event, const Json& results);
+    void endFunction(Scope& scope, const Json& event);
+    void endRegion(Scope& scope, const Json& event);
+    void endBackward(Scope& scope, const Json& event);
+    std::shared_ptr<ObservedBackward> readBackward(const Json& event);
+
+    Manifest& manifest_;
+    const StoredValues& values_;
+    std::int64_t maxDepth_;
+    Assembler out_;
+    std::vector<Scope> scopes_;
+    std::unordered_map<NodeKey, MadeNode> nodes_;
+    std::unordered_map<std::int64_t, Storage> storages_;
+    /// By the number of the Function call, checkpoint region or tensor hook.
+    std::unordered_map<std::int64_t, CallbackId> callbacks_;
+    /// The tensor that each item() read.
+    std::unordered_map<std::int64_t, Register> reads_;
+    std::vector<ObservedValues> reloads_;
+    std::vector<std::pair<Register, TensorName>> unnamed_;
+    std::vector<std::pair<Register, TensorName>> named_;
+    /// The last Name taken from an assignment, which a later op of the same expression takes over.
+    InstructionId assignment_;
+    StackId assignmentAt_;
+    /// The event being read names a tensor that no earlier one made.
+    bool sawUnknown_ = false;
+    bool skippedEvents_ = false;
+    bool endsInError_ = false;
+};
+
+Mode readMode(const Json& mode);
+
+} // namespace retrograde::recording
