@@ -47,7 +47,8 @@ def saved_tensors(node: Node, under_hooks: bool) -> Iterator[tuple[str, torch.Te
     if under_hooks:
         return
     for name, attribute in _slot_attributes(node.__class__):
-        slot = getattr(node, attribute if _HAS_RAW_DATA else f"_saved_{name}")
+        unpacked = "saved_tensors" if isinstance(node, native._FunctionBase) else f"_saved_{name}"
+        slot = getattr(node, attribute if _HAS_RAW_DATA else unpacked)
         for each in slot if type(slot) is tuple else (slot,):
             tensor = each.data if _HAS_RAW_DATA else each
             if isinstance(tensor, torch.Tensor):
