@@ -1,1 +1,1 @@
-retrograde_add_library(findings PUBLIC retrograde::trace)
+retrograde_add_library(findings PUBLIC retrograde::trace PRIVATE retrograde::ops)

@@ -1,0 +1,155 @@
+#include "core/analysis/diagnosis/json.h"
+
+#include "core/analysis/findings/wording.h"
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <array>
+#include <charconv>
+#include <cmath>
+
+namespace retrograde {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kSchema = 1;
+constexpr std::int64_t kMostValues = 256;
+
+template <class T>
+Json orNull(const std::optional<T>& value) {
+    return value ? Json(*value) : Json();
+}
+
+Json numberJson(double value) {
+    if (std::isfinite(value)) {
+        return value;
+    }
+    return std::isnan(value) ? "nan" : value > 0 ? "inf" : "-inf";
+}
+
+Json locationJson(const Trace& trace, StackId stack) {
+    const Location place = locate(trace, stack);
+    if (!place) {
+        return nullptr;
+    }
+    Json json{{"file", place.path}, {"line", place.span.line}};
+    if (place.span.column >= 0) {
+        json["column"] = place.span.column + 1;
+    }
+    if (const Symbol module = trace.sources().moduleOf(stack); !module.empty()) {
+        json["module"] = module.str();
+    }
+    return json;
+}
+
+Json findingJson(const Trace& trace, const Finding& finding) {
+    constexpr std::array kRoles{"made", "saved", "cause", "context", "failed"};
+    Json story = Json::array();
+    for (const StoryStep& step : finding.story) {
+        story.push_back({{"role", kRoles[static_cast<std::size_t>(step.role)]},
+                         {"label", step.label},
+                         {"at", locationJson(trace, step.stack)}});
+    }
+    Json fixes = Json::array();
+    for (const Fix& fix : finding.fixes) {
+        fixes.push_back({{"summary", fix.summary},
+                         {"patch", orNull(fix.patch)},
+                         {"verified", fix.verified},
+                         {"caveat", fix.caveat.empty() ? Json() : Json(fix.caveat)}});
+    }
+    return {{"kind", finding.kind},
+            {"severity", severityName(finding.severity)},
+            {"node", finding.node ? Json(trace.nodes[finding.node].name.str()) : Json()},
+            {"message", finding.message},
+            {"raised_at", locationJson(trace, finding.raisedAt)},
+            {"created_at", locationJson(trace, finding.createdAt)},
+            {"caused_at", locationJson(trace, finding.causedAt)},
+            {"story", std::move(story)},
+            {"notes", finding.notes},
+            {"races_with", finding.racesWith},
+            {"fixes", std::move(fixes)}};
+}
+
+/// The double that prints as the float does: 0.1 and not 0.10000000149011612.
+double shortest(float value) {
+    const std::string digits = fmt::format("{}", value);
+    double result = value;
+    std::from_chars(digits.data(), digits.data() + digits.size(), result);
+    return result;
+}
+
+Json valuesJson(const Array& array) {
+    if (!array.hasValues() || array.numel() > kMostValues) {
+        return nullptr;
+    }
+    if (!isFloating(array.dtype)) {
+        return array.toIntegers();
+    }
+    Json values = Json::array();
+    for (const double value : array.toDoubles()) {
+        values.push_back(numberJson(array.dtype == DType::Float64 ? value : shortest(static_cast<float>(value))));
+    }
+    return values;
+}
+
+Json variableJson(const NamedTensor& variable) {
+    const Shape& sizes = variable.values.sizes;
+    return {{"shape", std::vector<std::int64_t>(sizes.begin(), sizes.end())},
+            {"dtype", dtypeName(variable.values.dtype)},
+            {"requires_grad", variable.requiresGrad},
+            {"is_view", variable.isView},
+            {"version", variable.version},
+            {"grad_fn", variable.gradFn.empty() ? Json() : Json(variable.gradFn.str())},
+            {"values", valuesJson(variable.values)},
+            {"grad", variable.grad ? valuesJson(variable.gradValues) : Json()}};
+}
+
+} // namespace
+
+Json findingsJson(const Trace& trace, const std::vector<Finding>& findings) {
+    Json json{{"schema", kSchema}, {"findings", Json::array()}};
+    for (const Finding& finding : findings) {
+        json["findings"].push_back(findingJson(trace, finding));
+    }
+    if (const auto& replay = trace.replay) {
+        const bool measured = replay->gradientError && std::isfinite(*replay->gradientError);
+        json["replay"] = {{"agrees", replay->agrees},
+                          {"opaque_ops", replay->opaqueOps},
+                          {"gradient_error", measured ? Json(*replay->gradientError) : Json()}};
+        if (!replay->agrees) {
+            json["replay"]["first_difference"] = {{"message", replay->firstDifference},
+                                                  {"at", locationJson(trace, replay->firstDifferenceAt)}};
+        }
+    }
+    json["remarks"] = trace.remarks;
+    return json;
+}
+
+Json stateJson(const Trace& trace) {
+    Json order = Json::array();
+    for (const RunRecord& run : trace.runs) {
+        order.push_back(trace.nodes[run.node].name.str());
+    }
+    // The names are distinct, and appending skips the linear search of an ordered object.
+    Json::object_t variables;
+    for (const NamedTensor& variable : trace.variables) {
+        variables.emplace_back(variable.name, variableJson(variable));
+    }
+    return {{"schema", kSchema}, {"backward_order", std::move(order)}, {"variables", std::move(variables)}};
+}
+
+std::string jsonText(const Json& value) {
+    return value.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+std::string findingsJsonText(const Trace& trace, const std::vector<Finding>& findings) {
+    return jsonText(findingsJson(trace, findings));
+}
+
+std::string stateJsonText(const Trace& trace) {
+    return jsonText(stateJson(trace));
+}
+
+} // namespace retrograde

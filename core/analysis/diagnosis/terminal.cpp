@@ -1,0 +1,309 @@
+#include "core/analysis/diagnosis/terminal.h"
+
+#include "core/analysis/findings/source_text.h"
+#include "core/analysis/findings/wording.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace retrograde {
+namespace {
+
+constexpr std::size_t kTabWidth = 4;
+/// A longer source line is shown from a little before its underline.
+constexpr std::size_t kLongestLine = 200;
+constexpr std::size_t kMostCallers = 3;
+
+constexpr std::string_view kBold = "1";
+constexpr std::string_view kRed = "1;31";
+constexpr std::string_view kGreen = "1;32";
+constexpr std::string_view kYellow = "1;33";
+constexpr std::string_view kBlue = "1;34";
+constexpr std::string_view kCyan = "1;36";
+constexpr std::string_view kRemoved = "31";
+constexpr std::string_view kAdded = "32";
+
+bool continuesCharacter(char byte) {
+    return (static_cast<unsigned char>(byte) & 0xC0) == 0x80;
+}
+
+/// The user's text with nothing that a terminal would act on.
+std::string printable(std::string_view text) {
+    std::string shown;
+    for (std::size_t i = 0; i < text.size(); ++i) {
+        const auto byte = static_cast<unsigned char>(text[i]);
+        const bool isC1 = byte == 0xC2 && i + 1 < text.size() && (static_cast<unsigned char>(text[i + 1]) & 0xE0) == 0x80;
+        if (byte == '\t') {
+            shown.append(kTabWidth, ' ');
+        } else if (byte == '\n') {
+            shown += ' ';
+        } else if (byte < 0x20 || byte == 0x7F || isC1) {
+            shown += "\uFFFD";
+            i += isC1 ? 1 : 0;
+        } else {
+            shown += text[i];
+        }
+    }
+    return shown;
+}
+
+std::size_t columnsOf(std::string_view text) {
+    return std::count_if(text.begin(), text.end(), [](char byte) { return !continuesCharacter(byte); });
+}
+
+std::string_view severityColour(Severity severity) {
+    if (severity == Severity::Error) {
+        return kRed;
+    }
+    return severity == Severity::Warning ? kYellow : kCyan;
+}
+
+/// A source line in three printable parts, of which the middle is underlined.
+struct Excerpt {
+    std::string before;
+    std::string marked;
+    std::string after;
+};
+
+Excerpt excerptOf(std::string_view line, const Span& span) {
+    std::size_t begin = std::min(line.find_first_not_of(" \t"), line.size());
+    std::size_t end = begin + trimmed(line).size();
+    if (span.column >= 0) {
+        begin = std::min<std::size_t>(span.column, line.size());
+        if (span.endLine == span.line && span.endColumn >= 0) {
+            end = std::min<std::size_t>(span.endColumn, line.size());
+        }
+        end = std::max(begin, end);
+    }
+    const auto boundary = [&](std::size_t at) {
+        while (at < line.size() && continuesCharacter(line[at])) {
+            ++at;
+        }
+        return std::min(at, line.size());
+    };
+    const std::size_t from = line.size() > kLongestLine && begin > kLongestLine / 2 ? boundary(begin - 20) : 0;
+    const std::size_t to = boundary(from + kLongestLine);
+    end = std::min(end, to);
+    return {(from > 0 ? "..." : "") + printable(line.substr(from, begin - from)),
+            printable(line.substr(begin, end - begin)),
+            printable(line.substr(end, to - end)) + (to < line.size() ? "..." : "")};
+}
+
+class Printer {
+public:
+    Printer(const Trace& trace, const TerminalStyle& style) : trace_(trace), style_(style) {}
+
+    std::string take() { return std::move(text_); }
+
+    void print(const Finding& finding) {
+        int lastLine = 0;
+        for (const StoryStep& step : finding.story) {
+            lastLine = std::max(lastLine, locate(trace_, step.stack).span.line);
+        }
+        gutter_ = std::to_string(lastLine).size();
+        const std::string head = fmt::format("{}[{}]", severityName(finding.severity), finding.kind);
+        text_ += paint(severityColour(finding.severity), head) + paint(kBold, ":");
+        wrap(finding.message, head.size() + 1, gutter_ + 1, kBold);
+
+        shown_ = {};
+        if (const Location cause = locate(trace_, finding.causedAt)) {
+            printPlace("-->", cause);
+        }
+        for (const StoryStep& step : finding.story) {
+            printStep(finding, step);
+        }
+        if (!finding.story.empty() && !(finding.notes.empty() && finding.fixes.empty())) {
+            printRow("", "");
+        }
+        for (const std::string& note : finding.notes) {
+            printRemark("note", kBold, note);
+        }
+        for (const Fix& fix : finding.fixes) {
+            printFix(fix, &fix == &finding.fixes.front());
+        }
+    }
+
+    void printSummary(const std::vector<Finding>& findings) {
+        for (const std::string& remark : trace_.remarks) {
+            text_ += paint(kCyan, "note") + paint(kBold, ":");
+            wrap(remark, 5, 6, {});
+        }
+        const auto outermost = std::count_if(trace_.calls.begin(), trace_.calls.end(),
+                                             [](const CallRecord& call) { return !call.outer; });
+        const auto ops = std::count_if(trace_.ops.begin(), trace_.ops.end(),
+                                       [](const OpRecord& op) { return op.phase == Phase::Program; });
+        const bool clean = findings.empty() || findings.front().severity == Severity::Note;
+        text_ += paint(clean ? kGreen : kBold, summarize(findings));
+        text_ += fmt::format(" in {} ({}, {}).\n", printable(trace_.path), counted(ops, "op"),
+                             outermost == 0 ? "no backward call" : counted(outermost, "backward call"));
+    }
+
+    void printBlankLine() { text_ += '\n'; }
+
+private:
+    std::string paint(std::string_view colour, std::string_view text) const {
+        if (!style_.colour || colour.empty() || text.empty()) {
+            return std::string(text);
+        }
+        return fmt::format("\x1b[{}m{}\x1b[0m", colour, text);
+    }
+
+    /// Appends prose after `column`, and ends the line. Code in backticks stays on one line.
+    void wrap(std::string_view prose, std::size_t column, std::size_t indent, std::string_view colour) {
+        const std::string words = printable(prose);
+        std::string line;
+        for (std::size_t begin = 0; begin < words.size();) {
+            std::size_t end = begin;
+            for (bool inCode = false; end < words.size() && (words[end] != ' ' || inCode); ++end) {
+                inCode = words[end] == '`' ? !inCode && words.find('`', end + 1) != std::string::npos : inCode;
+            }
+            const std::string_view word = std::string_view(words).substr(begin, end - begin);
+            if (!line.empty() && column + 1 + columnsOf(word) > static_cast<std::size_t>(style_.width)) {
+                text_ += paint(colour, line) + "\n" + std::string(indent - 1, ' ');
+                line.clear();
+                column = indent - 1;
+            }
+            line += ' ';
+            line += word;
+            column += 1 + columnsOf(word);
+            begin = end + 1;
+        }
+        text_ += paint(colour, line) + "\n";
+    }
+
+    void printRow(const std::string& number, const std::string& content) {
+        text_ += paint(kBlue, fmt::format("{:>{}} |", number, gutter_)) + (content.empty() ? "" : " ") + content + "\n";
+    }
+
+    void printPlace(std::string_view arrow, const Location& place) {
+        text_ += std::string(gutter_, ' ') + paint(kBlue, arrow) + " " + printable(place.path);
+        if (place.span.line > 0) {
+            text_ += fmt::format(":{}", place.span.line);
+        }
+        if (place.span.column >= 0) {
+            const std::string_view line = trace_.sources().file(place.file).line(place.span.line);
+            text_ += fmt::format(":{}", columnsOf(line.substr(0, place.span.column)) + 1);
+        }
+        text_ += '\n';
+        printRow("", "");
+        shown_ = {place.file};
+    }
+
+    void printStep(const Finding& finding, const StoryStep& step) {
+        const Location place = locate(trace_, step.stack);
+        const std::string_view line = place ? trace_.sources().file(place.file).line(place.span.line) : "";
+        const bool isCause = step.role == Role::Cause || (step.role == Role::Failed && step.stack == finding.causedAt &&
+                                                          !hasCauseStep(finding));
+        const std::string_view colour = isCause ? severityColour(finding.severity) : kBlue;
+        if (trimmed(line).empty()) {
+            const std::string where = place ? locationText(trace_, step.stack) + ": " : "";
+            printRow("", paint(colour, printable(where + step.label)));
+            return;
+        }
+        if (place.file != shown_.file) {
+            printPlace(":::", place);
+        }
+        const Excerpt excerpt = excerptOf(line, place.span);
+        if (!place.onSameLineAs(shown_) || line.size() > kLongestLine) {
+            if (shown_.span.line > 0 && place.span.line != shown_.span.line + 1) {
+                text_ += paint(kBlue, fmt::format("{:>{}} :", "", gutter_)) + "\n";
+            }
+            printRow(std::to_string(place.span.line), excerpt.before + excerpt.marked + excerpt.after);
+        }
+        shown_ = place;
+        const std::string margin(columnsOf(excerpt.before), ' ');
+        const std::string underline(std::max<std::size_t>(columnsOf(excerpt.marked), 1), isCause ? '^' : '-');
+        const std::string label = printable(step.label);
+        const std::size_t needed = gutter_ + 4 + margin.size() + underline.size() + columnsOf(label);
+        if (needed <= static_cast<std::size_t>(style_.width)) {
+            printRow("", margin + paint(colour, underline + " " + label));
+        } else {
+            printRow("", margin + paint(colour, underline));
+            printRow("", margin + paint(colour, label));
+        }
+        if (const std::string context = contextOf(step, isCause); !context.empty()) {
+            printRow("", margin + printable(context));
+        }
+    }
+
+    static bool hasCauseStep(const Finding& finding) {
+        return std::any_of(finding.story.begin(), finding.story.end(),
+                           [](const StoryStep& step) { return step.role == Role::Cause; });
+    }
+
+    /// A line in a module or a helper runs for many callers, so this says for which.
+    std::string contextOf(const StoryStep& step, bool isCause) const {
+        const Sources& sources = trace_.sources();
+        std::vector<std::string> parts;
+        if (const Symbol module = sources.moduleOf(step.stack); !module.empty() && step.role != Role::Context) {
+            parts.push_back("in module " + asCode(module.str()));
+        }
+        std::string callers;
+        std::size_t count = 0;
+        for (StackId at = sources.frame(sources.userFrame(step.stack)).caller; at && isCause && count < kMostCallers;
+             at = sources.frame(at).caller) {
+            if (sources.frame(at).file && sources.file(sources.frame(at).file).isUser()) {
+                callers += (count++ == 0 ? "called from " : ", from ") + locationText(trace_, at);
+            }
+        }
+        if (!callers.empty()) {
+            parts.push_back(callers);
+        }
+        if (parts.empty()) {
+            return {};
+        }
+        return "(" + parts.front() + (parts.size() > 1 ? ", " + parts.back() : "") + ")";
+    }
+
+    void printRemark(std::string_view word, std::string_view colour, const std::string& prose) {
+        text_ += std::string(gutter_ + 1, ' ') + paint(kBlue, "=") + " " + paint(colour, word) + ":";
+        const std::size_t column = gutter_ + word.size() + 4;
+        wrap(prose, column, column + 1, {});
+    }
+
+    void printFix(const Fix& fix, bool withPatch) {
+        std::string prose = capitalized(fix.summary);
+        prose += prose.ends_with('.') ? "" : ".";
+        prose += fix.verified ? " Tried: the finding is gone and no new one appears." : " Not verified.";
+        printRemark("help", kGreen, fix.caveat.empty() ? prose : prose + " " + fix.caveat);
+        std::string_view rest = withPatch && fix.patch ? std::string_view(*fix.patch) : "";
+        for (bool inHunk = false; !rest.empty();) {
+            const std::string_view line = rest.substr(0, rest.find('\n'));
+            rest.remove_prefix(std::min(line.size() + 1, rest.size()));
+            inHunk = inHunk || line.starts_with("@@");
+            if (inHunk && (line.starts_with('+') || line.starts_with('-'))) {
+                const std::string code = printable(line.substr(1, line.ends_with('\r') ? line.size() - 2 : line.size()));
+                text_ += std::string(gutter_ + 9, ' ') +
+                         paint(line.front() == '+' ? kAdded : kRemoved, line.front() + (" " + code)) + "\n";
+            }
+        }
+    }
+
+    const Trace& trace_;
+    const TerminalStyle& style_;
+    std::string text_;
+    std::size_t gutter_ = 1;
+    /// The source line that was printed last.
+    Location shown_;
+};
+
+} // namespace
+
+std::string renderFinding(const Trace& trace, const Finding& finding, const TerminalStyle& style) {
+    Printer printer(trace, style);
+    printer.print(finding);
+    return printer.take();
+}
+
+std::string renderFindings(const Trace& trace, const std::vector<Finding>& findings, const TerminalStyle& style) {
+    Printer printer(trace, style);
+    for (const Finding& finding : findings) {
+        printer.print(finding);
+        printer.printBlankLine();
+    }
+    printer.printSummary(findings);
+    return printer.take();
+}
+
+} // namespace retrograde

@@ -1,0 +1,131 @@
+#include "core/analysis/findings/queries.h"
+
+#include "core/ops/ops.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+namespace retrograde {
+namespace {
+
+constexpr std::int64_t kMostElementsToList = 1 << 16;
+
+template <class Visit>
+void forEachOffset(const Layout& layout, Visit visit) {
+    for (std::int64_t element = 0, count = layout.numel(); element < count; ++element) {
+        std::int64_t offset = layout.offset;
+        std::int64_t rest = element;
+        for (std::size_t dim = layout.sizes.size(); dim-- > 0;) {
+            offset += rest % layout.sizes[dim] * layout.strides[dim];
+            rest /= layout.sizes[dim];
+        }
+        visit(offset);
+    }
+}
+
+/// Batch norm is handed its running statistics in training mode too, but only to update them.
+bool isUpdatedStatistic(const Trace& trace, OpId op, std::size_t position) {
+    constexpr std::size_t kMean = 3;
+    constexpr std::size_t kVariance = 4;
+    constexpr std::size_t kTraining = 5;
+    const std::string& name = trace.ops[op].name.str();
+    if ((position != kMean && position != kVariance) || name.find("batch_norm") == std::string::npos) {
+        return false;
+    }
+    const auto arguments = trace.argumentsOf(op);
+    return name.find("with_update") != std::string::npos ||
+           (arguments.size() > kTraining && arguments[kTraining].is<bool>() && arguments[kTraining].boolean());
+}
+
+} // namespace
+
+ActionId lastAction(const Trace& trace, Opcode opcode, TensorId tensor, EventId until) {
+    const auto end = std::partition_point(trace.actions.begin(), trace.actions.end(),
+                                          [&](const ActionRecord& action) { return action.event <= until; });
+    for (auto index = end - trace.actions.begin(); index-- > 0;) {
+        const ActionId id(index);
+        const auto tensors = trace.tensorsOf(id);
+        if (trace.actions[id].opcode == opcode &&
+            (!tensor || std::find(tensors.begin(), tensors.end(), tensor) != tensors.end())) {
+            return id;
+        }
+    }
+    return {};
+}
+
+std::span<const WriteId> writesBetween(const Trace& trace, std::span<const WriteId> writes, EventId after,
+                                       EventId until) {
+    const auto firstAfter = [&](EventId event) {
+        return std::partition_point(writes.begin(), writes.end(),
+                                    [&](WriteId write) { return trace.writes[write].event <= event; });
+    };
+    return {firstAfter(after), firstAfter(std::max(after, until))};
+}
+
+std::size_t firstOpFrom(const Trace& trace, EventId event) {
+    return std::partition_point(trace.ops.begin(), trace.ops.end(),
+                                [&](const OpRecord& op) { return op.start < event; }) -
+           trace.ops.begin();
+}
+
+TensorId baseOf(const Trace& trace, TensorId tensor) {
+    return trace.tensors[tensor].base ? trace.tensors[tensor].base : tensor;
+}
+
+CallId outermostCall(const Trace& trace, CallId call) {
+    while (call && trace.calls[call].outer) {
+        call = trace.runs[trace.calls[call].outer].call;
+    }
+    return call;
+}
+
+bool mayOverlap(const Layout& a, const Layout& b) {
+    if (a.numel() == 0 || b.numel() == 0 || a.extent() <= b.offset || b.extent() <= a.offset) {
+        return false;
+    }
+    if ((a.isDense() && b.isDense()) || std::max(a.numel(), b.numel()) > kMostElementsToList) {
+        return true;
+    }
+    std::unordered_set<std::int64_t> offsets;
+    forEachOffset(a, [&](std::int64_t offset) { offsets.insert(offset); });
+    bool shared = false;
+    forEachOffset(b, [&](std::int64_t offset) { shared = shared || offsets.contains(offset); });
+    return shared;
+}
+
+std::vector<bool> nodesLeadingTo(const Trace& trace, CallId call, NodeId target) {
+    const std::vector<PlannedNode>& plan = trace.calls[call].plan;
+    std::vector<std::vector<std::size_t>> senders(plan.size());
+    for (std::size_t from = 0; from < plan.size(); ++from) {
+        for (const EdgeRecord& edge : trace.edgesOf(plan[from].node)) {
+            if (const PlannedNode* to = edge.node ? trace.planned(call, edge.node) : nullptr) {
+                senders[to - plan.data()].push_back(from);
+            }
+        }
+    }
+    std::vector<bool> leads(plan.size());
+    std::vector<std::size_t> pending;
+    if (const PlannedNode* start = trace.planned(call, target)) {
+        pending.push_back(start - plan.data());
+    }
+    while (!pending.empty()) {
+        const std::size_t at = pending.back();
+        pending.pop_back();
+        if (!leads[at]) {
+            leads[at] = true;
+            pending.insert(pending.end(), senders[at].begin(), senders[at].end());
+        }
+    }
+    return leads;
+}
+
+bool readsValuesOf(const Trace& trace, OpId op, std::size_t position) {
+    if (position != 0) {
+        return !isUpdatedStatistic(trace, op, position);
+    }
+    const OpDef* definition = builtinOps().find(trace.ops[op].name.str());
+    return definition == nullptr || !(definition->has(kFactory) || definition->has(kOverwritesSelf) ||
+                                      definition->schema.name.ends_with("_like"));
+}
+
+} // namespace retrograde

@@ -1,0 +1,454 @@
+#include "core/analysis/findings/value_flow.h"
+
+#include "core/analysis/findings/queries.h"
+#include "core/analysis/findings/wording.h"
+#include "core/ops/ops.h"
+
+#include <algorithm>
+#include <deque>
+#include <unordered_map>
+#include <unordered_set>
+
+namespace retrograde {
+namespace {
+
+// A route costs the sum of these, so that any floating route beats any discrete one, and fewer cuts beat
+// more. A cut in a Function's body is cheap: a reentrant checkpoint mends its own by running the body again.
+constexpr std::uint32_t kBodyCutCost = 1;
+constexpr std::uint32_t kCutCost = 1U << 10;
+constexpr std::uint32_t kDiscreteCost = 1U << 30;
+
+} // namespace
+
+/// Sweeps over the run once, keeping the latest vertex of each tensor.
+class ValueFlow::Builder {
+public:
+    explicit Builder(ValueFlow& flow)
+        : flow_(flow), trace_(flow.trace_), latest_(trace_.tensors.size()), lastWrite_(trace_.storages.size()) {}
+
+    void build() {
+        for (const ActionRecord& action : trace_.actions) {
+            const auto tensors = trace_.tensorsOf(trace_.actions.idOf(action));
+            if (action.opcode == Opcode::SetRequiresGrad && !tensors.empty()) {
+                firstFlag_.emplace(tensors.front(), !action.flag);
+            } else if (action.opcode == Opcode::DetachInPlace && !tensors.empty()) {
+                firstFlag_.emplace(tensors.front(), true);
+            } else if (action.opcode == Opcode::MarkNonDifferentiable) {
+                for (const TensorId tensor : tensors) {
+                    marks_[tensor] = &action;
+                }
+            }
+        }
+        std::vector<Happening> happenings;
+        merge(happenings, trace_.ops, &OpRecord::end, &Builder::addOp);
+        merge(happenings, trace_.actions, &ActionRecord::event, &Builder::addAction);
+        merge(happenings, trace_.functions, &FunctionRecord::end, &Builder::addFunction);
+        merge(happenings, trace_.calls, &CallRecord::end, &Builder::addCall);
+        for (const Happening& happening : happenings) {
+            now_ = happening.event;
+            (this->*happening.add)(happening.index);
+        }
+    }
+
+private:
+    using Handler = void (Builder::*)(std::size_t);
+    struct Happening {
+        EventId event;
+        std::uint32_t index;
+        Handler add;
+    };
+
+    template <class Rows, class Row>
+    static void merge(std::vector<Happening>& all, const Rows& rows, EventId Row::* when, Handler add) {
+        const auto earlier = [](const Happening& a, const Happening& b) { return a.event < b.event; };
+        const std::size_t before = all.size();
+        for (const Row& row : rows) {
+            if (row.*when) {
+                all.push_back({row.*when, rows.idOf(row).index, add});
+            }
+        }
+        if (!std::is_sorted(all.begin() + before, all.end(), earlier)) {
+            std::stable_sort(all.begin() + before, all.end(), earlier);
+        }
+        std::inplace_merge(all.begin(), all.begin() + before, all.end(), earlier);
+    }
+
+    bool isLeafAtBirth(TensorId tensor) const {
+        const auto changed = firstFlag_.find(tensor);
+        return changed != firstFlag_.end() ? changed->second
+                                           : trace_.tensors[tensor].requiresGrad && !trace_.tensors[tensor].gradFn;
+    }
+
+    /// A write through any view of a base gives the base a new vertex, which the older views then read.
+    VertexId current(TensorId tensor) {
+        while (!latest_[tensor.index] && trace_.tensors[tensor].origin == Origin::Unpacked &&
+               trace_.tensors[tensor].source) {
+            tensor = trace_.tensors[tensor].source;
+        }
+        if (!latest_[tensor.index]) {
+            // Nothing seen so far made it, so it has no links, and those being collected stay pending.
+            const bool requiresGrad = trace_.tensors[tensor].gradFn || isLeafAtBirth(tensor);
+            latest_[tensor.index] = flow_.vertices_.add({tensor, trace_.tensors[tensor].born, {}, requiresGrad});
+        }
+        const VertexId ofBase = latest_[baseOf(trace_, tensor).index];
+        return ofBase ? std::max(ofBase, latest_[tensor.index]) : latest_[tensor.index];
+    }
+
+    void link(VertexId source, Cut cut) {
+        CutId id;
+        if (cut.kind != CutKind::None && flow_.vertices_[source].requiresGrad) {
+            id = flow_.cuts_.add(cut);
+        }
+        pending_.push_back({source, id});
+    }
+
+    /// Links a tensor's present value to the next vertex. `cut` counts only if the tensor requires grad.
+    void read(TensorId tensor, Cut cut = {}) {
+        if (!tensor) {
+            return;
+        }
+        cut.tensor = tensor;
+        const VertexId own = current(tensor);
+        link(own, cut);
+        const VertexId written = lastWrite_[trace_.tensors[tensor].storage.index];
+        if (written && written > own) {
+            // It was written through a detached alias, which backward does not know about.
+            link(written, {});
+        }
+    }
+
+    /// Ends the vertex whose links have been read.
+    VertexId commit(TensorId tensor, bool requiresGrad) {
+        const Range links{static_cast<std::uint32_t>(flow_.links_.size()), static_cast<std::uint32_t>(pending_.size())};
+        flow_.links_.insert(flow_.links_.end(), pending_.begin(), pending_.end());
+        pending_.clear();
+        const bool discrete = !isDifferentiable(trace_.layoutOf(tensor).dtype);
+        return latest_[tensor.index] = flow_.vertices_.add({tensor, now_, links, requiresGrad, discrete});
+    }
+
+    Cut cutBy(const OpRecord& op, TensorId output) const {
+        if (op.function) {
+            FunctionId outermost = op.function;
+            while (trace_.functions[outermost].outer) {
+                outermost = trace_.functions[outermost].outer;
+            }
+            const FunctionRecord& function = trace_.functions[outermost];
+            if (!op.gradMode) {
+                return {CutKind::FunctionBody, {}, function.name, function.stack, function.instruction, function.start};
+            }
+        }
+        CutKind kind = CutKind::NoDerivative;
+        if (trace_.tensors[output].origin == Origin::Detach && !op.inPlace) {
+            kind = CutKind::Detach;
+        } else if (!op.gradMode) {
+            kind = CutKind::NoGrad;
+        } else if (!isDifferentiable(trace_.layoutOf(output).dtype)) {
+            kind = CutKind::Discrete;
+        }
+        return {kind, {}, Symbol(opName(op.name)), op.stack, op.instruction, op.end};
+    }
+
+    void readArguments(OpId id, TensorId output, bool hasNode) {
+        const OpRecord& op = trace_.ops[id];
+        const OpDef* definition = hasNode ? builtinOps().find(op.name.str()) : nullptr;
+        forEachInput(trace_, id, [&](std::size_t position, TensorId input) {
+            if (!readsValuesOf(trace_, id, position)) {
+                return;
+            }
+            const bool carries = hasNode && (definition == nullptr || std::count(definition->differentiable.begin(),
+                                                                                 definition->differentiable.end(),
+                                                                                 position) > 0);
+            read(input, carries || !flow_.vertices_[current(input)].requiresGrad ? Cut() : cutBy(op, output));
+        });
+    }
+
+    void addOp(std::size_t index) {
+        const OpId id(index);
+        const OpRecord& op = trace_.ops[id];
+        if (op.phase == Phase::Derivative && !op.gradMode) {
+            return;
+        }
+        const auto outputs = trace_.outputsOf(id);
+        // Many results share one vertex for the arguments, or a `_foreach_` op would cost their product.
+        VertexId shared;
+        for (const TensorId output : outputs) {
+            if (!output) {
+                continue;
+            }
+            const bool hasNode = op.node && isDifferentiable(trace_.layoutOf(output).dtype);
+            const TensorId base = baseOf(trace_, output);
+            const bool wasTracked = op.inPlace && flow_.vertices_[current(base)].requiresGrad;
+            if (wasTracked && !op.node && !op.function) {
+                continue;
+            }
+            if (shared && flow_.vertices_[shared].requiresGrad == hasNode) {
+                link(shared, {});
+            } else {
+                readArguments(id, output, hasNode);
+            }
+            if (!op.inPlace) {
+                shared = commit(output, hasNode || (!op.node && isLeafAtBirth(output) && !op.function));
+                continue;
+            }
+            if (base != output) {
+                read(base);
+            }
+            shared = lastWrite_[trace_.tensors[output].storage.index] = commit(base, hasNode);
+        }
+    }
+
+    void addAction(std::size_t index) {
+        const ActionRecord& action = trace_.actions[ActionId(index)];
+        const auto tensors = trace_.tensorsOf(ActionId(index));
+        if (tensors.empty() || !tensors.front() || !tensors.back()) {
+            return;
+        }
+        const auto cut = [&](CutKind kind) {
+            return Cut{kind, {}, action.name, action.stack, action.instruction, action.event};
+        };
+        switch (action.opcode) {
+        case Opcode::Input:
+            for (const TensorId source : tensors.first(tensors.size() - 1)) {
+                read(source, cut(CutKind::Copied));
+            }
+            commit(tensors.back(), isLeafAtBirth(tensors.back()));
+            break;
+        case Opcode::GetData:
+            read(tensors.front(), cut(CutKind::Data));
+            commit(tensors.back(), false);
+            break;
+        case Opcode::DetachInPlace:
+            read(tensors.front(), cut(CutKind::Detach));
+            commit(tensors.front(), false);
+            break;
+        case Opcode::SetRequiresGrad:
+            read(tensors.front(), action.flag ? Cut() : cut(CutKind::Frozen));
+            commit(tensors.front(), action.flag);
+            break;
+        case Opcode::ReadValue:
+            read(tensors.front(), cut(CutKind::Read));
+            reads_[tensors.front()] = std::exchange(pending_, {});
+            break;
+        case Opcode::UseValue:
+            addUse(tensors.front(), tensors.back(), cut(CutKind::Copied));
+            break;
+        default:
+            break;
+        }
+    }
+
+    void addUse(TensorId source, TensorId result, const Cut& unread) {
+        const bool requiresGrad = flow_.vertices_[current(result)].requiresGrad;
+        if (requiresGrad && !trace_.tensors[result].gradFn && trace_.tensors[result].isParameter) {
+            return;
+        }
+        if (const auto found = reads_.find(source); found != reads_.end()) {
+            pending_ = found->second;
+        } else {
+            read(source, unread);
+        }
+        read(result);
+        commit(result, requiresGrad);
+    }
+
+    /// The `return` of a custom backward that ran and never gave this input a gradient.
+    Cut cutByBackward(const FunctionRecord& function, std::size_t edge) const {
+        Cut cut;
+        for (const RunId run : trace_.runsOf(function.node)) {
+            const auto outgoing = trace_.outgoingOf(run);
+            if (edge >= outgoing.size() || outgoing[edge]) {
+                return {};
+            }
+            const RunRecord& record = trace_.runs[run];
+            cut = {CutKind::NoneReturned, {}, function.name, record.returnedAt, function.instruction, record.end};
+        }
+        return cut;
+    }
+
+    void addFunction(std::size_t index) {
+        const FunctionRecord& function = trace_.functions[FunctionId(index)];
+        if (!function.node) {
+            return;
+        }
+        const bool edgeForEveryArgument = trace_.edgesOf(function.node).size() == function.inputs.size();
+        for (const TensorId output : function.outputs) {
+            if (!output) {
+                continue;
+            }
+            if (const auto marked = marks_.find(output); marked != marks_.end()) {
+                const ActionRecord& mark = *marked->second;
+                for (const TensorId input : function.inputs) {
+                    read(input, {CutKind::NonDifferentiable, {}, function.name, mark.stack, mark.instruction, now_});
+                }
+                commit(output, false);
+                continue;
+            }
+            std::size_t edge = 0;
+            for (const TensorId input : function.inputs) {
+                read(input, cutByBackward(function, edge));
+                edge += input || edgeForEveryArgument ? 1 : 0;
+            }
+            linkCapturedBy(function, output);
+            commit(output, isDifferentiable(trace_.layoutOf(output).dtype));
+        }
+    }
+
+    /// Links what the body read besides the Function's inputs, whose gradients are the backward's to give.
+    void linkCapturedBy(const FunctionRecord& function, TensorId output) {
+        std::vector<VertexId> pending{current(output)};
+        std::unordered_set<VertexId> seen;
+        while (!pending.empty()) {
+            const VertexId vertex = pending.back();
+            pending.pop_back();
+            for (const Link& each : flow_.linksOf(vertex)) {
+                if (!seen.insert(each.source).second) {
+                    continue;
+                }
+                const TensorId tensor = each.cut ? flow_.cuts_[each.cut].tensor : flow_.vertices_[each.source].tensor;
+                if (flow_.vertices_[each.source].event > function.start) {
+                    pending.push_back(each.source);
+                } else if (std::count(function.inputs.begin(), function.inputs.end(), tensor) == 0) {
+                    pending_.push_back(each);
+                }
+            }
+        }
+    }
+
+    /// What `grad` returns without `create_graph` comes from its roots, but has no graph.
+    void addCall(std::size_t index) {
+        const CallRecord& call = trace_.calls[CallId(index)];
+        for (const TensorId result : call.results) {
+            if (result && !call.createGraph) {
+                for (const TensorId root : call.roots) {
+                    read(root, {CutKind::NoCreateGraph, {}, {}, call.stack, call.instruction, call.end});
+                }
+                commit(result, false);
+            }
+        }
+    }
+
+    ValueFlow& flow_;
+    const Trace& trace_;
+    EventId now_;
+    std::vector<Link> pending_;
+    std::vector<VertexId> latest_;
+    std::vector<VertexId> lastWrite_;
+    /// Whether a tensor required grad before its flag was first changed.
+    std::unordered_map<TensorId, bool> firstFlag_;
+    std::unordered_map<TensorId, const ActionRecord*> marks_;
+    /// The links of each tensor as its value last left the graph.
+    std::unordered_map<TensorId, std::vector<Link>> reads_;
+};
+
+ValueFlow::ValueFlow(const Trace& trace) : trace_(trace) {
+    Builder(*this).build();
+    verticesByTensor_.build(trace.tensors.size(), vertices_.size(), [&](VertexId id) { return vertices_[id].tensor; });
+}
+
+std::span<const ValueFlow::Link> ValueFlow::linksOf(VertexId vertex) const {
+    return std::span(links_).subspan(vertices_[vertex].links.first, vertices_[vertex].links.count);
+}
+
+ValueFlow::VertexId ValueFlow::vertexAt(TensorId tensor, EventId event) const {
+    VertexId found;
+    for (const TensorId holder : {tensor, baseOf(trace_, tensor)}) {
+        const auto all = verticesByTensor_[holder];
+        const auto after =
+            std::partition_point(all.begin(), all.end(), [&](VertexId id) { return vertices_[id].event <= event; });
+        if (after != all.begin() && (!found || *(after - 1) > found)) {
+            found = *(after - 1);
+        }
+    }
+    return found;
+}
+
+std::vector<Cut> ValueFlow::cutsBefore(TensorId root, EventId event) const {
+    const VertexId start = vertexAt(root, event);
+    if (!start) {
+        return {};
+    }
+    // Breadth first, and through discrete values only when the floating ones are exhausted.
+    std::vector<Cut> found;
+    std::unordered_set<VertexId> seen{start};
+    std::unordered_set<StackId> places;
+    std::deque<VertexId> floating{start};
+    std::deque<VertexId> discrete;
+    for (bool pastDiscrete = false; !floating.empty() || !discrete.empty();) {
+        if (floating.empty()) {
+            floating.swap(discrete);
+            pastDiscrete = true;
+        }
+        const VertexId vertex = floating.front();
+        floating.pop_front();
+        for (const Link& link : linksOf(vertex)) {
+            if (link.cut && places.insert(trace_.sources().userFrame(cuts_[link.cut].stack)).second) {
+                found.push_back(cuts_[link.cut]);
+            } else if (!vertices_[link.source].requiresGrad && seen.insert(link.source).second) {
+                (vertices_[link.source].discrete && !pastDiscrete ? discrete : floating).push_back(link.source);
+            }
+        }
+    }
+    // Freezing part of a model is usually meant.
+    std::stable_partition(found.begin(), found.end(), [](const Cut& cut) { return cut.kind != CutKind::Frozen; });
+    return found;
+}
+
+ValueFlow::Routes ValueFlow::routesTo(const std::vector<CallId>& calls) const {
+    Routes result;
+    result.flow_ = this;
+    std::vector<Routes::Route>& routes = result.routes_;
+    routes.resize(vertices_.size());
+    for (const CallId call : calls) {
+        for (const TensorId root : trace_.calls[call].roots) {
+            if (const VertexId vertex = root ? vertexAt(root, trace_.calls[call].start) : VertexId()) {
+                routes[vertex.index] = {0, {}, call};
+            }
+        }
+    }
+    for (std::size_t index = vertices_.size(); index-- > 0;) {
+        Routes::Route onward = routes[index];
+        if (!onward.call) {
+            continue;
+        }
+        onward.cost |= vertices_[VertexId(index)].discrete ? kDiscreteCost : 0;
+        for (const Link& link : linksOf(VertexId(index))) {
+            Routes::Route route = onward;
+            if (link.cut) {
+                const bool inBody = cuts_[link.cut].kind == CutKind::FunctionBody;
+                route.cost += route.cost % kDiscreteCost < kDiscreteCost / 2 ? (inBody ? kBodyCutCost : kCutCost) : 0;
+                route.cut = inBody && route.cut ? route.cut : link.cut;
+            }
+            // Of equal routes the earliest wins, as the sweep runs backwards.
+            if (route.cost <= routes[link.source.index].cost) {
+                routes[link.source.index] = route;
+            }
+        }
+    }
+    return result;
+}
+
+const ValueFlow::Routes::Route* ValueFlow::Routes::routeFrom(TensorId tensor) const {
+    const Route* best = nullptr;
+    for (const VertexId vertex : flow_->verticesByTensor_[tensor]) {
+        const Route& route = routes_[vertex.index];
+        if (route.call && flow_->vertices_[vertex].requiresGrad && (best == nullptr || route.cost < best->cost)) {
+            best = &route;
+        }
+    }
+    return best;
+}
+
+std::optional<Cut> ValueFlow::Routes::cutFrom(TensorId tensor) const {
+    const Route* route = routeFrom(tensor);
+    if (route == nullptr) {
+        return std::nullopt;
+    }
+    return route->cut ? flow_->cuts_[route->cut] : Cut();
+}
+
+CallId ValueFlow::Routes::callFrom(TensorId tensor) const {
+    const Route* route = routeFrom(tensor);
+    return route != nullptr ? route->call : CallId();
+}
+
+} // namespace retrograde

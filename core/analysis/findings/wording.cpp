@@ -1,0 +1,332 @@
+#include "core/analysis/findings/wording.h"
+
+#include "core/analysis/findings/source_text.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+
+namespace retrograde {
+namespace {
+
+constexpr std::size_t kLongestCode = 48;
+/// How far a label follows a chain of unnamed aliases.
+constexpr int kLongestAliasChain = 8;
+/// More ops than any one library call that gives a named tensor takes.
+constexpr std::size_t kLongestStatement = 64;
+
+/// Recordings name few tensors, so the last result of a line `name = ...` takes that name.
+std::string nameFromSource(const Trace& trace, TensorId tensor) {
+    const OpId maker = trace.tensors[tensor].op;
+    if (trace.inputKind != InputKind::Recording || !maker || trace.ops[maker].phase != Phase::Program) {
+        return {};
+    }
+    const Location place = locate(trace, trace.ops[maker].stack);
+    if (!place) {
+        return {};
+    }
+    OpId last = maker;
+    for (std::size_t next = maker.index + 1; next < trace.ops.size(); ++next) {
+        const Location other = locate(trace, trace.ops[OpId(next)].stack);
+        if (other.file != place.file || other.span != place.span) {
+            break;
+        }
+        if (next - maker.index > kLongestStatement) {
+            return {};
+        }
+        last = OpId(next);
+    }
+    const auto outputs = trace.outputsOf(last);
+    if (outputs.empty() || outputs.front() != tensor) {
+        return {};
+    }
+    return std::string(assignedName(trace.sources().file(place.file), place.span));
+}
+
+std::string aliasSuffix(const Trace& trace, const TensorRecord& record) {
+    switch (record.origin) {
+    case Origin::Data:
+        return ".data";
+    case Origin::Detach:
+        return ".detach()";
+    case Origin::View: {
+        const std::string name = record.op ? opName(trace.ops[record.op].name) : "view";
+        if (name == "select" || name == "slice") {
+            return "[…]";
+        }
+        return name == "t" ? ".t()" : "." + name + "(…)";
+    }
+    default:
+        return {};
+    }
+}
+
+std::string describeUnnamed(const Trace& trace, TensorId tensor) {
+    const TensorRecord& record = trace.tensors[tensor];
+    if (record.origin == Origin::Number) {
+        return "a Python number";
+    }
+    if (record.gradFn && trace.nodes[record.gradFn].function) {
+        return "the result of " + asCode(trace.functions[trace.nodes[record.gradFn].function].name.str());
+    }
+    if (record.op && trace.ops[record.op].phase == Phase::Derivative) {
+        return "a gradient";
+    }
+    if (record.op) {
+        return "the result of " + asCode(opName(trace.ops[record.op].name));
+    }
+    return "a " + typeText(trace.layoutOf(tensor)) + " tensor";
+}
+
+std::string describeOp(const Trace& trace, OpId id) {
+    std::string arguments;
+    int shown = 0;
+    for (const Argument& argument : trace.argumentsOf(id)) {
+        argument.forEachTensor([&](TensorId tensor) {
+            if (++shown <= 3) {
+                arguments += (shown > 1 ? ", " : "") + tensorLabel(trace, tensor);
+            }
+        });
+    }
+    const OpRecord& op = trace.ops[id];
+    const std::string call = fmt::format("{}({}{})", opName(op.name), arguments, shown > 3 ? ", …" : "");
+    const auto outputs = trace.outputsOf(id);
+    const std::string result = outputs.size() == 1 && !op.inPlace ? tensorName(trace, outputs.front()) : "";
+    return asCode(result.empty() ? call : result + " = " + call);
+}
+
+std::string describeAction(const Trace& trace, ActionId id) {
+    const ActionRecord& action = trace.actions[id];
+    const auto tensors = trace.tensorsOf(id);
+    const auto subject = [&](bool last = false) {
+        return describeTensor(trace, tensors.empty() ? TensorId() : last ? tensors.back() : tensors.front());
+    };
+    switch (action.opcode) {
+    case Opcode::Input:
+        return capitalized(subject(true)) + " is made";
+    case Opcode::SetGradMode:
+        return action.flag ? "Grad mode is switched on" : "Grad mode is switched off";
+    case Opcode::SetInference:
+        return action.flag ? "Inference mode starts" : "Inference mode ends";
+    case Opcode::SetRequiresGrad:
+        return capitalized(subject()) + (action.flag ? " now requires grad" : " no longer requires grad");
+    case Opcode::DetachInPlace:
+        return capitalized(subject()) + " is detached in place";
+    case Opcode::GetData:
+        return "`.data` is taken of " + subject();
+    case Opcode::SetData:
+        return "`.data` is replaced on " + subject();
+    case Opcode::GetGrad:
+        return "`.grad` is read from " + subject();
+    case Opcode::SetGrad:
+        return "`.grad` is set on " + subject();
+    case Opcode::ReadValue:
+        return capitalized(subject()) + " leaves the graph through " + asCode(action.name.str());
+    case Opcode::ExternalWrite:
+        return capitalized(subject()) + " is written from outside PyTorch";
+    case Opcode::RetainGrad:
+        return capitalized(subject()) + " will retain its gradient";
+    case Opcode::AddHook:
+        return "A hook is added to " + subject();
+    case Opcode::SaveForBackward:
+        return "`save_for_backward` saves " + counted(tensors.size(), "tensor");
+    case Opcode::MarkDirty:
+        return capitalized(subject()) + " is marked as dirty";
+    case Opcode::MarkNonDifferentiable:
+        return capitalized(subject()) + " is marked as not differentiable";
+    case Opcode::SavedTensors:
+        return "`ctx.saved_tensors` is unpacked";
+    case Opcode::OptimizerStep:
+        return asCode(action.name.str()) + " takes a step";
+    default:
+        return asCode(opcodeName(action.opcode));
+    }
+}
+
+} // namespace
+
+Location locate(const Trace& trace, StackId stack) {
+    const StackId user = trace.sources().userFrame(stack);
+    if (!user || !trace.sources().frame(user).file) {
+        return {};
+    }
+    const Frame& frame = trace.sources().frame(user);
+    return {frame.file, trace.sources().file(frame.file).path(), frame.span, frame.function};
+}
+
+std::string locationText(const Trace& trace, StackId stack) {
+    const Location place = locate(trace, stack);
+    if (!place) {
+        return "an unknown line";
+    }
+    const std::string name = place.path.substr(place.path.rfind('/') + 1);
+    return place.span.line > 0 ? fmt::format("{}:{}", name, place.span.line) : name;
+}
+
+std::string codeAt(const Trace& trace, StackId stack) {
+    const Location place = locate(trace, stack);
+    if (!place) {
+        return {};
+    }
+    const std::string_view code = trimmed(trace.sources().file(place.file).excerpt(place.span));
+    return code.size() <= kLongestCode && code.find_first_of("\n`") == std::string_view::npos ? std::string(code) : "";
+}
+
+std::string opName(Symbol overload) {
+    return overload.str().substr(0, overload.str().rfind('.'));
+}
+
+std::string tensorName(const Trace& trace, TensorId tensor) {
+    if (!tensor) {
+        return {};
+    }
+    const Symbol name = trace.tensors[tensor].name;
+    return name.empty() ? nameFromSource(trace, tensor) : name.str();
+}
+
+std::string tensorLabel(const Trace& trace, TensorId tensor) {
+    if (!tensor) {
+        return "None";
+    }
+    std::string suffix;
+    TensorId at = tensor;
+    for (int depth = 0; at && depth < kLongestAliasChain; ++depth, at = trace.tensors[at].source) {
+        if (const std::string name = tensorName(trace, at); !name.empty()) {
+            return name + suffix;
+        }
+        suffix.insert(0, aliasSuffix(trace, trace.tensors[at]));
+    }
+    const TensorRecord& record = trace.tensors[tensor];
+    if (record.origin == Origin::Number) {
+        return "number";
+    }
+    if (record.op) {
+        const OpRecord& op = trace.ops[record.op];
+        return op.phase == Phase::Derivative ? "gradient" : opName(op.name) + " result";
+    }
+    return fmt::format("tensor {}", tensor.index);
+}
+
+std::string describeTensor(const Trace& trace, TensorId tensor) {
+    if (!tensor) {
+        return "a tensor";
+    }
+    std::string_view relation;
+    for (int depth = 0;; ++depth) {
+        const TensorRecord& record = trace.tensors[tensor];
+        if (const std::string name = tensorName(trace, tensor); !name.empty()) {
+            return std::string(relation) + asCode(name);
+        }
+        const bool isFunctionResult = record.gradFn && trace.nodes[record.gradFn].function;
+        if (!record.source || isFunctionResult || depth == kLongestAliasChain) {
+            return std::string(relation) + describeUnnamed(trace, tensor);
+        }
+        if (record.origin == Origin::Data) {
+            relation = "the `.data` of ";
+        } else if (record.origin == Origin::Detach) {
+            relation = "a detached alias of ";
+        } else if (record.origin == Origin::View && relation.empty()) {
+            relation = "a view of ";
+        }
+        tensor = record.source;
+    }
+}
+
+std::string typeText(const Layout& layout) {
+    return std::string(dtypeName(layout.dtype)) + shapeText(layout.sizes);
+}
+
+std::string describeCall(const Trace& trace, CallId call) {
+    if (!call) {
+        return "backward";
+    }
+    const std::string code = codeAt(trace, trace.calls[call].stack);
+    return asCode(!code.empty() ? code : trace.calls[call].isGrad ? "grad()" : "backward()");
+}
+
+std::string describeStep(const Trace& trace, StepId step) {
+    const std::uint32_t subject = trace.steps[step].subject;
+    switch (trace.steps[step].kind) {
+    case StepKind::Op:
+        return describeOp(trace, OpId(subject));
+    case StepKind::Action:
+        return describeAction(trace, ActionId(subject));
+    case StepKind::Function:
+        return asCode(trace.functions[FunctionId(subject)].name.str() + ".apply") + " is called";
+    case StepKind::CallStart:
+        return describeCall(trace, CallId(subject)) + " starts";
+    case StepKind::Node: {
+        const RunRecord& run = trace.runs[RunId(subject)];
+        const NodeRecord& node = trace.nodes[run.node];
+        if (node.kind == NodeKind::AccumulateGrad && run.end) {
+            return "`AccumulateGrad` adds to the gradient of " + describeTensor(trace, node.tensor);
+        }
+        return asCode(node.name.str()) + (run.end ? " runs" : " fails");
+    }
+    case StepKind::CallEnd:
+        return describeCall(trace, CallId(subject)) + " returns";
+    case StepKind::Failure:
+        break;
+    }
+    return asCode(trace.failures[FailureId(subject)].exception.str()) + " is raised";
+}
+
+std::string_view severityName(Severity severity) {
+    constexpr std::array<std::string_view, 3> kNames{"error", "warning", "note"};
+    return kNames[static_cast<std::size_t>(severity)];
+}
+
+std::string summarize(const std::vector<Finding>& findings) {
+    std::vector<std::string> parts;
+    for (const Severity severity : {Severity::Error, Severity::Warning}) {
+        const auto count = std::count_if(findings.begin(), findings.end(),
+                                         [&](const Finding& finding) { return finding.severity == severity; });
+        if (count > 0) {
+            parts.push_back(counted(count, severityName(severity)));
+        }
+    }
+    return parts.empty() ? "No problems found" : listText(parts);
+}
+
+std::string counted(std::size_t count, std::string_view noun) {
+    std::string digits = std::to_string(count);
+    for (auto at = static_cast<std::ptrdiff_t>(digits.size()) - 3; at > 0; at -= 3) {
+        digits.insert(at, ",");
+    }
+    return fmt::format("{} {}{}", digits, noun, count == 1 ? "" : "s");
+}
+
+std::string bytesText(std::int64_t bytes) {
+    constexpr std::array kUnits{"B", "KB", "MB", "GB", "TB"};
+    auto size = static_cast<double>(bytes);
+    std::size_t unit = 0;
+    for (; size >= 1024 && unit + 1 < kUnits.size(); ++unit) {
+        size /= 1024;
+    }
+    return fmt::format("{:.{}f} {}", size, unit == 0 || size >= 100 ? 0 : 1, kUnits[unit]);
+}
+
+std::string listText(const std::vector<std::string>& items, std::size_t atMost) {
+    const bool cut = items.size() > atMost;
+    const std::size_t shown = cut ? atMost - 1 : items.size();
+    std::string text;
+    for (std::size_t i = 0; i < shown; ++i) {
+        text += (i == 0 ? "" : i + 1 == items.size() ? " and " : ", ") + items[i];
+    }
+    return cut ? fmt::format("{} and {} more", text, items.size() - shown) : text;
+}
+
+std::string asCode(std::string_view text) {
+    return fmt::format("`{}`", text);
+}
+
+std::string capitalized(std::string text) {
+    if (!text.empty()) {
+        text[0] = static_cast<char>(std::toupper(static_cast<unsigned char>(text[0])));
+    }
+    return text;
+}
+
+} // namespace retrograde
