@@ -10,7 +10,6 @@
 namespace retrograde {
 namespace {
 
-constexpr std::size_t kTabWidth = 4;
 /// A longer source line is shown from a little before its underline.
 constexpr std::size_t kLongestLine = 200;
 constexpr std::size_t kMostCallers = 3;
@@ -26,26 +25,6 @@ constexpr std::string_view kAdded = "32";
 
 bool continuesCharacter(char byte) {
     return (static_cast<unsigned char>(byte) & 0xC0) == 0x80;
-}
-
-/// The user's text with nothing that a terminal would act on.
-std::string printable(std::string_view text) {
-    std::string shown;
-    for (std::size_t i = 0; i < text.size(); ++i) {
-        const auto byte = static_cast<unsigned char>(text[i]);
-        const bool isC1 = byte == 0xC2 && i + 1 < text.size() && (static_cast<unsigned char>(text[i + 1]) & 0xE0) == 0x80;
-        if (byte == '\t') {
-            shown.append(kTabWidth, ' ');
-        } else if (byte == '\n') {
-            shown += ' ';
-        } else if (byte < 0x20 || byte == 0x7F || isC1) {
-            shown += "\uFFFD";
-            i += isC1 ? 1 : 0;
-        } else {
-            shown += text[i];
-        }
-    }
-    return shown;
 }
 
 std::size_t columnsOf(std::string_view text) {
@@ -129,8 +108,8 @@ public:
             text_ += paint(kCyan, "note") + paint(kBold, ":");
             wrap(remark, 5, 6, {});
         }
-        const auto outermost = std::count_if(trace_.calls.begin(), trace_.calls.end(),
-                                             [](const CallRecord& call) { return !call.outer; });
+        const auto outermost =
+            std::count_if(trace_.calls.begin(), trace_.calls.end(), [](const CallRecord& call) { return !call.outer; });
         const auto ops = std::count_if(trace_.ops.begin(), trace_.ops.end(),
                                        [](const OpRecord& op) { return op.phase == Phase::Program; });
         const bool clean = findings.empty() || findings.front().severity == Severity::Note;
@@ -193,8 +172,8 @@ private:
     void printStep(const Finding& finding, const StoryStep& step) {
         const Location place = locate(trace_, step.stack);
         const std::string_view line = place ? trace_.sources().file(place.file).line(place.span.line) : "";
-        const bool isCause = step.role == Role::Cause || (step.role == Role::Failed && step.stack == finding.causedAt &&
-                                                          !hasCauseStep(finding));
+        const bool isCause = step.role == Role::Cause ||
+                             (step.role == Role::Failed && step.stack == finding.causedAt && !hasCauseStep(finding));
         const std::string_view colour = isCause ? severityColour(finding.severity) : kBlue;
         if (trimmed(line).empty()) {
             const std::string where = place ? locationText(trace_, step.stack) + ": " : "";
@@ -273,7 +252,8 @@ private:
             rest.remove_prefix(std::min(line.size() + 1, rest.size()));
             inHunk = inHunk || line.starts_with("@@");
             if (inHunk && (line.starts_with('+') || line.starts_with('-'))) {
-                const std::string code = printable(line.substr(1, line.ends_with('\r') ? line.size() - 2 : line.size()));
+                const std::string code =
+                    printable(line.substr(1, line.ends_with('\r') ? line.size() - 2 : line.size()));
                 text_ += std::string(gutter_ + 9, ' ') +
                          paint(line.front() == '+' ? kAdded : kRemoved, line.front() + (" " + code)) + "\n";
             }

@@ -77,8 +77,9 @@ void seedShapeMismatch(const Trace& trace, const Failure& failure, Story& story)
     story.addBirth(Role::Made, "the root is made here, with shape " + root, failure.tensor);
     story.addBirth(Role::Made, "the seed is made here, with shape " + seed, failure.other);
     blameFailure(failure, story, "they meet here");
-    story.note("a seed must have exactly the shape of its root; it is not broadcast, and [1] is not []. PyTorch calls it "
-               "a \"mismatch in shape\"");
+    story.note(
+        "a seed must have exactly the shape of its root; it is not broadcast, and [1] is not []. PyTorch calls it "
+        "a \"mismatch in shape\"");
     addReentry(trace, failure, story);
 }
 
@@ -113,8 +114,9 @@ void unusedInput(const Trace& trace, const Failure& failure, Story& story) {
     const std::string subject = describeTensor(trace, failure.tensor);
     const std::string asked = "its gradient is asked for here";
     const auto finish = [&] {
-        story.note("PyTorch says that the tensor was not \"used in the graph\". `allow_unused=True` would only turn its "
-                   "gradient into `None`");
+        story.note(
+            "PyTorch says that the tensor was not \"used in the graph\". `allow_unused=True` would only turn its "
+            "gradient into `None`");
         addReentry(trace, failure, story);
     };
     if (!failure.tensor || !failure.call) {
@@ -148,7 +150,8 @@ void unusedInput(const Trace& trace, const Failure& failure, Story& story) {
         story.say("the gradient of {} is asked for, but {} does not depend on it", subject, root);
         story.addBirth(Role::Made, "made here", failure.tensor);
     }
-    if (!roots.empty() && !locate(trace, trace.tensors[roots.front()].stack).onSameLineAs(locate(trace, failure.stack))) {
+    if (!roots.empty() &&
+        !locate(trace, trace.tensors[roots.front()].stack).onSameLineAs(locate(trace, failure.stack))) {
         story.addBirth(Role::Context, "the output is made here", roots.front());
     }
     addFailure(failure, story, asked);
@@ -171,8 +174,8 @@ void invalidGradient(const Trace& trace, const Failure& failure, Story& story) {
 
 void backwardRaised(const Trace& trace, const Failure& failure, Story& story) {
     const std::string detail = failure.message.empty() ? "" : ": " + failure.message;
-    const bool inNode = failure.run && trace.runs[failure.run].step &&
-                        trace.nodes[failure.node].kind == NodeKind::Function;
+    const bool inNode =
+        failure.run && trace.runs[failure.run].step && trace.nodes[failure.node].kind == NodeKind::Function;
     const Symbol function = locate(trace, failure.stack).function;
     if (inNode || function.empty() || function == "<module>") {
         story.say("{} raises `{}`{}", nodeName(trace, failure.node), failure.exception.str(), detail);
@@ -194,8 +197,9 @@ void notDifferentiable(const Trace& trace, const Failure& failure, Story& story)
     if (node.op) {
         story.say("backward reaches {} at {}, which has no derivative", makerName(trace, failure.node),
                   locationText(trace, stack));
-        story.note("the op runs in forward and leaves a node that fails only when a gradient arrives. PyTorch says that "
-                   "its derivative \"is not implemented\"");
+        story.note(
+            "the op runs in forward and leaves a node that fails only when a gradient arrives. PyTorch says that "
+            "its derivative \"is not implemented\"");
     } else {
         story.say("backward cannot go through {}: {}", nodeName(trace, failure.node), failure.message);
     }

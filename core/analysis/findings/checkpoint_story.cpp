@@ -91,8 +91,9 @@ void checkpointMismatch(const Trace& trace, const Failure& failure, Story& story
     };
     if (first && second && trace.ops[first].name == trace.ops[second].name) {
         const OpRecord& again = trace.ops[second];
-        story.say("a checkpoint recomputes something else than it ran: `{}` at {} gave {} in forward and {} in backward",
-                  opName(again.name), locationText(trace, again.stack), resultOf(first), resultOf(second));
+        story.say(
+            "a checkpoint recomputes something else than it ran: `{}` at {} gave {} in forward and {} in backward",
+            opName(again.name), locationText(trace, again.stack), resultOf(first), resultOf(second));
         story.add(Role::Made, "gives " + resultOf(first) + " here in forward", trace.ops[first].stack,
                   trace.ops[first].end, trace.ops[first].node);
         story.blame("gives " + resultOf(second) + " here when it is recomputed", again.stack, again.end,

@@ -190,8 +190,8 @@ std::vector<Finding> explainFailures(const Trace& trace) {
     }
     for (std::size_t i = 0; i < findings.size(); ++i) {
         if (repeats[i] > 0) {
-            findings[i].notes.push_back(fmt::format("The same line causes {} later in the run.",
-                                                    counted(repeats[i], "more failure")));
+            findings[i].notes.push_back(
+                fmt::format("The same line causes {} later in the run.", counted(repeats[i], "more failure")));
         }
     }
     std::stable_partition(findings.begin(), findings.end(),

@@ -61,9 +61,10 @@ bool isSameCallSite(const Trace& trace, CallId a, CallId b) {
 void addCarry(const Trace& trace, const Bridge& bridge, Story& story) {
     const TensorId carried = bridgeTensor(trace, bridge);
     const NodeRecord& newer = trace.nodes[bridge.newer];
-    story.add(Role::Context,
-              fmt::format("the next step uses {}, which still has the old step's graph", describeTensor(trace, carried)),
-              newer.stack, newer.born, bridge.newer, carried);
+    story.add(
+        Role::Context,
+        fmt::format("the next step uses {}, which still has the old step's graph", describeTensor(trace, carried)),
+        newer.stack, newer.born, bridge.newer, carried);
 }
 
 /// The last outermost backward call before the failing one that went through the failing node.
@@ -81,10 +82,10 @@ void addAliasChain(const Trace& trace, const WriteRecord& write, TensorId owner,
     const TensorId alias = namedAlias(trace, write.through);
     if (alias != owner && trace.tensors[alias].source &&
         !locate(trace, trace.tensors[alias].stack).onSameLineAs(locate(trace, write.stack))) {
-        story.addBirth(Role::Context,
-                       fmt::format("{} shares its memory with {}", describeTensor(trace, alias),
-                                   describeTensor(trace, owner)),
-                       alias);
+        story.addBirth(
+            Role::Context,
+            fmt::format("{} shares its memory with {}", describeTensor(trace, alias), describeTensor(trace, owner)),
+            alias);
     }
 }
 
@@ -107,9 +108,8 @@ void noteWhyItCounts(const Trace& trace, const SlotRecord& slot, const WriteReco
 void addSave(const Trace& trace, SlotId id, Story& story, bool withVersion) {
     const SlotRecord& slot = trace.slots[id];
     const NodeId node = trace.nodes[slot.node].wrapper ? trace.nodes[slot.node].wrapper : slot.node;
-    const std::string what = slot.isOutput && tensorName(trace, slot.tensor).empty()
-                                 ? "its result"
-                                 : describeTensor(trace, slot.tensor);
+    const std::string what =
+        slot.isOutput && tensorName(trace, slot.tensor).empty() ? "its result" : describeTensor(trace, slot.tensor);
     const std::string version = withVersion ? fmt::format(" at version {}", slot.version) : "";
     story.add(Role::Saved, fmt::format("saved here{}: {} keeps {} for backward", version, makerName(trace, node), what),
               trace.nodes[node].stack, slot.saved, node, slot.tensor);
@@ -173,8 +173,9 @@ void savedTensorModified(const Trace& trace, const Failure& failure, Story& stor
     const std::uint32_t version = trace.writes[writes.back()].version;
     addFailure(failure, story, fmt::format("needed here, by {}, which finds version {}", node, version));
 
-    story.note("{} needs {} ({}) as it was at version {}. PyTorch says that it was \"modified by an inplace operation\"",
-               node, slotRole(*slot), typeText(trace.layoutOf(slot->tensor)), slot->version);
+    story.note(
+        "{} needs {} ({}) as it was at version {}. PyTorch says that it was \"modified by an inplace operation\"", node,
+        slotRole(*slot), typeText(trace.layoutOf(slot->tensor)), slot->version);
     noteWhyItCounts(trace, *slot, write, story);
     const auto elsewhere = std::find_if(writes.begin(), writes.end(), [&](WriteId other) {
         return !locate(trace, trace.writes[other].stack).onSameLineAs(locate(trace, write.stack));

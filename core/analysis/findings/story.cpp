@@ -198,7 +198,8 @@ InstructionId instructionOf(const Trace& trace, TensorId tensor) {
     if (record.op) {
         return trace.ops[record.op].instruction;
     }
-    const ActionId made = lastAction(trace, record.origin == Origin::Data ? Opcode::GetData : Opcode::Input, tensor, {});
+    const ActionId made =
+        lastAction(trace, record.origin == Origin::Data ? Opcode::GetData : Opcode::Input, tensor, {});
     return made ? trace.actions[made].instruction : InstructionId();
 }
 

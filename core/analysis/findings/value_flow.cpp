@@ -155,9 +155,9 @@ private:
             if (!readsValuesOf(trace_, id, position)) {
                 return;
             }
-            const bool carries = hasNode && (definition == nullptr || std::count(definition->differentiable.begin(),
-                                                                                 definition->differentiable.end(),
-                                                                                 position) > 0);
+            const bool carries =
+                hasNode && (definition == nullptr || std::count(definition->differentiable.begin(),
+                                                                definition->differentiable.end(), position) > 0);
             read(input, carries || !flow_.vertices_[current(input)].requiresGrad ? Cut() : cutBy(op, output));
         });
     }

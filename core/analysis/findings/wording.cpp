@@ -11,6 +11,7 @@
 namespace retrograde {
 namespace {
 
+constexpr std::size_t kTabWidth = 4;
 constexpr std::size_t kLongestCode = 48;
 /// How far a label follows a chain of unnamed aliases.
 constexpr int kLongestAliasChain = 8;
@@ -238,6 +239,15 @@ std::string typeText(const Layout& layout) {
     return std::string(dtypeName(layout.dtype)) + shapeText(layout.sizes);
 }
 
+std::string positionText(const Shape& sizes, std::int64_t position) {
+    Shape indices(sizes.size());
+    for (std::size_t dim = sizes.size(); dim-- > 0;) {
+        indices[dim] = position % sizes[dim];
+        position /= sizes[dim];
+    }
+    return shapeText(indices);
+}
+
 std::string describeCall(const Trace& trace, CallId call) {
     if (!call) {
         return "backward";
@@ -320,6 +330,26 @@ std::string listText(const std::vector<std::string>& items, std::size_t atMost) 
 
 std::string asCode(std::string_view text) {
     return fmt::format("`{}`", text);
+}
+
+std::string printable(std::string_view text) {
+    std::string shown;
+    for (std::size_t i = 0; i < text.size(); ++i) {
+        const auto byte = static_cast<unsigned char>(text[i]);
+        const bool isC1 =
+            byte == 0xC2 && i + 1 < text.size() && (static_cast<unsigned char>(text[i + 1]) & 0xE0) == 0x80;
+        if (byte == '\t') {
+            shown.append(kTabWidth, ' ');
+        } else if (byte == '\n') {
+            shown += ' ';
+        } else if (byte < 0x20 || byte == 0x7F || isC1) {
+            shown += "\uFFFD";
+            i += isC1 ? 1 : 0;
+        } else {
+            shown += text[i];
+        }
+    }
+    return shown;
 }
 
 std::string capitalized(std::string text) {

@@ -39,6 +39,8 @@ std::string tensorLabel(const Trace& trace, TensorId tensor);
 std::string describeTensor(const Trace& trace, TensorId tensor);
 /// "float32[2, 3]"
 std::string typeText(const Layout& layout);
+/// "[1, 2]" for a row-major position.
+std::string positionText(const Shape& sizes, std::int64_t position);
 /// "`loss.backward()`", else "`backward()`" or "`grad()`".
 std::string describeCall(const Trace& trace, CallId call);
 /// One line with no full stop: "`y` = `exp`(`x`)", "`MulBackward0` runs".
@@ -56,6 +58,8 @@ std::string bytesText(std::int64_t bytes);
 std::string listText(const std::vector<std::string>& items, std::size_t atMost = 4);
 /// In backticks.
 std::string asCode(std::string_view text);
+/// The user's text on one line, with nothing that a terminal would act on.
+std::string printable(std::string_view text);
 std::string capitalized(std::string text);
 
 } // namespace retrograde

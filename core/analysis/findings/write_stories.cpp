@@ -57,14 +57,16 @@ TensorId firstOverlapping(const Trace& trace, TensorId tensor) {
 
 void leafModified(const Trace& trace, const Failure& failure, Story& story) {
     const TensorId leaf = failure.tensor ? baseOf(trace, failure.tensor) : TensorId();
-    const bool throughView = leaf != failure.tensor && (trace.tensors[failure.tensor].gradFn || trace.tensors[leaf].requiresGrad);
+    const bool throughView =
+        leaf != failure.tensor && (trace.tensors[failure.tensor].gradFn || trace.tensors[leaf].requiresGrad);
     const TensorId subject = throughView || !failure.tensor ? leaf : namedAlias(trace, failure.tensor);
     story.say("{} is a leaf that requires grad, and {} writes to it in place{} with grad mode on",
               describeTensor(trace, subject), codeOr(trace, failure.stack, failedOpName(trace, failure)),
               throughView ? ", through a view," : "");
     story.addBirth(Role::Made, "made here, as a leaf that requires grad", subject);
-    if (throughView && !locate(trace, trace.tensors[namedAlias(trace, failure.tensor)].stack)
-                            .onSameLineAs(locate(trace, failure.stack)) &&
+    if (throughView &&
+        !locate(trace, trace.tensors[namedAlias(trace, failure.tensor)].stack)
+             .onSameLineAs(locate(trace, failure.stack)) &&
         namedAlias(trace, failure.tensor) != leaf) {
         story.addBirth(Role::Context, "a view of it is taken here", namedAlias(trace, failure.tensor));
     }
@@ -98,8 +100,9 @@ void viewModified(const Trace& trace, const Failure& failure, Story& story) {
         break;
     case Restriction::FunctionResult:
         origin = fmt::format("is a view that {} returned", makerName(trace, trace.tensors[view].gradFn));
-        story.note("after a write, autograd rebuilds a view's node from its base, which would skip the custom backward. "
-                   "An input that a Function returns as it is also counts as a view");
+        story.note(
+            "after a write, autograd rebuilds a view's node from its base, which would skip the custom backward. "
+            "An input that a Function returns as it is also counts as a view");
         break;
     case Restriction::BackwardHook:
         origin = "is the output of a module that has a full backward hook";
@@ -110,8 +113,9 @@ void viewModified(const Trace& trace, const Failure& failure, Story& story) {
         story.note("{}", failure.message);
         break;
     }
-    story.addBirth(Role::Made, restriction == Restriction::NoGrad ? "the view is taken here, with grad mode off"
-                                                                  : "the view is made here",
+    story.addBirth(Role::Made,
+                   restriction == Restriction::NoGrad ? "the view is taken here, with grad mode off"
+                                                      : "the view is made here",
                    view);
 
     // The error may come later than the write, when the stale view is next used.
@@ -205,7 +209,8 @@ void inferenceTensor(const Trace& trace, const Failure& failure, Story& story) {
     story.addBirth(Role::Cause, "made here, in inference mode", made);
     if (made) {
         if (const ActionId mode = lastAction(trace, Opcode::SetInference, {}, trace.tensors[made].born)) {
-            story.add(Role::Context, "inference mode starts here", trace.actions[mode].stack, trace.actions[mode].event);
+            story.add(Role::Context, "inference mode starts here", trace.actions[mode].stack,
+                      trace.actions[mode].event);
         }
     }
     const bool isWrite = failure.op && trace.ops[failure.op].inPlace && !trace.argumentsOf(failure.op).empty() &&
