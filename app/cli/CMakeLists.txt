@@ -2,5 +2,9 @@ retrograde_add_library(cli
     PUBLIC retrograde::trace
     PRIVATE
         CLI11::CLI11
+        retrograde::compare
+        retrograde::diagnosis
+        retrograde::formats
+        retrograde::load
 )
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS RETROGRADE_VERSION="${PROJECT_VERSION}")

@@ -5,6 +5,9 @@ namespace retrograde::cli {
 const std::vector<Command>& commands() {
     static const std::vector<Command> table = [] {
         std::vector<Command> all;
+        all.push_back(checkCommand());
+        all.push_back(dumpCommand());
+        all.push_back(compareCommand());
         return all;
     }();
     return table;

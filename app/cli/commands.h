@@ -10,4 +10,8 @@ const std::vector<Command>& commands();
 /// `retrograde [FILE]`. It has no action of its own: the program supplies the window.
 Command openCommand();
 
+Command checkCommand();
+Command compareCommand();
+Command dumpCommand();
+
 } // namespace retrograde::cli

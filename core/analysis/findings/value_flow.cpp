@@ -8,6 +8,7 @@
 #include <deque>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
 namespace retrograde {
 namespace {

@@ -1,0 +1,31 @@
+#include "app/cli/commands.h"
+#include "app/cli/examination.h"
+#include "app/cli/output.h"
+#include "app/cli/run_options.h"
+#include "core/analysis/diagnosis/diagnose.h"
+#include "core/analysis/diagnosis/json.h"
+
+namespace retrograde::cli {
+namespace {
+
+int check(const Invocation& invocation) {
+    const auto [trace, findings] = examine(invocation.text("FILE"), invocation);
+    write(stdout, invocation.has("--json") ? findingsJsonText(*trace, findings)
+                                           : renderFindings(*trace, findings, styleFor(stdout)));
+    return hasProblems(findings) ? kExitFound : kExitOk;
+}
+
+} // namespace
+
+Command checkCommand() {
+    return {
+        .name = "check",
+        .summary = "Run a file and print its findings",
+        .details = "Exits with 1 if there is an error or a warning, and with 2 if the file cannot be used.",
+        .positionals = {filePositional()},
+        .options = {{"--json", "", "Print the findings as JSON"}, gradcheckOption()},
+        .run = check,
+    };
+}
+
+} // namespace retrograde::cli

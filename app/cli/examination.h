@@ -1,0 +1,24 @@
+#pragma once
+
+#include "app/cli/command.h"
+#include "core/analysis/diagnosis/terminal.h"
+
+#include <cstdio>
+
+namespace retrograde::cli {
+
+struct Examination {
+    TracePtr trace;
+    std::vector<Finding> findings;
+};
+
+/// For the commands that call examine().
+Option gradcheckOption();
+
+/// Runs a file under the invocation's run options, and diagnoses it.
+Examination examine(const std::string& path, const Invocation& invocation);
+
+/// Colour and width as suit a stream.
+TerminalStyle styleFor(std::FILE* stream);
+
+} // namespace retrograde::cli
