@@ -1,6 +1,7 @@
 #include "core/ops/ops.h"
 
 #include "core/ops/families.h"
+#include "core/ops/nn/nn_ops.h"
 
 namespace retrograde {
 namespace {
@@ -27,6 +28,7 @@ void defineAll(Registry& registry) {
     ops::defineGatherOps(registry);
     ops::defineForeachOps(registry);
     ops::defineFusedOptimizerOps(registry);
+    defineNnOps(registry);
     ops::defineAliasOps(registry);
 }
 
