@@ -46,7 +46,8 @@ private:
         if (skip('[')) {
             return listOf(readUntil(']'));
         }
-        const std::string_view word = rest_.substr(0, rest_.find_first_of(",()[]<>"));
+        const std::size_t quoted = rest_.starts_with('\'') ? rest_.find('\'', 1) : 0;
+        const std::string_view word = rest_.substr(0, rest_.find_first_of(",()[]<>", quoted));
         rest_.remove_prefix(word.size());
         if (skip('<')) {
             const std::int64_t bound = readIntegers('>').front();
