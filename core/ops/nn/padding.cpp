@@ -16,31 +16,6 @@ void checkPads(const Shape& sizes, const Shape& pads) {
     }
 }
 
-void padWithConstant(OpCall& op) {
-    Array self = op.array("self");
-    const Shape pads = op["pad"].shape();
-    checkPads(self.sizes, pads);
-    const bool channelsLast = isChannelsLast(self);
-    Shape sizes = self.sizes;
-    for (Int i = 0, d = self.dim() - 1; i < std::ssize(pads); i += 2, --d) {
-        const Int cut = std::max<Int>(-pads[i], 0);
-        const Int kept = sizes[d] - cut - std::max<Int>(-pads[i + 1], 0);
-        require(kept >= 0, "pad {} takes away more than shape {} has", pads, op.tensor("self").sizes());
-        self = narrowed(self, d, cut, kept);
-        sizes[d] += pads[i] + pads[i + 1];
-    }
-    const Array result = fresh(op, sizes, self.dtype);
-    if (op.hasValues()) {
-        fill(result, op["value"].real());
-        Array inside = result;
-        for (Int i = 0, d = self.dim() - 1; i < std::ssize(pads); i += 2, --d) {
-            inside = narrowed(inside, d, std::max<Int>(pads[i], 0), self.sizes[d]);
-        }
-        copyInto(inside, self);
-    }
-    setImageOutput(op, result, channelsLast);
-}
-
 AxisMaps borderMaps(const Arguments& op, Int rank, bool reflects) {
     const Shape& sizes = op.tensor("self").sizes();
     checkImages(op, sizes, rank);
@@ -203,17 +178,6 @@ void defineBorderPad(Registry& registry, Int rank, bool reflects) {
 } // namespace
 
 void definePadding(Registry& registry) {
-    registry.op("constant_pad_nd(Tensor self, int[] pad, Scalar value=0)")
-        .forward(padWithConstant)
-        .node("ConstantPadNdBackward0", {"self"})
-        .derivative([](NodeCall& node) {
-            Shape cuts = node["pad"].shape();
-            for (Int& cut : cuts) {
-                cut = -cut;
-            }
-            node.give("self", aten("constant_pad_nd", node.grad(), cuts));
-        })
-        .sample([](Sampler& s) -> Values { return {s.tensor({2, 3}), Shape{1, -1, 0, 2}, 0.5}; });
     for (Int rank = 1; rank <= 3; ++rank) {
         defineBorderPad(registry, rank, true);
         defineBorderPad(registry, rank, false);
