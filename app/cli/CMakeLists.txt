@@ -6,5 +6,7 @@ retrograde_add_library(cli
         retrograde::diagnosis
         retrograde::formats
         retrograde::load
+        retrograde::report
+        Qt6::Gui
 )
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS RETROGRADE_VERSION="${PROJECT_VERSION}")

@@ -13,5 +13,6 @@ Command openCommand();
 Command checkCommand();
 Command compareCommand();
 Command dumpCommand();
+Command reportCommand();
 
 } // namespace retrograde::cli
