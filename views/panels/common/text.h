@@ -1,0 +1,39 @@
+#pragma once
+
+// Qt guesses whether a label or tooltip is markup. Names, source lines and messages come from the
+// user, so they reach such widgets only through these functions.
+
+#include <QFont>
+#include <QString>
+
+#include <string_view>
+
+class QLabel;
+class QWidget;
+
+namespace retrograde {
+
+/// A message may be the user's own, of any length. The verdict shows this much, and the Findings panel all of it.
+constexpr std::size_t kLongestVerdict = 420;
+
+QString toQString(std::string_view text);
+/// Drops the backticks that mark names and code.
+QString withoutMarks(std::string_view text);
+/// Escaped, with the names and code in a fixed-width font.
+QString toHtml(std::string_view text);
+/// A tooltip that shows `text` as it is. Empty for empty text.
+QString plainToolTip(const QString& text);
+/// For menus, buttons and tabs, where "&" marks a shortcut.
+QString withoutMnemonics(QString text);
+/// A label that never reads its text as markup, and never forces its parent to grow.
+QLabel* plainLabel(const QString& text = {}, QWidget* parent = nullptr);
+/// A label for muted text, as plainLabel.
+QLabel* mutedLabel(const QString& text = {}, QWidget* parent = nullptr);
+
+/// "12,345"
+QString countText(std::int64_t count);
+/// As Python prints it: "nan", "-inf", "0.1235". Never with a decimal comma.
+QString numberText(double value, int digits = 4);
+QFont codeFont();
+
+} // namespace retrograde
