@@ -196,8 +196,9 @@ void AliasPanel::refresh() {
     picture_->showLayout(layout, storageElements(layout), ownerSizes.empty() ? 1 : ownerSizes.back());
     const auto current =
         std::find_if(entries_.begin(), entries_.end(), [&](const Entry& entry) { return entry.tensor == selected; });
-    setRows(static_cast<int>(entries_.size()), [this](int row) { return rowOf(entries_[row]); },
-            static_cast<int>(current - entries_.begin()));
+    setRows(
+        static_cast<int>(entries_.size()), [this](int row) { return rowOf(entries_[row]); },
+        static_cast<int>(current - entries_.begin()));
 }
 
 Row AliasPanel::rowOf(const Entry& entry) const {

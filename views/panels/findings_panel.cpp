@@ -102,10 +102,11 @@ QString FindingsPanel::listHtml() const {
         const Finding& finding = findings[i];
         const Location location = locate(trace(), finding.causedAt ? finding.causedAt : finding.raisedAt);
         const QString kind = toQString(finding.kind).toHtmlEscaped();
-        rows += QStringLiteral("%1 %2 %3<br>")
-                    .arg(coloured(theme.tint(finding.severity).ink, glyph(finding.severity)),
-                         i == document().findingIndex() ? QStringLiteral("<b>%1</b>").arg(kind) : link("finding", i, kind),
-                         location ? coloured(theme.mutedText, tr("line %1").arg(location.span.line)) : QString());
+        rows +=
+            QStringLiteral("%1 %2 %3<br>")
+                .arg(coloured(theme.tint(finding.severity).ink, glyph(finding.severity)),
+                     i == document().findingIndex() ? QStringLiteral("<b>%1</b>").arg(kind) : link("finding", i, kind),
+                     location ? coloured(theme.mutedText, tr("line %1").arg(location.span.line)) : QString());
     }
     rows.chop(static_cast<int>(std::size("<br>")) - 1);
     return heading(toQString(counted(findings.size(), "finding"))) + paragraph(rows);
@@ -114,7 +115,8 @@ QString FindingsPanel::listHtml() const {
 QString FindingsPanel::fixesHtml(const Finding& finding) const {
     const Theme& theme = Theme::of(palette());
     if (finding.fixes.empty()) {
-        return tryingFixes_ ? heading(tr("Fixes")) + paragraph(coloured(theme.mutedText, tr("Trying fixes…"))) : QString();
+        return tryingFixes_ ? heading(tr("Fixes")) + paragraph(coloured(theme.mutedText, tr("Trying fixes…")))
+                            : QString();
     }
     QString html = heading(tr("Fixes"));
     for (std::size_t i = 0; i < finding.fixes.size(); ++i) {
@@ -123,7 +125,8 @@ QString FindingsPanel::fixesHtml(const Finding& finding) const {
         if (!fix.caveat.empty()) {
             text += coloured(theme.mutedText, toHtml(fix.caveat)) + QStringLiteral("<br>");
         }
-        text += fix.verified ? coloured(theme.green.ink, tr("✓ Verified")) : coloured(theme.amber.ink, tr("Not verified"));
+        text +=
+            fix.verified ? coloured(theme.green.ink, tr("✓ Verified")) : coloured(theme.amber.ink, tr("Not verified"));
         if (fix.patch) {
             text += QStringLiteral(" · ") + link("fix", i, tr("Preview and apply…"));
         }
@@ -141,9 +144,10 @@ QString FindingsPanel::racesHtml(const Finding& finding) const {
         const std::string node = rival.node ? trace().nodes[rival.node].name.str() : rival.kind;
         return paragraph(link("first", index, tr("Replay with %1 first").arg(toHtml(asCode(node)))));
     };
-    QString html = heading(tr("Race")) +
-                   paragraph(tr("These errors do not depend on each other, so on several devices either may come first.")) +
-                   choice(document().findingIndex());
+    QString html =
+        heading(tr("Race")) +
+        paragraph(tr("These errors do not depend on each other, so on several devices either may come first.")) +
+        choice(document().findingIndex());
     for (std::size_t i = 0; i < std::min<std::size_t>(finding.racesWith.size(), kMostListed); ++i) {
         html += choice(finding.racesWith[i]);
     }
@@ -152,10 +156,12 @@ QString FindingsPanel::racesHtml(const Finding& finding) const {
 
 QString FindingsPanel::runHtml() const {
     const Theme& theme = Theme::of(palette());
-    QString html = heading(tr("This run")) +
-                   paragraph(toHtml(listText({counted(trace().steps.size(), "step"), counted(trace().nodes.size(), "node"),
-                                              counted(trace().slots.size(), "saved tensor"),
-                                              counted(trace().calls.size(), "backward call")}) + "."));
+    QString html =
+        heading(tr("This run")) +
+        paragraph(toHtml(
+            listText({counted(trace().steps.size(), "step"), counted(trace().nodes.size(), "node"),
+                      counted(trace().slots.size(), "saved tensor"), counted(trace().calls.size(), "backward call")}) +
+            "."));
     for (const std::string& remark : trace().remarks) {
         html += paragraph(toHtml(remark));
     }
@@ -164,9 +170,10 @@ QString FindingsPanel::runHtml() const {
             html += paragraph(coloured(theme.green.ink, tr("✓ The replay agrees with what PyTorch did.")));
         } else {
             const StackId at = replay->firstDifferenceAt;
-            html += paragraph(coloured(theme.amber.ink, tr("▲ The replay first differs from PyTorch here: ")) +
-                              toHtml(replay->firstDifference) + u' ' +
-                              (at ? link("stack", at.index, toQString(locationText(trace(), at)).toHtmlEscaped()) : QString()));
+            html += paragraph(
+                coloured(theme.amber.ink, tr("▲ The replay first differs from PyTorch here: ")) +
+                toHtml(replay->firstDifference) + u' ' +
+                (at ? link("stack", at.index, toQString(locationText(trace(), at)).toHtmlEscaped()) : QString()));
         }
         if (replay->gradientError) {
             html += paragraph(tr("Its gradients differ from the recorded ones by %1, relatively.")

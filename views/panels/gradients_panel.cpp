@@ -120,8 +120,9 @@ void GradientsPanel::showEntries() {
     const int chosen = currentRow();
     const bool keepChosen = chosen >= 0 && chosen < std::ssize(entries_) && isSelected(entries_[chosen]);
     const auto first = std::find_if(entries_.begin(), entries_.end(), isSelected) - entries_.begin();
-    setRows(static_cast<int>(entries_.size()), [this](int row) { return rowOf(entries_[row]); },
-            keepChosen ? chosen : static_cast<int>(first));
+    setRows(
+        static_cast<int>(entries_.size()), [this](int row) { return rowOf(entries_[row]); },
+        keepChosen ? chosen : static_cast<int>(first));
 }
 
 Row GradientsPanel::rowOf(const Entry& entry) const {

@@ -86,7 +86,8 @@ void HistoryPanel::listEntries() {
     }
     entries_.push_back({storage.died, Kind::Freed, 0});
     std::erase_if(entries_, [](const Entry& entry) { return !entry.event; });
-    std::stable_sort(entries_.begin(), entries_.end(), [](const Entry& a, const Entry& b) { return a.event < b.event; });
+    std::stable_sort(entries_.begin(), entries_.end(),
+                     [](const Entry& a, const Entry& b) { return a.event < b.event; });
 }
 
 void HistoryPanel::refresh() {
@@ -111,8 +112,9 @@ void HistoryPanel::refresh() {
                                             [&](const Entry& entry) { return tell(entry).step <= now; });
     const int chosen = currentRow();
     const bool keepChosen = chosen >= 0 && chosen < std::ssize(entries_) && tell(entries_[chosen]).step == now;
-    setRows(static_cast<int>(entries_.size()), [this](int row) { return rowOf(entries_[row]); },
-            keepChosen ? chosen : static_cast<int>(later - entries_.begin()) - 1);
+    setRows(
+        static_cast<int>(entries_.size()), [this](int row) { return rowOf(entries_[row]); },
+        keepChosen ? chosen : static_cast<int>(later - entries_.begin()) - 1);
 }
 
 HistoryPanel::Told HistoryPanel::tellWrite(WriteId id) const {
@@ -121,8 +123,12 @@ HistoryPanel::Told HistoryPanel::tellWrite(WriteId id) const {
     const QString texts[] = {tr("written by %1").arg(op), tr("written by %1, with no version bump").arg(op),
                              tr("written from outside PyTorch"), tr("marked dirty"), tr("reshaped by %1").arg(op)};
     const StepId step = stepShowing(trace(), write.op, write.event);
-    return {texts[static_cast<std::size_t>(write.kind)], &Theme::of(palette()).tint(Role::Cause), write.through,
-            step ? nodeOfStep(trace(), step) : NodeId(), write.stack, step};
+    return {texts[static_cast<std::size_t>(write.kind)],
+            &Theme::of(palette()).tint(Role::Cause),
+            write.through,
+            step ? nodeOfStep(trace(), step) : NodeId(),
+            write.stack,
+            step};
 }
 
 HistoryPanel::Told HistoryPanel::tellUnpack(UnpackId id) const {
@@ -145,24 +151,35 @@ HistoryPanel::Told HistoryPanel::tell(const Entry& entry) const {
         const TensorRecord& tensor = trace().tensors[TensorId(entry.subject)];
         const QString verb = entry.kind == Kind::Made ? tr("made") : tr("aliased");
         const QString maker = makerOf(trace(), tensor);
-        return {maker.isEmpty() ? verb : tr("%1 by %2").arg(verb, maker), nullptr, TensorId(entry.subject),
-                tensor.gradFn, tensor.stack, stepShowing(trace(), tensor.op, entry.event)};
+        return {maker.isEmpty() ? verb : tr("%1 by %2").arg(verb, maker),
+                nullptr,
+                TensorId(entry.subject),
+                tensor.gradFn,
+                tensor.stack,
+                stepShowing(trace(), tensor.op, entry.event)};
     }
     case Kind::Saved: {
         const SlotRecord& slot = trace().slots[SlotId(entry.subject)];
         const NodeRecord& node = trace().nodes[slot.node];
         return {tr("saved by %1 as %2").arg(toQString(node.name.str()), toQString(slot.name.str())),
-                &theme.tint(Role::Saved), slot.tensor, slot.node, slot.stack, stepShowing(trace(), node.op, entry.event)};
+                &theme.tint(Role::Saved),
+                slot.tensor,
+                slot.node,
+                slot.stack,
+                stepShowing(trace(), node.op, entry.event)};
     }
     case Kind::Released: {
         const SlotRecord& slot = trace().slots[SlotId(entry.subject)];
-        return {tr("released by %1").arg(toQString(trace().nodes[slot.node].name.str())), nullptr, slot.tensor,
-                slot.node, slot.releasedBy ? trace().calls[slot.releasedBy].stack : slot.stack,
+        return {tr("released by %1").arg(toQString(trace().nodes[slot.node].name.str())),
+                nullptr,
+                slot.tensor,
+                slot.node,
+                slot.releasedBy ? trace().calls[slot.releasedBy].stack : slot.stack,
                 trace().stepOf(entry.event)};
     }
     case Kind::Detached: {
         const ActionId action(entry.subject);
-        return {tr("detached in place"), &theme.tint(Role::Cause), trace().tensorsOf(action).front(), NodeId(),
+        return {tr("detached in place"),       &theme.tint(Role::Cause),   trace().tensorsOf(action).front(), NodeId(),
                 trace().actions[action].stack, trace().stepOf(entry.event)};
     }
     case Kind::Written:
@@ -194,8 +211,8 @@ Row HistoryPanel::rowOf(const Entry& entry) const {
 void HistoryPanel::choose(int row) {
     const Told told = tell(entries_[row]);
     const Selection& selected = document().selection();
-    document().goTo(told.step, {.node = told.node, .tensor = told.through ? told.through : selected.tensor,
-                                .stack = told.stack});
+    document().goTo(told.step,
+                    {.node = told.node, .tensor = told.through ? told.through : selected.tensor, .stack = told.stack});
 }
 
 } // namespace retrograde

@@ -59,15 +59,17 @@ void SavedPanel::showNode(NodeId node) {
         return;
     }
     const auto selected = std::find(slots.begin(), slots.end(), document().selection().slot) - slots.begin();
-    setRows(static_cast<int>(slots.size()), [this, slots](int row) { return rowOf(slots[row]); },
-            static_cast<int>(selected));
+    setRows(
+        static_cast<int>(slots.size()), [this, slots](int row) { return rowOf(slots[row]); },
+        static_cast<int>(selected));
 }
 
 Row SavedPanel::rowOf(SlotId id) const {
     const SlotRecord& slot = trace().slots[id];
     const SlotState state = slotStateAt(trace(), id, document().step());
     const QColor ink = Theme::of(palette()).tint(state).ink;
-    const QString name = toQString(node_ ? slot.name.str() : trace().nodes[slot.node].name.str() + "." + slot.name.str());
+    const QString name =
+        toQString(node_ ? slot.name.str() : trace().nodes[slot.node].name.str() + "." + slot.name.str());
     const QString tensor = slot.tensor ? toQString(tensorLabel(trace(), slot.tensor)) : tr("None");
     const QString type = slot.tensor ? toQString(typeText(trace().layoutOf(slot.tensor))) : QString();
     const bool holdsMemory = slot.storage && slot.keeping == Keeping::Checked;

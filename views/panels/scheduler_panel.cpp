@@ -61,9 +61,10 @@ void SchedulerPanel::refresh() {
         return;
     }
     const CallId innermost = trace().steps[document().step()].call;
-    setHeading(tr("%1 of %2 started")
-                   .arg(countText(static_cast<std::int64_t>(document().scheduler()->startedAt(innermost, document().step()))),
-                        toQString(counted(trace().calls[innermost].plan.size(), "node"))));
+    setHeading(
+        tr("%1 of %2 started")
+            .arg(countText(static_cast<std::int64_t>(document().scheduler()->startedAt(innermost, document().step()))),
+                 toQString(counted(trace().calls[innermost].plan.size(), "node"))));
     const NodeId selected = document().selection().node;
     const auto current = std::find_if(entries_.begin(), entries_.end(),
                                       [&](const Entry& entry) { return selected && entry.queued.node == selected; });

@@ -155,7 +155,8 @@ QString TimelineStrip::toolTipAt(QPointF position) const {
         return withoutMarks(document_.finding()->story[badge].label);
     }
     const StepId step = stepAt(position.x());
-    QString text = tr("Step %1: %2").arg(countText(step.index + 1), withoutMarks(describeStep(*document_.trace(), step)));
+    QString text =
+        tr("Step %1: %2").arg(countText(step.index + 1), withoutMarks(describeStep(*document_.trace(), step)));
     if (!savedBytes_.empty()) {
         text += tr("\nSaved tensors hold %1, parameters aside").arg(toQString(bytesText(savedBytes_[step.index])));
     }
@@ -245,7 +246,8 @@ void TimelineStrip::paintMarks(QPainter& painter) const {
     const Finding* finding = document_.finding();
     for (int i = 0; finding != nullptr && i < std::ssize(finding->story); ++i) {
         if (const StoryStep& told = finding->story[i]; told.step) {
-            painter.fillRect(QRectF(positionOf(told.step) - 1, band().top(), 2, band().height()), theme.tint(told.role).ink);
+            painter.fillRect(QRectF(positionOf(told.step) - 1, band().top(), 2, band().height()),
+                             theme.tint(told.role).ink);
             paintBadge(painter, badgeBox(i), i + 1, told.role, theme);
         }
     }

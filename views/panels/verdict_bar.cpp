@@ -35,7 +35,8 @@ public:
     }
 
     QSize sizeHint() const override {
-        const int where = fontMetrics().horizontalAdvance(place_) + kPadding + QFontMetrics(codeFont()).horizontalAdvance(code_);
+        const int where =
+            fontMetrics().horizontalAdvance(place_) + kPadding + QFontMetrics(codeFont()).horizontalAdvance(code_);
         const int text = std::max(fontMetrics().horizontalAdvance(label_), std::min(where, kWidestPlace));
         return {textLeft() + text + kPadding + 2, 2 * fontMetrics().height() + 8};
     }
@@ -56,10 +57,12 @@ private:
         QPainter painter(this);
         painter.setRenderHint(QPainter::Antialiasing);
         const bool isLit = isChecked() || underMouse() || hasFocus();
-        painter.setPen(QPen(isLit ? tint.ink : theme.border, isChecked() ? 2 : 1, hasFocus() ? Qt::DashLine : Qt::SolidLine));
+        painter.setPen(
+            QPen(isLit ? tint.ink : theme.border, isChecked() ? 2 : 1, hasFocus() ? Qt::DashLine : Qt::SolidLine));
         painter.setBrush(isChecked() ? tint.fill : theme.base);
         painter.drawRoundedRect(QRectF(rect()).adjusted(1, 1, -1, -1), 5, 5);
-        paintBadge(painter, QRectF(kPadding, (height() - badgeSize()) / 2.0, badgeSize(), badgeSize()), number_, role_, theme);
+        paintBadge(painter, QRectF(kPadding, (height() - badgeSize()) / 2.0, badgeSize(), badgeSize()), number_, role_,
+                   theme);
 
         QRect line(textLeft(), 4, width() - textLeft() - kPadding, fontMetrics().height());
         painter.setPen(theme.text);
@@ -149,7 +152,8 @@ QString VerdictBar::allClearText() const {
         return tr("The run ended without calling backward, so there is only its forward to look at.");
     }
     return tr("%1 ran %2 without a fault.")
-        .arg(toQString(counted(trace().calls.size(), "backward call")), toQString(counted(trace().runs.size(), "node")));
+        .arg(toQString(counted(trace().calls.size(), "backward call")),
+             toQString(counted(trace().runs.size(), "node")));
 }
 
 void VerdictBar::showVerdict() {

@@ -176,7 +176,8 @@ void CodeEditor::paintGutter() {
     painter.fillRect(gutter_->rect(), theme.base);
     painter.setRenderHint(QPainter::Antialiasing);
     painter.setFont(font());
-    for (QTextBlock block = firstVisibleBlock(); block.isValid() && boxOf(block).top() < height(); block = block.next()) {
+    for (QTextBlock block = firstVisibleBlock(); block.isValid() && boxOf(block).top() < height();
+         block = block.next()) {
         const int line = block.blockNumber() + 1;
         const QRectF box = boxOf(block);
         const QPointF centre(cell / 2.0 + 1, box.center().y());
@@ -283,7 +284,8 @@ void CodeEditor::keyPressEvent(QKeyEvent* event) {
     const QString level = before.startsWith(u'\t') ? QStringLiteral("\t") : QString(kIndent, u' ');
     if (isEnter) {
         const auto code = std::find_if(before.begin(), before.end(), [](QChar c) { return !c.isSpace(); });
-        insertPlainText(u'\n' + before.left(code - before.begin()) + (before.trimmed().endsWith(u':') ? level : QString()));
+        insertPlainText(u'\n' + before.left(code - before.begin()) +
+                        (before.trimmed().endsWith(u':') ? level : QString()));
     } else if (!textCursor().hasSelection()) {
         insertPlainText(level);
     }

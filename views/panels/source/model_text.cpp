@@ -64,6 +64,14 @@ QByteArray ModelText::bytes() const {
     return saved_.startsWith(kBom) ? kBom + bytes : bytes;
 }
 
+void ModelText::reload(const QByteArray& bytes) {
+    saved_ = bytes;
+    isEditable_ = bytes.isValidUtf8();
+    replace(bytes);
+    text_->setModified(false);
+    Q_EMIT changed();
+}
+
 void ModelText::markSaved(const QString& path) {
     saved_ = bytes();
     path_ = path;

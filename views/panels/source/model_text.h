@@ -30,6 +30,8 @@ public:
     /// The file's bytes when it was last loaded or saved.
     const QByteArray& savedBytes() const { return saved_; }
     bool isModified() const;
+    /// Takes new contents of the same file, as a step that can be undone.
+    void reload(const QByteArray& bytes);
     void markSaved(const QString& path);
     /// Changes only the part that differs, as one step that can be undone.
     void replace(const QByteArray& bytes);

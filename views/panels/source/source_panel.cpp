@@ -22,7 +22,8 @@ int utf16Column(std::string_view line, int byteColumn) {
 
 QString frameText(const Sources& sources, StackId id) {
     const Frame& frame = sources.frame(id);
-    QString text = QFileInfo(toQString(sources.file(frame.file).path())).fileName() + u':' + QString::number(frame.span.line);
+    QString text =
+        QFileInfo(toQString(sources.file(frame.file).path())).fileName() + u':' + QString::number(frame.span.line);
     if (!frame.function.empty() && frame.function != "<module>") {
         text += QStringLiteral(" in ") + toQString(frame.function.str());
     }
@@ -56,7 +57,8 @@ SourcePanel::SourcePanel(Document& document, ModelText& model)
         }
     });
     connect(editor_, &CodeEditor::breakpointClicked, this, &SourcePanel::toggleBreakpoint);
-    connect(editor_, &CodeEditor::storyStepClicked, this, [&document](int number) { document.showStoryStep(number - 1); });
+    connect(editor_, &CodeEditor::storyStepClicked, this,
+            [&document](int number) { document.showStoryStep(number - 1); });
     connect(&document, &Document::breakpointsChanged, this, &SourcePanel::invalidate);
     connect(&document, &Document::findingChanged, this, [this] {
         stack_ = {};
@@ -165,7 +167,8 @@ CodeMark SourcePanel::markAt(StackId id) const {
         return {.line = model_.lineNow(span.line)};
     }
     const std::string_view line = trace().sources().file(frame.file).line(span.line);
-    return {span.line, utf16Column(line, span.column), span.endLine > span.line ? -1 : utf16Column(line, span.endColumn)};
+    return {span.line, utf16Column(line, span.column),
+            span.endLine > span.line ? -1 : utf16Column(line, span.endColumn)};
 }
 
 /// At the innermost frame of a stack that is in the file on show; at line 0 if there is none.

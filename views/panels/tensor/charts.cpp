@@ -56,7 +56,8 @@ bool HeatMap::event(QEvent* event) {
             const std::int64_t row = partAt(help->y(), box.top(), box.height(), matrix_.sizes[0]);
             const std::int64_t column = partAt(help->x(), box.left(), box.width(), matrix_.sizes[1]);
             const double value = matrix_.at(row * matrix_.sizes[1] + column);
-            QToolTip::showText(help->globalPos(), tr("[%1, %2] = %3").arg(row).arg(column).arg(numberText(value, 7)), this);
+            QToolTip::showText(help->globalPos(), tr("[%1, %2] = %3").arg(row).arg(column).arg(numberText(value, 7)),
+                               this);
             return true;
         }
     }

@@ -132,8 +132,8 @@ void TensorPanel::refresh() {
     const Array& shown = moment == Moment::Saved ? saved : now;
     if (!shown.hasValues()) {
         const std::uint8_t flags = trace().tensors[tensor].nonFinite;
-        const QString held = (flags & kHasNan) != 0 ? tr("It held a NaN when it was made.")
-                                                    : tr("It held an Inf when it was made.");
+        const QString held =
+            (flags & kHasNan) != 0 ? tr("It held a NaN when it was made.") : tr("It held an Inf when it was made.");
         showMessage(tr("No values were kept for this tensor; only its shape is known.") +
                     (flags != kFinite ? u'\n' + held : QString()));
     } else if (shown.numel() == 0) {
@@ -186,7 +186,8 @@ void TensorPanel::showValues(const Array& values, const Array& before) {
 
     const int characters = before.hasValues() ? 18 : 9;
     table_->horizontalHeader()->setDefaultSectionSize(characters * fontMetrics().horizontalAdvance(u'0') + 6);
-    model_->setMatrix(sliceOf(values, slice_->value()), before.hasValues() ? sliceOf(before, slice_->value()) : Array());
+    model_->setMatrix(sliceOf(values, slice_->value()),
+                      before.hasValues() ? sliceOf(before, slice_->value()) : Array());
     pages_->setCurrentIndex(form_->currentIndex());
     measure(values, before);
 }

@@ -1,0 +1,10 @@
+retrograde_add_library(window QT
+    PUBLIC retrograde::panels retrograde::graph_view retrograde::recorder
+    PRIVATE
+        retrograde::diagnosis
+        retrograde::findings
+        retrograde::load
+        retrograde::report
+        retrograde::resources
+        Qt6::Svg
+)

@@ -1,0 +1,104 @@
+#include "app/window/dialogs/fix_dialog.h"
+
+#include "views/document/theme.h"
+#include "views/panels/common/text.h"
+
+#include <QBoxLayout>
+#include <QComboBox>
+#include <QDialogButtonBox>
+#include <QLabel>
+#include <QPlainTextEdit>
+#include <QPushButton>
+#include <QTextBlock>
+
+namespace retrograde {
+namespace {
+
+void shadeDiff(QPlainTextEdit& view, const Theme& theme) {
+    QList<QTextEdit::ExtraSelection> lines;
+    for (QTextBlock block = view.document()->begin(); block.isValid(); block = block.next()) {
+        QTextCharFormat format;
+        format.setProperty(QTextFormat::FullWidthSelection, true);
+        if (block.text().startsWith(u'+') || block.text().startsWith(u'-')) {
+            format.setBackground(block.text().startsWith(u'+') ? theme.green.fill : theme.red.fill);
+        } else if (block.text().startsWith(u"@@")) {
+            format.setBackground(theme.grey.fill);
+        }
+        lines.append({QTextCursor(block), format});
+    }
+    view.setExtraSelections(lines);
+}
+
+} // namespace
+
+FixDialog::FixDialog(std::vector<Fix> fixes, int first, bool canApply, QWidget* parent)
+    : QDialog(parent), fixes_(std::move(fixes)), canApply_(canApply), choice_(new QComboBox), description_(new QLabel),
+      patch_(new QPlainTextEdit) {
+    setWindowTitle(tr("Fix"));
+    setAttribute(Qt::WA_DeleteOnClose);
+    for (const Fix& each : fixes_) {
+        choice_->addItem(tr("%1. %2").arg(QString::number(choice_->count() + 1), withoutMarks(each.summary)));
+    }
+    choice_->setAccessibleName(tr("Fixes, best first"));
+    choice_->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
+    choice_->setCurrentIndex(first);
+    choice_->setHidden(fixes_.size() == 1);
+    description_->setTextFormat(Qt::RichText);
+    description_->setWordWrap(true);
+    description_->setTextInteractionFlags(Qt::TextSelectableByMouse);
+    description_->setAlignment(Qt::AlignTop);
+    patch_->setAccessibleName(tr("Patch"));
+    patch_->setReadOnly(true);
+    patch_->setFont(codeFont());
+    patch_->setLineWrapMode(QPlainTextEdit::NoWrap);
+
+    auto* buttons = new QDialogButtonBox(QDialogButtonBox::Close);
+    apply_ = buttons->addButton(tr("&Apply and Run"), QDialogButtonBox::AcceptRole);
+    apply_->setDefault(true);
+    auto* layout = new QVBoxLayout(this);
+    layout->setSpacing(10);
+    layout->addWidget(choice_);
+    layout->addWidget(description_);
+    layout->addWidget(patch_, 1);
+    layout->addWidget(buttons);
+
+    connect(choice_, &QComboBox::currentIndexChanged, this, &FixDialog::showFix);
+    connect(buttons, &QDialogButtonBox::accepted, this, &QDialog::accept);
+    connect(buttons, &QDialogButtonBox::rejected, this, &QDialog::reject);
+    showFix();
+    resize(720, fix().patch ? 420 : 200);
+}
+
+const Fix& FixDialog::fix() const {
+    return fixes_[choice_->currentIndex()];
+}
+
+void FixDialog::showFix() {
+    const Theme& theme = Theme::of(palette());
+    QStringList paragraphs{QStringLiteral("<b>%1</b>").arg(toHtml(fix().summary))};
+    if (!fix().caveat.empty()) {
+        paragraphs.append(toHtml(fix().caveat));
+    }
+    const QString standing =
+        fix().verified
+            ? tr("✓ Verified: with this edit the program was run again, the finding is gone and no new one appears.")
+            : tr("Not verified: no run has shown that this edit is enough.");
+    paragraphs.append(QStringLiteral("<span style='color:%1'>%2</span>")
+                          .arg((fix().verified ? theme.green : theme.amber).ink.name(), standing));
+    if (!fix().patchedSource) {
+        paragraphs.append(tr("There is no patch for this fix; make the edit in your own source."));
+    } else if (!canApply_) {
+        paragraphs.append(tr("The text is not the one that was run. Run it again (F5) for a patch that fits."));
+    }
+    description_->setText(paragraphs.join(QStringLiteral("<br>")));
+
+    // The two lines that name the file say nothing here.
+    const QString patch = toQString(fix().patch.value_or(std::string())).remove(u'\r');
+    patch_->setPlainText(patch.mid(patch.indexOf(u"\n@@") + 1));
+    patch_->setVisible(fix().patch.has_value());
+    shadeDiff(*patch_, theme);
+    apply_->setVisible(fix().patchedSource.has_value());
+    apply_->setEnabled(canApply_);
+}
+
+} // namespace retrograde

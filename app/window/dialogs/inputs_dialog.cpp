@@ -1,0 +1,78 @@
+#include "app/window/dialogs/inputs_dialog.h"
+
+#include "app/window/dialogs/path_field.h"
+#include "views/panels/common/text.h"
+
+#include <QDialogButtonBox>
+#include <QFileInfo>
+#include <QFormLayout>
+#include <QLineEdit>
+#include <QPushButton>
+#include <QRegularExpressionValidator>
+
+namespace retrograde {
+namespace {
+
+const QRegularExpression& sizePattern() {
+    static const QRegularExpression pattern(QStringLiteral(R"(\s*([^=,]*[^=,\s])\s*=\s*(\d{1,12})\s*(?:,|$))"));
+    return pattern;
+}
+
+QLineEdit* field(const QString& name, const QString& text, const QString& placeholder, const QString& pattern = {}) {
+    auto* edit = new QLineEdit(text);
+    edit->setAccessibleName(name);
+    edit->setPlaceholderText(placeholder);
+    if (!pattern.isEmpty()) {
+        edit->setValidator(new QRegularExpressionValidator(QRegularExpression(pattern), edit));
+    }
+    return edit;
+}
+
+QString sizesText(const RunOptions& options) {
+    QStringList sizes;
+    for (const auto& [name, size] : options.dynamicSizes) {
+        sizes.append(toQString(name) + u'=' + QString::number(size));
+    }
+    return sizes.join(QStringLiteral(", "));
+}
+
+} // namespace
+
+InputsDialog::InputsDialog(const QString& model, const RunOptions& options, QWidget* parent)
+    : QDialog(parent), inputs_(new PathField(tr("Inputs"), tr("Arrays (*.npz *.npy *.safetensors)"))),
+      sizes_(field(tr("Dynamic sizes"), sizesText(options), tr("Such as batch=8, sequence=128"),
+                   QStringLiteral(R"((?:%1)*\s*)").arg(sizePattern().pattern()))),
+      loss_(field(tr("Loss"), toQString(options.loss), tr("The sum of all floating outputs"))),
+      seed_(field(tr("Seed"), QString::number(options.seed), QStringLiteral("0"), QStringLiteral(R"(\d{0,19})"))) {
+    setWindowTitle(tr("Inputs of %1").arg(QFileInfo(model).fileName()));
+    setAttribute(Qt::WA_DeleteOnClose);
+    setMinimumWidth(520);
+    inputs_->edit()->setText(toQString(options.inputsPath));
+    inputs_->edit()->setPlaceholderText(tr("Seeded random values of the declared shapes"));
+
+    auto* buttons = new QDialogButtonBox(QDialogButtonBox::Cancel);
+    QPushButton* run = buttons->addButton(tr("&Run"), QDialogButtonBox::AcceptRole);
+    run->setDefault(true);
+    auto* form = new QFormLayout(this);
+    form->addRow(tr("&Inputs:"), inputs_);
+    form->addRow(tr("&Dynamic sizes:"), sizes_);
+    form->addRow(tr("&Loss:"), loss_);
+    form->addRow(tr("&Seed:"), seed_);
+    form->addRow(buttons);
+
+    connect(sizes_, &QLineEdit::textChanged, run, [this, run] { run->setEnabled(sizes_->hasAcceptableInput()); });
+    connect(buttons, &QDialogButtonBox::accepted, this, &QDialog::accept);
+    connect(buttons, &QDialogButtonBox::rejected, this, &QDialog::reject);
+}
+
+void InputsDialog::applyTo(RunOptions& options) const {
+    options.inputsPath = inputs_->path().toStdString();
+    options.loss = loss_->text().trimmed().toStdString();
+    options.seed = seed_->text().toULongLong();
+    options.dynamicSizes.clear();
+    for (const QRegularExpressionMatch& size : sizePattern().globalMatch(sizes_->text())) {
+        options.dynamicSizes[size.captured(1).toStdString()] = size.captured(2).toLongLong();
+    }
+}
+
+} // namespace retrograde

@@ -1,0 +1,156 @@
+#include "app/window/main_window.h"
+
+#include "app/window/dialogs/export_dialog.h"
+#include "app/window/dialogs/fix_dialog.h"
+#include "app/window/dialogs/inputs_dialog.h"
+#include "app/window/dialogs/record_dialog.h"
+#include "app/window/notices.h"
+#include "app/window/workbench.h"
+#include "views/panels/common/text.h"
+#include "views/report/export.h"
+
+#include <QDesktopServices>
+#include <QFileDialog>
+#include <QMessageBox>
+#include <QPlainTextEdit>
+
+namespace retrograde {
+
+bool MainWindow::settleEdits() {
+    if (!session_.model().isModified()) {
+        return true;
+    }
+    QMessageBox question(QMessageBox::Warning, tr("Unsaved edits"),
+                         tr("Save your edits to %1?").arg(session_.fileName()),
+                         QMessageBox::Save | QMessageBox::Discard | QMessageBox::Cancel, this);
+    question.setTextFormat(Qt::PlainText);
+    question.setDefaultButton(QMessageBox::Save);
+    const int answer = question.exec();
+    return answer == QMessageBox::Discard || (answer == QMessageBox::Save && save());
+}
+
+bool MainWindow::save() {
+    return session_.isExample() ? saveAs() : saveTo(session_.path());
+}
+
+bool MainWindow::saveAs() {
+    const QString path = askWhereToSave(tr("Save As"), session_.fileName(), tr("Python scripts (*.py)"));
+    return !path.isEmpty() && saveTo(path);
+}
+
+bool MainWindow::saveTo(const QString& path) {
+    try {
+        session_.save(path);
+    } catch (const InputError& error) {
+        notices_->post(Notices::Topic::File, Severity::Error, toQString(error.what()),
+                       {{tr("Save as…"), [this] { saveAs(); }}});
+        return false;
+    }
+    for (const auto topic : {Notices::Topic::File, Notices::Topic::Disk, Notices::Topic::Fix}) {
+        notices_->dismiss(topic);
+    }
+    return true;
+}
+
+QString MainWindow::folder() const {
+    return session_.isOpen() && !session_.isExample() ? QFileInfo(session_.path()).path() : QDir::currentPath();
+}
+
+QString MainWindow::askForFile(const QString& title) {
+    return QFileDialog::getOpenFileName(this, title, folder(),
+                                        tr("Scripts, recordings and models (*.py *.rgz *.pt2 *.onnx);;All files (*)"));
+}
+
+QString MainWindow::askWhereToSave(const QString& title, const QString& name, const QString& filter) {
+    QFileDialog dialog(this, title, QDir(folder()).filePath(name), filter);
+    dialog.setAcceptMode(QFileDialog::AcceptSave);
+    dialog.setDefaultSuffix(QFileInfo(name).suffix());
+    return dialog.exec() == QDialog::Accepted ? dialog.selectedFiles().constFirst() : QString();
+}
+
+void MainWindow::record(const QString& script) {
+    // Python reads the file, and the recording then replaces it in this window.
+    if (!settleEdits()) {
+        return;
+    }
+    auto* dialog = new RecordDialog(script, settings_.python, this);
+    connect(dialog, &RecordDialog::recorded, this, [this, dialog](const QString& path) {
+        settings_.python = dialog->python();
+        try {
+            session_.open(path);
+            workbench_->output().setPlainText(dialog->output());
+        } catch (const InputError& error) {
+            notices_->post(Notices::Topic::File, Severity::Error, toQString(error.what()));
+        }
+    });
+    dialog->open();
+}
+
+void MainWindow::chooseInputs() {
+    auto* dialog = new InputsDialog(session_.path(), session_.options(), this);
+    connect(dialog, &QDialog::accepted, this, [this, dialog] {
+        dialog->applyTo(session_.options());
+        session_.run();
+    });
+    dialog->open();
+}
+
+void MainWindow::previewFix(int index) {
+    const Finding* finding = session_.document().finding();
+    if (finding == nullptr || index >= std::ssize(finding->fixes)) {
+        return;
+    }
+    auto* dialog = new FixDialog(finding->fixes, index, session_.canApplyFix(), this);
+    // The file may be reloaded behind the dialog, and its patches would then be for another text.
+    connect(&session_, &Session::runStarted, dialog, [dialog] {
+        if (dialog->isVisible()) {
+            dialog->reject();
+        }
+    });
+    connect(dialog, &QDialog::accepted, this, [this, dialog] {
+        session_.applyFix(dialog->fix());
+        notices_->post(Notices::Topic::Fix, Severity::Note,
+                       tr("Applied, and not yet saved: %1").arg(toQString(dialog->fix().summary)),
+                       {{tr("Undo"), [this] { session_.undoFix(); }}, {tr("Save"), [this] { save(); }}});
+    });
+    dialog->open();
+}
+
+JobRunner::OnError MainWindow::beginTask(const QString& activity) {
+    task_.setObjectName(activity);
+    notices_->dismiss(Notices::Topic::Task);
+    return [this](const std::exception& error) {
+        notices_->post(Notices::Topic::Task, Severity::Error, toQString(error.what()));
+    };
+}
+
+void MainWindow::exportReport() {
+    const Document& document = session_.document();
+    auto* dialog = new ExportDialog(QDir(folder()).filePath(QFileInfo(session_.path()).completeBaseName()), this);
+    // What is exported is what was on show when the user asked, whatever is reloaded meanwhile.
+    connect(
+        dialog, &QDialog::accepted, this,
+        [this, dialog, trace = document.trace(), findings = document.findings(), pictured = document.findingIndex()] {
+            const report::Options options{dialog->redacts(), dialog->addsPartition(),
+                                          static_cast<std::size_t>(std::max(pictured, 0)), session_.options()};
+            const auto work = [trace, findings, options,
+                               path = dialog->path()](const JobRunner::ProgressPtr& progress) {
+                report::Options watched = options;
+                watched.run.progress = progress;
+                report::writeReport(trace, findings, path.toStdString(), watched);
+                return path;
+            };
+            const auto done = [this](const QString& path) {
+                notices_->post(Notices::Topic::Task, Severity::Note, tr("The report is in %1").arg(path),
+                               {{tr("Open it"), [path] { QDesktopServices::openUrl(QUrl::fromLocalFile(path)); }}});
+            };
+            task_.start(work, done, beginTask(tr("Exporting")));
+        });
+    dialog->open();
+}
+
+void MainWindow::shrink() {}
+void MainWindow::compare() {}
+void MainWindow::showPartition() {}
+
+} // namespace retrograde

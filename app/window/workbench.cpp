@@ -1,0 +1,176 @@
+#include "app/window/workbench.h"
+
+#include "app/window/settings.h"
+#include "views/graph/graph_panel.h"
+#include "views/panels/alias_panel.h"
+#include "views/panels/breakpoints_panel.h"
+#include "views/panels/common/text.h"
+#include "views/panels/findings_panel.h"
+#include "views/panels/gradients_panel.h"
+#include "views/panels/history_panel.h"
+#include "views/panels/saved_panel.h"
+#include "views/panels/scheduler_panel.h"
+#include "views/panels/source/source_panel.h"
+#include "views/panels/tensor/tensor_panel.h"
+
+#include <QDockWidget>
+#include <QTabBar>
+#include <QTabWidget>
+
+namespace retrograde {
+namespace {
+
+constexpr int kMostOutputLines = 10'000;
+
+} // namespace
+
+Workbench::Workbench(Document& document, ModelText& model)
+    : views_(new QTabWidget), graph_(new GraphPanel(document)), source_(new SourcePanel(document, model)),
+      findings_(new FindingsPanel(document)), breakpoints_(new BreakpointsPanel(document)),
+      output_(new QPlainTextEdit) {
+    setWindowFlags(Qt::Widget);
+    setContextMenuPolicy(Qt::NoContextMenu);
+    setDockOptions(AllowNestedDocks | AllowTabbedDocks);
+    setDocumentMode(true);
+    setTabPosition(Qt::AllDockWidgetAreas, QTabWidget::North);
+    setCorner(Qt::BottomRightCorner, Qt::RightDockWidgetArea);
+
+    views_->setAccessibleName(tr("Views"));
+    views_->setDocumentMode(true);
+    views_->setTabBarAutoHide(true);
+    views_->setTabsClosable(true);
+    views_->addTab(graph_, tr("Graph"));
+    views_->tabBar()->setTabButton(0, QTabBar::RightSide, nullptr);
+    connect(views_, &QTabWidget::tabCloseRequested, this, [this](int tab) { delete views_->widget(tab); });
+    setCentralWidget(views_);
+
+    output_->setWindowTitle(tr("Output"));
+    output_->setAccessibleName(tr("Output"));
+    output_->setPlaceholderText(tr("What the model prints appears here."));
+    output_->setReadOnly(true);
+    output_->setFont(codeFont());
+    output_->setFrameShape(QFrame::NoFrame);
+    output_->setMaximumBlockCount(kMostOutputLines);
+
+    docks_ = {addDock(source_, "source"),
+              addDock(findings_, "findings"),
+              addDock(new TensorPanel(document), "tensor"),
+              addDock(new SavedPanel(document), "saved"),
+              addDock(new GradientsPanel(document), "gradients"),
+              addDock(new SchedulerPanel(document), "scheduler"),
+              addDock(new HistoryPanel(document), "history"),
+              addDock(new AliasPanel(document), "aliases"),
+              addDock(breakpoints_, "breakpoints"),
+              addDock(output_, "output")};
+    resetLayout();
+}
+
+QDockWidget* Workbench::addDock(QWidget* panel, const char* name) {
+    auto* dock = new QDockWidget(panel->windowTitle(), this);
+    dock->setObjectName(QLatin1String(name));
+    dock->setWidget(panel);
+    // A dock behind another's tab is only moved out of sight, and its panel would go on working.
+    connect(dock, &QDockWidget::visibilityChanged, panel, &QWidget::setVisible);
+    connect(dock, &QDockWidget::visibilityChanged, this, &Workbench::updateTitleBars, Qt::QueuedConnection);
+    return dock;
+}
+
+QDockWidget* Workbench::dock(const char* name) const {
+    return findChild<QDockWidget*>(QLatin1String(name));
+}
+
+void Workbench::resetLayout() {
+    for (QDockWidget* each : std::as_const(docks_)) {
+        each->setFloating(false);
+        removeDockWidget(each);
+    }
+    addDockWidget(Qt::LeftDockWidgetArea, dock("source"));
+    addDockWidget(Qt::RightDockWidgetArea, dock("findings"));
+    addDockWidget(Qt::RightDockWidgetArea, dock("tensor"));
+    addDockWidget(Qt::BottomDockWidgetArea, dock("saved"));
+    addDockWidget(Qt::BottomDockWidgetArea, dock("history"));
+    for (const char* name : {"gradients", "scheduler"}) {
+        tabifyDockWidget(dock("saved"), dock(name));
+    }
+    for (const char* name : {"aliases", "breakpoints", "output"}) {
+        tabifyDockWidget(dock("history"), dock(name));
+    }
+    for (QDockWidget* each : std::as_const(docks_)) {
+        each->show();
+    }
+    dock("saved")->raise();
+    dock("history")->raise();
+    updateTitleBars();
+    needsSizes_ = true;
+    if (isVisible()) {
+        shareOutSpace();
+    }
+}
+
+void Workbench::shareOutSpace() {
+    needsSizes_ = false;
+    const auto across = [this](int percent) { return width() * percent / 100; };
+    const auto down = [this](int percent) { return height() * percent / 100; };
+    resizeDocks({dock("source"), dock("findings")}, {across(35), across(23)}, Qt::Horizontal);
+    resizeDocks({dock("saved"), dock("history")}, {across(38), across(39)}, Qt::Horizontal);
+    resizeDocks({dock("saved"), dock("findings"), dock("tensor")}, {down(25), down(50), down(50)}, Qt::Vertical);
+}
+
+void Workbench::resizeEvent(QResizeEvent* event) {
+    QMainWindow::resizeEvent(event);
+    if (needsSizes_) {
+        QMetaObject::invokeMethod(this, &Workbench::shareOutSpace, Qt::QueuedConnection);
+    }
+}
+
+QByteArray Workbench::saveLayout() const {
+    return needsSizes_ ? QByteArray() : saveState(Settings::kVersion);
+}
+
+void Workbench::restoreLayout(const QByteArray& layout) {
+    if (restoreState(layout, Settings::kVersion)) {
+        needsSizes_ = false;
+        updateTitleBars();
+    }
+}
+
+void Workbench::setRearranging(bool rearranging) {
+    rearranging_ = rearranging;
+    updateTitleBars();
+}
+
+void Workbench::updateTitleBars() {
+    for (QDockWidget* each : std::as_const(docks_)) {
+        const QList<QDockWidget*> beside = tabifiedDockWidgets(each);
+        const bool hasTab =
+            std::any_of(beside.begin(), beside.end(), [](QDockWidget* other) { return !other->isHidden(); });
+        const bool isBare = hasTab && !rearranging_;
+        if (QWidget* blank = each->titleBarWidget(); isBare != (blank != nullptr)) {
+            each->setTitleBarWidget(isBare ? new QWidget : nullptr);
+            delete blank;
+        }
+    }
+}
+
+void Workbench::reveal(QWidget* panel) {
+    if (auto* holder = qobject_cast<QDockWidget*>(panel->parentWidget())) {
+        holder->show();
+        holder->raise();
+        panel->show();
+    } else {
+        views_->setCurrentWidget(panel);
+    }
+    panel->setFocus(Qt::ShortcutFocusReason);
+}
+
+void Workbench::addView(QWidget* view, const QString& title) {
+    removeView(view->objectName());
+    views_->addTab(view, withoutMnemonics(title));
+    reveal(view);
+}
+
+void Workbench::removeView(const QString& objectName) {
+    delete views_->findChild<QWidget*>(objectName);
+}
+
+} // namespace retrograde

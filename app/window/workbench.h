@@ -1,0 +1,65 @@
+#pragma once
+
+#include "views/document/document.h"
+
+#include <QMainWindow>
+
+class QPlainTextEdit;
+class QTabWidget;
+
+namespace retrograde {
+
+class BreakpointsPanel;
+class FindingsPanel;
+class GraphPanel;
+class ModelText;
+class SourcePanel;
+
+/// The graph with the panels docked around it.
+class Workbench : public QMainWindow {
+    Q_OBJECT
+
+public:
+    Workbench(Document& document, ModelText& model);
+
+    GraphPanel& graph() const { return *graph_; }
+    SourcePanel& source() const { return *source_; }
+    FindingsPanel& findings() const { return *findings_; }
+    BreakpointsPanel& breakpoints() const { return *breakpoints_; }
+    QPlainTextEdit& output() const { return *output_; }
+    /// In the order of their shortcuts.
+    const QList<QDockWidget*>& docks() const { return docks_; }
+
+    /// Brings a panel or a central view to the front and gives it the keyboard.
+    void reveal(QWidget* panel);
+    /// Adds a closable view beside the graph, in place of an earlier one of the same object name.
+    void addView(QWidget* view, const QString& title);
+    void removeView(const QString& objectName);
+
+    /// Tabbed panels need no title bar of their own, except to be dragged by.
+    void setRearranging(bool rearranging);
+    void resetLayout();
+    QByteArray saveLayout() const;
+    void restoreLayout(const QByteArray& layout);
+
+private:
+    void resizeEvent(QResizeEvent* event) override;
+
+    QDockWidget* addDock(QWidget* panel, const char* name);
+    QDockWidget* dock(const char* name) const;
+    void shareOutSpace();
+    void updateTitleBars();
+
+    QTabWidget* views_;
+    GraphPanel* graph_;
+    SourcePanel* source_;
+    FindingsPanel* findings_;
+    BreakpointsPanel* breakpoints_;
+    QPlainTextEdit* output_;
+    QList<QDockWidget*> docks_;
+    bool rearranging_ = false;
+    /// The default layout is in proportions, which need the real size.
+    bool needsSizes_ = false;
+};
+
+} // namespace retrograde
