@@ -1,5 +1,6 @@
-# The examples and icons that the window carries. Report templates belong to views/report.
-file(GLOB carried CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} examples/*.py examples/index.json icons/*.svg)
-qt_add_library(retrograde_resources STATIC)
-add_library(retrograde::resources ALIAS retrograde_resources)
-qt_add_resources(retrograde_resources window_resources PREFIX / FILES ${carried})
+# Builds the examples and icons into a target, under ":/". Report templates belong to views/report.
+function(retrograde_carry_resources target)
+    set(folder ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
+    file(GLOB carried CONFIGURE_DEPENDS ${folder}/examples/*.py ${folder}/examples/index.json ${folder}/icons/*.svg)
+    qt_add_resources(${target} carried PREFIX / BASE ${folder} FILES ${carried})
+endfunction()

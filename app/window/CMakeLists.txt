@@ -5,6 +5,6 @@ retrograde_add_library(window QT
         retrograde::findings
         retrograde::load
         retrograde::report
-        retrograde::resources
         Qt6::Svg
 )
+retrograde_carry_resources(retrograde_window)
