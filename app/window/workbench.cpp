@@ -13,6 +13,7 @@
 #include "views/panels/source/source_panel.h"
 #include "views/panels/tensor/tensor_panel.h"
 
+#include <QBoxLayout>
 #include <QDockWidget>
 #include <QTabBar>
 #include <QTabWidget>
@@ -21,6 +22,13 @@ namespace retrograde {
 namespace {
 
 constexpr int kMostOutputLines = 10'000;
+
+QWidget* blankTitleBar() {
+    auto* blank = new QWidget;
+    // A bare widget's size hint is negative; with a layout it is zero.
+    (new QHBoxLayout(blank))->setContentsMargins(0, 0, 0, 0);
+    return blank;
+}
 
 } // namespace
 
@@ -146,7 +154,7 @@ void Workbench::updateTitleBars() {
             std::any_of(beside.begin(), beside.end(), [](QDockWidget* other) { return !other->isHidden(); });
         const bool isBare = hasTab && !rearranging_;
         if (QWidget* blank = each->titleBarWidget(); isBare != (blank != nullptr)) {
-            each->setTitleBarWidget(isBare ? new QWidget : nullptr);
+            each->setTitleBarWidget(isBare ? blankTitleBar() : nullptr);
             delete blank;
         }
     }

@@ -61,7 +61,8 @@ QByteArray contentsOf(const QString& path) {
 template <class Widget>
 Widget* named(const QWidget& parent, const QString& name) {
     const auto children = parent.findChildren<Widget*>();
-    const auto found = std::find_if(children.begin(), children.end(), [&](Widget* w) { return w->accessibleName() == name; });
+    const auto found =
+        std::find_if(children.begin(), children.end(), [&](Widget* w) { return w->accessibleName() == name; });
     return found == children.end() ? nullptr : *found;
 }
 
@@ -94,14 +95,17 @@ class WindowTest : public QObject {
     Document& document() { return window_->session().document(); }
     CodeEditor& editor() { return *window_->workbench().source().editor(); }
     QString notice(Topic topic) { return window_->notices().text(topic); }
-    QString kind() { return document().finding() != nullptr ? QString::fromStdString(document().finding()->kind) : "none"; }
+    QString kind() {
+        return document().finding() != nullptr ? QString::fromStdString(document().finding()->kind) : "none";
+    }
 
     void start(const RunOptions& options = {}) {
         window_.reset();
         store_.emplace(folder_->filePath("settings.ini"), QSettings::IniFormat);
         window_.emplace(*store_, options);
         for (const QTableView* table : window_->findChildren<QTableView*>()) {
-            new QAbstractItemModelTester(table->model(), QAbstractItemModelTester::FailureReportingMode::QtTest, table->model());
+            new QAbstractItemModelTester(table->model(), QAbstractItemModelTester::FailureReportingMode::QtTest,
+                                         table->model());
         }
         window_->resize(1366, 768);
         window_->show();
@@ -361,7 +365,8 @@ private Q_SLOTS:
     }
 
     void offersShapesOnlyWhenValuesDoNotFit() {
-        QVERIFY(open(write("m.py", "import torch\nx = torch.zeros(10**12, requires_grad=True)\nx.exp().add_(1).sum().backward()\n")));
+        QVERIFY(open(write(
+            "m.py", "import torch\nx = torch.zeros(10**12, requires_grad=True)\nx.exp().add_(1).sum().backward()\n")));
         QVERIFY(!document().trace());
         QVERIFY(click(window_->notices(), "Run on shapes only"));
         QVERIFY(settle());
@@ -449,7 +454,8 @@ Square.apply(torch.tensor([2.0, 3.0], requires_grad=True)).sum().backward()
     void recordsOnlyOnceTheUserAgrees() {
         RETROGRADE_REQUIRE_PYTHON();
         const QString marker = folder_->filePath("ran");
-        QVERIFY(open(write("train.py", "import sys\nopen('ran', 'w').write(sys.argv[1])\n" + QByteArray(kOverwritten))));
+        QVERIFY(
+            open(write("train.py", "import sys\nopen('ran', 'w').write(sys.argv[1])\n" + QByteArray(kOverwritten))));
         QVERIFY(click(window_->notices(), "Record it…"));
         named<QLineEdit>(*dialog(), "Interpreter")->setText(folder_->filePath("no-python"));
         QVERIFY(click(*dialog(), "Record"));
@@ -470,7 +476,8 @@ Square.apply(torch.tensor([2.0, 3.0], requires_grad=True)).sum().backward()
     void recordingCanBeCancelled() {
         RETROGRADE_REQUIRE_PYTHON();
         press(Qt::Key_R, Qt::ControlModifier);
-        named<QLineEdit>(*dialog(), "Script")->setText(write("slow.py", "import time\nprint('started')\ntime.sleep(600)\n"));
+        named<QLineEdit>(*dialog(), "Script")
+            ->setText(write("slow.py", "import time\nprint('started')\ntime.sleep(600)\n"));
         named<QLineEdit>(*dialog(), "Interpreter")->setText(test::testPython());
         QVERIFY(click(*dialog(), "Record"));
         const auto* output = named<QPlainTextEdit>(*dialog(), "Output of the script");
@@ -539,7 +546,8 @@ Square.apply(torch.tensor([2.0, 3.0], requires_grad=True)).sum().backward()
             const auto* button = qobject_cast<const QAbstractButton*>(widget);
             const bool isQtsOwn = widget->objectName().startsWith("qt_") || widget->inherits("QTabBar") ||
                                   qobject_cast<const QTabBar*>(widget->parent()) || widget->window() != &*window_;
-            if ((widget->focusPolicy() & Qt::TabFocus) != 0 && widget->focusProxy() == nullptr && widget->isVisible() && !isQtsOwn) {
+            if ((widget->focusPolicy() & Qt::TabFocus) != 0 && widget->focusProxy() == nullptr && widget->isVisible() &&
+                !isQtsOwn) {
                 QVERIFY2(!widget->accessibleName().isEmpty() || (button != nullptr && !button->text().isEmpty()),
                          widget->metaObject()->className());
             }

@@ -102,7 +102,8 @@ QString stops(const TracePtr& trace, const Breakpoint& breakpoint) {
         back.prepend(nameOf(*trace, timeline.step()));
     }
     QStringList forward;
-    for (timeline.resume(Direction::Forward); timeline.canMove(Direction::Forward); timeline.resume(Direction::Forward)) {
+    for (timeline.resume(Direction::Forward); timeline.canMove(Direction::Forward);
+         timeline.resume(Direction::Forward)) {
         forward.append(nameOf(*trace, timeline.step()));
     }
     return forward == back ? forward.join(' ') : "forward and back differ";
@@ -210,7 +211,8 @@ private Q_SLOTS:
 
     void queuesEqualThoseOfASimulation_data() {
         QTest::addColumn<QString>("path");
-        for (QDirIterator cases("tests/cases/semantics", {"*.py"}, QDir::Files, QDirIterator::Subdirectories); cases.hasNext();) {
+        for (QDirIterator cases("tests/cases/semantics", {"*.py"}, QDir::Files, QDirIterator::Subdirectories);
+             cases.hasNext();) {
             const QString path = cases.next();
             QTest::newRow(qPrintable(cases.fileName())) << path;
         }
@@ -230,7 +232,8 @@ private Q_SLOTS:
             }
             std::map<NodeId, std::uint32_t>& queue = queued[step.call];
             const RunId before = std::exchange(previous[step.call], RunId(step.subject));
-            const auto edges = before ? trace.edgesOf(trace.runs[before].node) : std::span(trace.calls[step.call].rootEdges);
+            const auto edges =
+                before ? trace.edgesOf(trace.runs[before].node) : std::span(trace.calls[step.call].rootEdges);
             for (const EdgeRecord& edge : edges) {
                 if (edge.node && trace.planned(step.call, edge.node) != nullptr) {
                     queue[edge.node] += before ? 1 : 0;
@@ -243,7 +246,8 @@ private Q_SLOTS:
             std::map<NodeId, std::uint32_t> expected = queue;
             std::erase_if(expected, [&](const auto& entry) {
                 const PlannedNode& planned = *trace.planned(step.call, entry.first);
-                const bool isCollected = !planned.run && trace.calls[step.call].end && entry.second == planned.dependencies;
+                const bool isCollected =
+                    !planned.run && trace.calls[step.call].end && entry.second == planned.dependencies;
                 return isCollected || (entry.second == 0 && planned.dependencies > 0);
             });
             std::map<NodeId, std::uint32_t> actual;

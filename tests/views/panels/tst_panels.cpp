@@ -73,7 +73,8 @@ QString rowsOf(const QWidget& panel, int firstColumn = 0, int lastColumn = INT_M
 
 QString shownText(const QLabel& label) {
     QTextDocument text;
-    const bool isRich = label.textFormat() == Qt::RichText || (label.textFormat() == Qt::AutoText && Qt::mightBeRichText(label.text()));
+    const bool isRich =
+        label.textFormat() == Qt::RichText || (label.textFormat() == Qt::AutoText && Qt::mightBeRichText(label.text()));
     isRich ? text.setHtml(label.text()) : text.setPlainText(label.text());
     return text.toPlainText().simplified();
 }
@@ -81,7 +82,8 @@ QString shownText(const QLabel& label) {
 template <class Widget>
 Widget* named(const QWidget& parent, const QString& name) {
     const auto children = parent.findChildren<Widget*>();
-    const auto found = std::find_if(children.begin(), children.end(), [&](Widget* w) { return w->accessibleName() == name; });
+    const auto found =
+        std::find_if(children.begin(), children.end(), [&](Widget* w) { return w->accessibleName() == name; });
     return found == children.end() ? nullptr : *found;
 }
 
@@ -96,11 +98,12 @@ void clickRow(const TablePanel& panel, int row) {
 struct Desk {
     Desk() {
         auto* grid = new QGridLayout(&window);
-        for (QWidget* panel : std::initializer_list<QWidget*>{verdict, findings, source, saved, gradients, scheduler, history,
-                                                              aliases, breakpoints, tensor, timeline}) {
+        for (QWidget* panel : std::initializer_list<QWidget*>{verdict, findings, source, saved, gradients, scheduler,
+                                                              history, aliases, breakpoints, tensor, timeline}) {
             grid->addWidget(panel, grid->count() / 3, grid->count() % 3);
             if (const auto* table = panel->findChild<QTableView*>()) {
-                new QAbstractItemModelTester(table->model(), QAbstractItemModelTester::FailureReportingMode::QtTest, panel);
+                new QAbstractItemModelTester(table->model(), QAbstractItemModelTester::FailureReportingMode::QtTest,
+                                             panel);
             }
         }
         window.resize(1500, 900);
@@ -126,8 +129,13 @@ struct Desk {
 
     /// All that the panels show which depends on the step.
     QString snapshot() const {
-        QStringList parts{rowsOf(*saved), rowsOf(*gradients), rowsOf(*scheduler), rowsOf(*history), rowsOf(*aliases),
-                          rowsOf(*tensor, 0, 3), QString::number(source->editor()->marks().stepLine),
+        QStringList parts{rowsOf(*saved),
+                          rowsOf(*gradients),
+                          rowsOf(*scheduler),
+                          rowsOf(*history),
+                          rowsOf(*aliases),
+                          rowsOf(*tensor, 0, 3),
+                          QString::number(source->editor()->marks().stepLine),
                           QString::number(timeline->value())};
         for (std::size_t node = 0; node < document.trace()->nodes.size(); ++node) {
             parts.append(toQString(stateName(document.stateOf(NodeId(node)))));
@@ -242,7 +250,9 @@ private Q_SLOTS:
     void timelineScrubs() {
         Desk desk;
         desk.run(kReentrant);
-        const auto at = [&](int step) { return QPoint(qRound(desk.timeline->positionOf(StepId(step))), desk.timeline->height() - 10); };
+        const auto at = [&](int step) {
+            return QPoint(qRound(desk.timeline->positionOf(StepId(step))), desk.timeline->height() - 10);
+        };
         QTest::mousePress(desk.timeline, Qt::LeftButton, {}, at(2));
         QCOMPARE(desk.document.step(), StepId(2));
         QTest::mouseMove(desk.timeline, at(9));
@@ -302,10 +312,12 @@ private Q_SLOTS:
     void usersTextStaysText() {
         const QString hostile = "<b>bold</b> &amp; <img src=x> %1 é";
         Desk desk;
-        desk.run(QString("import torch\nx = torch.ones(1)\nraise ValueError('%1')\n").arg(hostile).toUtf8(), {}, "<i>m.py");
+        desk.run(QString("import torch\nx = torch.ones(1)\nraise ValueError('%1')\n").arg(hostile).toUtf8(), {},
+                 "<i>m.py");
         QVERIFY(shownText(*named<QLabel>(*desk.verdict, "Verdict")).contains(hostile));
         for (const QWidget* widget : desk.window.findChildren<QWidget*>()) {
-            QVERIFY2(!widget->toolTip().contains("<img") && !widget->toolTip().contains("<i>"), qPrintable(widget->toolTip()));
+            QVERIFY2(!widget->toolTip().contains("<img") && !widget->toolTip().contains("<i>"),
+                     qPrintable(widget->toolTip()));
         }
         QTextDocument tip;
         tip.setHtml(plainToolTip(hostile));
@@ -316,7 +328,8 @@ private Q_SLOTS:
     void remarksAndTheReplaysDifferenceAreShown() {
         auto trace = std::make_shared<Trace>(*runSource("m.py", kOverwritten));
         trace->remarks = {"Only steps 3 <to> 5 were kept."};
-        trace->replay = ReplayCheck{.agrees = false, .firstDifference = "`mul` saved another slot", .opaqueOps = {"fft_r2c"}};
+        trace->replay =
+            ReplayCheck{.agrees = false, .firstDifference = "`mul` saved another slot", .opaqueOps = {"fft_r2c"}};
         Desk desk;
         desk.document.setRun(Run(trace));
         const QString shown = desk.findings->findChild<QTextBrowser*>()->toPlainText();
@@ -327,11 +340,14 @@ private Q_SLOTS:
 
     void modelTextKeepsTheFilesHabits() {
         ModelText model;
-        const QByteArray original = "\xEF\xBB\xBF" "a = 1\r\nb = '\xC2\xA0\xF0\x9F\x98\x80'\r\nc = 3";
+        const QByteArray original = "\xEF\xBB\xBF"
+                                    "a = 1\r\nb = '\xC2\xA0\xF0\x9F\x98\x80'\r\nc = 3";
         model.load("m.py", original);
         model.replace("a = 1\nnew = 0\nb = '\xC2\xA0\xF0\x9F\x98\x81'\nc = 3");
-        QCOMPARE(model.bytes(), "\xEF\xBB\xBF" "a = 1\r\nnew = 0\r\nb = '\xC2\xA0\xF0\x9F\x98\x81'\r\nc = 3");
-        QCOMPARE(QList({model.lineNow(1), model.lineNow(2), model.lineNow(3), model.lineInRun(4)}), QList({1, 0, 4, 3}));
+        QCOMPARE(model.bytes(), "\xEF\xBB\xBF"
+                                "a = 1\r\nnew = 0\r\nb = '\xC2\xA0\xF0\x9F\x98\x81'\r\nc = 3");
+        QCOMPARE(QList({model.lineNow(1), model.lineNow(2), model.lineNow(3), model.lineInRun(4)}),
+                 QList({1, 0, 4, 3}));
         model.textDocument()->undo();
         QVERIFY(!model.isModified() && !model.isAheadOfRun());
         QCOMPARE(model.bytes(), original);
@@ -345,7 +361,8 @@ private Q_SLOTS:
         const std::vector<double> values{1, NAN, 3, -INFINITY, 0, 8};
         const Array whole = Array::fromDoubles({2, 3}, DType::Float32, values);
         const Statistics all = statisticsOf(whole);
-        QCOMPARE(QList({all.nanCount, all.infCount, all.zeroCount, all.finiteCount}), QList<std::int64_t>({1, 1, 1, 4}));
+        QCOMPARE(QList({all.nanCount, all.infCount, all.zeroCount, all.finiteCount}),
+                 QList<std::int64_t>({1, 1, 1, 4}));
         QCOMPARE(QList({all.min, all.max, all.mean}), QList({0.0, 8.0, 3.0}));
         QVERIFY(std::isnan(all.norm));
         QCOMPARE(histogramOf(whole, all, 4), std::vector<std::int64_t>({2, 1, 0, 1}));
@@ -359,7 +376,8 @@ private Q_SLOTS:
     void coverageEqualsThatOfEveryElement() {
         QRandomGenerator random(1);
         for (int round = 0; round < 300; ++round) {
-            Layout view = Layout::contiguous({random.bounded(1, 9), random.bounded(1, 9), random.bounded(1, 9)}, DType::Float32);
+            Layout view =
+                Layout::contiguous({random.bounded(1, 9), random.bounded(1, 9), random.bounded(1, 9)}, DType::Float32);
             const std::int64_t elements = view.numel();
             for (int dim = 0; dim < 3; ++dim) {
                 const std::int64_t start = random.bounded(static_cast<int>(view.sizes[dim]));
@@ -372,7 +390,8 @@ private Q_SLOTS:
             std::vector<bool> expected((elements + binWidth - 1) / binWidth);
             for (std::int64_t i = 0; i < view.numel(); ++i) {
                 const std::int64_t offset = view.offset + i / (view.sizes[1] * view.sizes[2]) * view.strides[0] +
-                                            i / view.sizes[2] % view.sizes[1] * view.strides[1] + i % view.sizes[2] * view.strides[2];
+                                            i / view.sizes[2] % view.sizes[1] * view.strides[1] +
+                                            i % view.sizes[2] * view.strides[2];
                 expected[offset / binWidth] = true;
             }
             QVERIFY(coverageOf(view, binWidth, static_cast<int>(expected.size())) == expected);
