@@ -80,6 +80,11 @@ private:
         return result;
     }
 
+    /// Unlike an op, a Function asks first whether the tensor is a leaf, which a view made in no_grad mode is.
+    static bool checkDirtyInput(const Tensor& input) {
+        return (!input.isLeaf() || checkNotLeaf(input)) && checkInPlace(input);
+    }
+
     Tensor attach(const Tensor& result, const Edge& edge, std::size_t resultCount) {
         if (!holds(call_.dirty, result)) {
             Tensor output = holds(inputs_, result) ? viewOf(result) : result;
@@ -93,7 +98,7 @@ private:
             setHistory(result, edge);
         } else if (result.isView() && resultCount > 1) {
             refuse(result, "a Function that marks a view as dirty may return only that one tensor");
-        } else if (checkInPlace(result)) {
+        } else if (checkDirtyInput(result)) {
             result.variable()->grad = {};
             result.variable()->hooks.clear();
             rebaseHistory(result, edge);

@@ -6,6 +6,22 @@
 #include <algorithm>
 
 namespace retrograde {
+namespace {
+
+/// PyTorch adds in place when nothing else can see the first gradient. Only the version shows that,
+/// so the sum is a fresh tensor here, and each gradient keeps its own value in the trace.
+Tensor addGradients(Runtime& runtime, const Tensor& first, const Tensor& second) {
+    const Variable& held = *first.variable();
+    const bool inPlace =
+        !runtime.context.gradMode && held.references == 1 && held.storage->references == 1 && first.layout().isDense();
+    Tensor sum = call("add.Tensor", {first, second});
+    if (inPlace) {
+        runtime.setFirstVersion(sum, runtime.version(held.counter) + 1);
+    }
+    return sum;
+}
+
+} // namespace
 
 GraphTask::GraphTask(Runtime& runtime, const std::vector<Edge>& roots, const std::vector<Edge>& inputs, bool capture,
                      bool retainGraph)
@@ -140,7 +156,7 @@ void GraphTask::deliver(const Edge& edge, Tensor gradient) {
     Entry& entry = *find(edge.node);
     if (gradient) {
         Tensor& sum = entry.gradients[edge.port];
-        sum = sum ? call("add.Tensor", {sum, gradient}) : std::move(gradient);
+        sum = sum ? addGradients(runtime_, sum, gradient) : std::move(gradient);
     }
     if (--entry.waitingFor == 0) {
         makeReady(entry);

@@ -138,6 +138,11 @@ bool checkInPlace(const Tensor& tensor) {
     if (variable.base) {
         checkViewMayChange(variable, true);
     }
+    return checkNotLeaf(tensor);
+}
+
+bool checkNotLeaf(const Tensor& tensor) {
+    const Variable& variable = *tensor.variable();
     const bool isViewOfLeaf = variable.base && variable.base.isLeaf();
     if (tensor.requiresGrad() && (isViewOfLeaf || tensor.isLeaf())) {
         variable.runtime.complain({.kind = FaultKind::LeafModified,

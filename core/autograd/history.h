@@ -28,6 +28,9 @@ Edge addOutput(const NodePtr& node, const Tensor& output);
 /// Fails if autograd forbids a recorded write to `tensor`. False if it does and the run keeps going.
 bool checkInPlace(const Tensor& tensor);
 
+/// The part of that check that protects leaves and their views.
+bool checkNotLeaf(const Tensor& tensor);
+
 /// A view of `source` that autograd tracks as one, with no node yet.
 Tensor makeView(const Tensor& source, const Layout& layout, bool isOneOfSeveral);
 

@@ -5,6 +5,14 @@
 #include <fmt/core.h>
 
 namespace retrograde {
+namespace {
+
+/// PyTorch does not notice that the saved input of a custom Function was detached.
+bool belongsToFunction(Runtime& runtime, const SlotRecord& slot) {
+    return slot.node && runtime.trace().nodes[slot.node].kind == NodeKind::Function;
+}
+
+} // namespace
 
 SavedSlot::SavedSlot(const Tensor& tensor, const Node* owner, Symbol name, bool isOutput) {
     if (!tensor) {
@@ -115,7 +123,7 @@ Tensor SavedSlot::rebuild(const StoragePtr& storage, InternedLayout layout, Coun
 void SavedSlot::check() const {
     if (released_) {
         complain(FaultKind::GraphFreed, "an earlier backward call freed the saved tensor");
-    } else if (original_ && !gradFnOf(original_).node && !wasLeaf_) {
+    } else if (original_ && !gradFnOf(original_).node && !wasLeaf_ && !belongsToFunction(*runtime_, record_)) {
         complain(FaultKind::SavedTensorDetached, "the saved tensor has been detached in place");
     } else if (record_.keeping == Keeping::Checked && runtime_->version(record_.counter) != record_.version) {
         complain(FaultKind::SavedTensorModified,
