@@ -1,0 +1,1 @@
+"""Random programs, run by real PyTorch and by the engine."""
