@@ -8,5 +8,6 @@ retrograde_add_library(cli
         retrograde::load
         retrograde::report
         Qt6::Gui
+        retrograde::recorder
 )
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS RETROGRADE_VERSION="${PROJECT_VERSION}")

@@ -6,6 +6,7 @@ const std::vector<Command>& commands() {
     static const std::vector<Command> table = [] {
         std::vector<Command> all;
         all.push_back(checkCommand());
+        all.push_back(recordCommand());
         all.push_back(dumpCommand());
         all.push_back(reportCommand());
         all.push_back(compareCommand());

@@ -14,5 +14,6 @@ Command checkCommand();
 Command compareCommand();
 Command dumpCommand();
 Command reportCommand();
+Command recordCommand();
 
 } // namespace retrograde::cli

@@ -36,6 +36,26 @@ Spread spread(const Instruction& instruction, const Values& operands) {
     return arguments;
 }
 
+/// Under create_graph a recorded gradient joins the graph of what it was computed from. Its own derivative
+/// is known by shape alone.
+const OpDef& opaqueGradient() {
+    static const Registry registry = [] {
+        Registry ops;
+        ops.op("opaque_gradient(Tensor values, Tensor?[] sources)")
+            .forward([](OpCall& op) { op.setOutput(op.array("values")); })
+            .node("OpaqueGradientBackward", {"sources"})
+            .derivative([](NodeCall& node) {
+                for (std::size_t i = 0; i < node.count("sources"); ++i) {
+                    if (node.needs("sources", i)) {
+                        node.give("sources", i, constant(Array::shapeOnly(node.layout("sources", i).denseLike())));
+                    }
+                }
+            });
+        return ops;
+    }();
+    return registry.all().front();
+}
+
 /// One of the engine's ops: the call as a whole, or one of its writes.
 class Definition {
 public:
@@ -102,13 +122,18 @@ public:
         }
         op_.derivative = [&node, &op = op_, edges, runs = std::size_t{0}](NodeCall& call) mutable {
             const auto* given = runs < node.gradients.size() ? &node.gradients[runs++] : nullptr;
+            std::vector<Tensor> sources;
+            sources.reserve(op.slots.size() + call.outputCount());
             for (const SlotDef& slot : op.slots) {
-                call.saved(slot.name.str());
+                sources.push_back(call.saved(slot.name.str()));
+            }
+            for (std::size_t i = 0; i < call.outputCount(); ++i) {
+                sources.push_back(call.grad(i));
             }
             for (std::size_t i = 0; i < edges.size(); ++i) {
                 const bool isKnown = given != nullptr && edges[i] < given->size();
                 giveGradient(call, op.schema.parameters[op.differentiable[i]].name,
-                             isKnown ? &(*given)[edges[i]] : nullptr);
+                             isKnown ? &(*given)[edges[i]] : nullptr, sources);
             }
         };
     }
@@ -133,13 +158,16 @@ public:
     }
 
 private:
-    static void giveGradient(NodeCall& call, const std::string& input, const ObservedTensor* recorded) {
+    static void giveGradient(NodeCall& call, const std::string& input, const ObservedTensor* recorded,
+                             const std::vector<Tensor>& sources) {
         if (!call.needs(input) || (recorded != nullptr && !recorded->exists)) {
             return;
         }
         const Layout& layout = call.layout(input);
         const bool fits = recorded != nullptr && isExpandableTo(layout.sizes, recorded->array.sizes);
-        call.give(input, constant(fits ? recorded->values() : Array::shapeOnly(layout.denseLike())));
+        Values arguments{constant(fits ? recorded->values() : Array::shapeOnly(layout.denseLike())), sources};
+        call.give(input, isGradEnabled() ? dispatch(Runtime::current(), opaqueGradient(), arguments)[0]
+                                         : arguments[0].tensor());
     }
 
     /// Fills in the differentiable arguments, and returns the recorded edge of each. PyTorch gives edges to

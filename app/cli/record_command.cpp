@@ -1,0 +1,93 @@
+#include "app/cli/child_process.h"
+#include "app/cli/commands.h"
+#include "app/cli/examination.h"
+#include "app/cli/output.h"
+#include "app/cli/run_options.h"
+#include "app/recorder/launcher.h"
+#include "core/load/input_error.h"
+
+#include <QFile>
+
+#include <filesystem>
+
+namespace retrograde::cli {
+namespace {
+
+QString decoded(const std::string& text) {
+    return QFile::decodeName(text.c_str());
+}
+
+std::string encoded(const QString& text) {
+    return QFile::encodeName(text).toStdString();
+}
+
+recorder::Request requestFrom(const Invocation& invocation) {
+    return {.python = decoded(invocation.text("--python")),
+            .script = decoded(invocation.text("SCRIPT")),
+            .output = decoded(invocation.text("--output", "run.rgz")),
+            .valueBytes = invocation.bytes("--values"),
+            .eager = invocation.has("--eager"),
+            .isModule = invocation.has("--module")};
+}
+
+/// Whatever goes wrong here, the exit status stays the script's.
+void printVerdict(const std::string& recording, const Invocation& invocation) {
+    const std::string shown = std::filesystem::proximate(recording).string();
+    try {
+        const auto [trace, findings] = examine(shown, invocation);
+        write(stderr, "\n" + renderFindings(*trace, findings, styleFor(stderr)));
+    } catch (const std::exception& error) {
+        write(stderr, std::string(error.what()) + "\n");
+    }
+    write(stderr, "The recording is " + shown + ". To step through it, run: retrograde " + shown + "\n");
+}
+
+ChildExit recordAndDiagnose(const Invocation& invocation) {
+    runOptionsFrom(invocation); // A bad option should not come to light only after a long run.
+    const recorder::Launch launch(requestFrom(invocation));
+    std::vector<std::string> command{encoded(launch.program())};
+    for (const QString& argument : launch.arguments()) {
+        command.push_back(encoded(argument));
+    }
+    // The script's own arguments go as the bytes that they came as.
+    const std::vector<std::string> arguments = invocation.all("ARG");
+    command.insert(command.end(), arguments.begin(), arguments.end());
+
+    const ChildExit exit = runChild(command);
+    if (!launch.wroteRecording()) {
+        // With status 2 the recorder has said why.
+        if (exit.signal != 0 || exit.status != kExitUnusable) {
+            write(stderr, "retrograde: " + command[0] + " ended without writing a recording\n");
+        }
+    } else if (!invocation.has("--no-check")) {
+        printVerdict(encoded(launch.output()), invocation);
+    }
+    return exit;
+}
+
+int record(const Invocation& invocation) {
+    return endLike(recordAndDiagnose(invocation));
+}
+
+} // namespace
+
+Command recordCommand() {
+    return {
+        .name = "record",
+        .summary = "Run a script under your own PyTorch, record it and print the verdict",
+        .details = "The script runs unchanged, and its exit status is this command's. The verdict goes to standard "
+                   "error. Under torchrun each rank writes NAME.rankN.rgz. A recording contains source code and "
+                   "tensor values.",
+        .positionals = {{"SCRIPT", "The Python script to run"}, {"ARG", "The script's own arguments", false, true}},
+        .options = {{"--python", "EXE", "The interpreter, with PyTorch 2.6 or later (default: python on PATH)"},
+                    {"--output", "FILE", "The recording to write (default: run.rgz)", "-o"},
+                    {"--values", "SIZE", "The budget for tensor values; 0 keeps shapes alone (default: 512MB)"},
+                    {"--eager", "", "Run torch.compile regions uncompiled, to look inside them"},
+                    {"--module", "", "SCRIPT names a module, as in python -m", "-m"},
+                    {"--no-check", "", "Only write the recording"},
+                    gradcheckOption()},
+        .run = record,
+    };
+}
+
+} // namespace retrograde::cli
