@@ -390,10 +390,13 @@ void defineLogSigmoid(Registry& registry) {
     });
     registry.op("log_sigmoid_forward(Tensor self)")
         .forward([](OpCall& op) {
-            valueKernel([]<class T>(T x, const Numbers&) {
-                return std::min(x, T(0)) - std::log1p(std::exp(-std::abs(x)));
-            })(op);
-            valueKernel([](auto x, const Numbers&) { return std::exp(-std::abs(x)); })(op);
+            const Array x = op.array("self");
+            const Array result = op.output(x.sizes, floatingType(op, {"self"}));
+            const Array buffer = op.output(x.sizes, x.dtype);
+            if (op.hasValues()) {
+                mapInto(buffer, [](auto v) { return std::exp(-std::abs(v)); }, x);
+                mapInto(result, []<class T>(T v, T z) { return std::min(v, T(0)) - std::log1p(z); }, x, buffer);
+            }
         })
         .node("LogSigmoidBackward0", {"self"})
         .differentiableOutputs(1)

@@ -131,7 +131,7 @@ void batchNorm(OpCall& op, const Variant& variant) {
             });
         });
     }
-    setImageOutput(op, result, isChannelsLast(input.layout()));
+    setImageOutput(op, result, suggestsChannelsLast(input.layout()));
     for (const Doubles* saved : {&means, &rstds}) {
         const Shape sizes{isTraining ? planes.channels : 0};
         op.setOutput(isTraining && op.hasValues() ? Array::fromDoubles(sizes, statistics, *saved)
@@ -184,7 +184,7 @@ void batchNormBackward(OpCall& op) {
             });
         });
     }
-    mask[0] ? setImageOutput(op, ofInput, isChannelsLast(input.layout())) : op.noOutput();
+    mask[0] ? setImageOutput(op, ofInput, suggestsChannelsLast(input.layout())) : op.noOutput();
     for (const auto& [wanted, values] : {std::pair(mask[1], &ofWeight), std::pair(mask[2], &ofBias)}) {
         const Shape sizes{planes.channels};
         if (wanted) {

@@ -100,7 +100,9 @@ Tensor linear(const Arguments& op) {
     if (bias && input.dim() == 2) {
         return aten("addmm", bias, input, aten("t", weight));
     }
-    if (bias && input.isContiguous() && (input.dim() == 3 || bias.dim() == 1)) {
+    if (bias && input.isContiguous() &&
+        (input.dim() == 3 || bias.dim() == 1 ||
+         bias.dim() - std::count(bias.sizes().begin(), bias.sizes().end(), 1) == 1)) {
         const Shape rows = leading(input.sizes(), input.dim() - 1);
         const Tensor flat = view(input, {numel(rows), input.size(-1)});
         const Tensor result = aten("addmm", bias, flat, aten("t", weight));

@@ -38,7 +38,8 @@ Convolution convolutionOf(const OpCall& op) {
     conv.isTransposed = op["transposed"].boolean();
     checkChannels(input, weight, groups, conv.isTransposed);
     conv.dtype = floatingType(op, {"input", "weight"});
-    conv.channelsLast = isChannelsLast(op.tensor("input").layout()) || isChannelsLast(op.tensor("weight").layout());
+    conv.channelsLast =
+        suggestsChannelsLast(op.tensor("input").layout()) || suggestsChannelsLast(op.tensor("weight").layout());
     conv.kernel = {input[0], groups, weight[1], weight[0] / groups, {}};
     conv.outputSizes = {input[0], conv.isTransposed ? weight[1] * groups : weight[0]};
 

@@ -16,8 +16,9 @@ Tensor distance(const Tensor& a, const Tensor& b, const Arguments& op, bool keep
 Tensor cosineSimilarity(const Arguments& op) {
     const DType dtype = resultType({op.tensor("x1"), op.tensor("x2")});
     require(isFloating(dtype), "cosine_similarity needs floating tensors, but got {}", dtype);
-    Tensor a = to(op.tensor("x1"), dtype);
-    Tensor b = to(op.tensor("x2"), dtype);
+    const auto floating = [dtype](const Tensor& x) { return isFloating(x.dtype()) ? x : to(x, dtype); };
+    Tensor a = floating(op.tensor("x1"));
+    Tensor b = floating(op.tensor("x2"));
     if (a.sizes() != b.sizes()) {
         const Shape sizes = broadcastShapes(a.sizes(), b.sizes());
         b = aten("expand", b, sizes);

@@ -95,8 +95,10 @@ void defineDropout(Registry& registry) {
         .node("NativeDropoutBackward0", {"input"})
         .savesOutput("result1", 1)
         .derivative([](NodeCall& node) {
-            node.give("input", aten("native_dropout_backward", node.grad(), node.saved("result1"),
-                                    keptScale(node["p"], node["train"])));
+            const Tensor mask = node.saved("result1");
+            const double scale = keptScale(node["p"], node["train"]);
+            node.give("input", isGradEnabled() ? node.grad() * (to(mask, node.grad().dtype()) * scale)
+                                               : aten("native_dropout_backward", node.grad(), mask, scale));
         })
         .tag(kRandom)
         .sample([](Sampler& s) -> Values { return {s.tensor({2, 3}), 0.5, false}; });
@@ -106,7 +108,8 @@ void defineDropout(Registry& registry) {
             floatingType(op, {"grad_output"});
             applyMask(op, op.array("grad_output"), op.array("mask"), op["scale"].real());
         })
-        .node("NativeDropoutBackwardBackward0", {"grad_output"})
+        .node("NativeDropoutBackwardBackward0", {"grad_output", "mask"})
+        .saves("grad_output")
         .saves("mask")
         .derivative([](NodeCall& node) {
             node.give("grad_output", aten("native_dropout_backward", node.grad(), node.saved("mask"), node["scale"]));

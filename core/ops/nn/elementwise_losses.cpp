@@ -217,7 +217,8 @@ void differentiateWithLogits(NodeCall& node) {
         const Tensor y = node.saved("target");
         const Tensor pull = positive ? positive * y : y;
         const Tensor total = positive ? pull + 1 - y : Tensor();
-        node.give("self", weighted(node, (scaled(aten("sigmoid", x), total) - pull) * node.grad()));
+        node.give("self",
+                  weighted(node, ((total ? total * aten("sigmoid", x) : aten("sigmoid", x)) - pull) * node.grad()));
     }
     if (node.needs("target")) {
         const Tensor slope = positive ? aten("log_sigmoid", -x) - aten("log_sigmoid", x) * positive : -x;
@@ -319,6 +320,7 @@ void defineSoftMargin(Registry& registry) {
 Tensor klDivergence(const Arguments& op) {
     const Tensor& input = op.tensor("self");
     const Tensor& target = op.tensor("target");
+    floatingType(op, {"self"});
     if (op["log_target"].boolean()) {
         const Tensor difference = target - input;
         return reduced(aten("exp", target) * difference, reductionOf(op["reduction"]));

@@ -174,7 +174,7 @@ void groupNorm(OpCall& op) {
             }
         });
     }
-    setImageOutput(op, result, isChannelsLast(input.layout()));
+    setImageOutput(op, result, suggestsChannelsLast(input.layout()));
     op.setOutput(means.packed(statistics));
     op.setOutput(rstds.packed(statistics));
 }
@@ -227,7 +227,7 @@ void groupNormBackward(OpCall& op) {
         computeGroupNormGradients(op, shape, results);
     }
     const Shape mask = perDimension(op, "output_mask", 3);
-    mask[0] ? setImageOutput(op, results[0], isChannelsLast(input.layout())) : op.noOutput();
+    mask[0] ? setImageOutput(op, results[0], suggestsChannelsLast(input.layout())) : op.noOutput();
     for (std::size_t i = 1; i < 3; ++i) {
         mask[i] ? op.setOutput(results[i].packed(statistics)) : op.noOutput();
     }
@@ -267,7 +267,7 @@ void defineGroupNorm(Registry& registry) {
             require(input.dim() >= 2, "group norm needs a batch and a channel dimension, but got shape {}",
                     input.sizes());
             return call("native_group_norm",
-                        {isChannelsLast(input.layout()) ? input : contiguous(input), op["weight"], op["bias"],
+                        {suggestsChannelsLast(input.layout()) ? input : contiguous(input), op["weight"], op["bias"],
                          input.size(0), input.size(1), numel(trailing(input.sizes(), input.dim() - 2)),
                          op["num_groups"], op["eps"]});
         });
@@ -309,7 +309,7 @@ Tensor rmsNorm(const Arguments& op) {
     const Shape dimensions = dimensionRange(x.dim() - std::ssize(op["normalized_shape"].shape()), x.dim());
     const Tensor square = mean(aten("pow.Tensor_Scalar", x, 2), dimensions, true);
     const Tensor rstd = aten("rsqrt", aten("add_.Scalar", square, op["eps"].isNone() ? roundoff : op["eps"].real()));
-    return to(scaled(x * rstd, op.tensor("weight")), dtype);
+    return to(contiguous(scaled(x * rstd, op.tensor("weight"))), dtype);
 }
 
 } // namespace

@@ -101,12 +101,12 @@ void giveAddend(NodeCall& node) {
     }
 }
 
-void giveBatches(NodeCall& node, const Tensor& grad) {
+void giveBatches(NodeCall& node, const std::function<Tensor()>& gradOfBatch) {
     if (node.needs("batch1")) {
-        giveScaled(node, "batch1", aten("bmm", grad, transposed(node.saved("batch2"))));
+        giveScaled(node, "batch1", aten("bmm", gradOfBatch(), transposed(node.saved("batch2"))));
     }
     if (node.needs("batch2")) {
-        giveScaled(node, "batch2", aten("bmm", transposed(node.saved("batch1")), grad));
+        giveScaled(node, "batch2", aten("bmm", transposed(node.saved("batch1")), gradOfBatch()));
     }
     giveAddend(node);
 }
@@ -184,7 +184,7 @@ void defineBatchOps(Registry& registry) {
         .node("BaddbmmBackward0", {"self", "batch1", "batch2"})
         .saves("batch1", {"batch2"})
         .saves("batch2", {"batch1"})
-        .derivative([](NodeCall& node) { giveBatches(node, node.grad()); })
+        .derivative([](NodeCall& node) { giveBatches(node, [&] { return node.grad(); }); })
         .tag(kHeavy)
         .sample([](Sampler& s) -> Values {
             return {s.tensor({2, 2, 4}), s.tensor({2, 2, 3}), s.tensor({2, 3, 4}), 0.5, 2};
@@ -194,11 +194,11 @@ void defineBatchOps(Registry& registry) {
         .forward(addBatchProducts)
         .alsoInPlace("addbmm_")
         .node("AddbmmBackward0", {"self", "batch1", "batch2"})
-        .saves("batch1")
-        .saves("batch2")
+        .saves("batch1", {"batch2"})
+        .saves("batch2", {"batch1"})
         .derivative([](NodeCall& node) {
             const Shape sizes = joined({node.sizes("batch1")[0]}, node.grad().sizes());
-            giveBatches(node, aten("expand", unsqueeze(node.grad(), 0), sizes));
+            giveBatches(node, [&] { return aten("expand", unsqueeze(node.grad(), 0), sizes); });
         })
         .tag(kHeavy)
         .sample(

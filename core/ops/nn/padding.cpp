@@ -98,6 +98,7 @@ struct Patches {
 };
 
 Patches patchesOf(const Arguments& op, const Shape& image) {
+    floatingType(op, {"self"});
     Patches patches{AxisMaps(2), perDimension(op, "kernel_size", 2), {}};
     for (Int d = 0; d < 2; ++d) {
         const Int size = image[d];

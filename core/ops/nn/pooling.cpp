@@ -66,6 +66,7 @@ PoolAxes slidingAxes(const Arguments& op, Int rank, bool isDilated) {
 }
 
 PoolAxes adaptiveAxes(const Arguments& op, Int rank) {
+    floatingType(op, {"self"});
     const Shape& sizes = op.tensor("self").sizes();
     checkImages(op, sizes, rank);
     const bool isBackward = op.schema().name.ends_with("_backward");
@@ -153,7 +154,7 @@ void findMaxima(const Array& input, PoolAxes axes, const Array& values, const Ar
 void maxPool(OpCall& op, const PoolAxes& axes) {
     const Tensor& self = op.tensor("self");
     Shape sizes = leading(self.sizes(), self.dim() - std::ssize(axes));
-    const bool channelsLast = sizes.size() == 2 && isChannelsLast(self.layout());
+    const bool channelsLast = sizes.size() == 2 && suggestsChannelsLast(self.layout());
     for (const PoolAxis& axis : axes) {
         sizes.push_back(axis.output);
     }
@@ -195,7 +196,7 @@ void maxPoolBackward(OpCall& op, Int rank) {
             });
         });
     }
-    setImageOutput(op, result, self.dim() == rank + 2 && isChannelsLast(self.layout()));
+    setImageOutput(op, result, self.dim() == rank + 2 && suggestsChannelsLast(self.layout()));
 }
 
 void differentiateMaxPoolBackward(NodeCall& node, Int rank) {
@@ -261,7 +262,7 @@ Tensor adaptiveAverage(const Tensor& self, const Shape& outputSize) {
         return aten(fmt::format("_adaptive_avg_pool{}d", rank), self, outputSize);
     }
     Tensor result = mean(self, leading({-1, -2, -3}, rank), true);
-    if (self.dim() == rank + 2 && isChannelsLast(self.layout())) {
+    if (self.dim() == rank + 2 && suggestsChannelsLast(self.layout())) {
         const Int channels = self.size(1);
         return aten("as_strided_", result, result.sizes(), joined({channels, 1}, Shape(rank, channels)));
     }
@@ -270,6 +271,7 @@ Tensor adaptiveAverage(const Tensor& self, const Shape& outputSize) {
 
 void defineAveragePools(Registry& registry, Int rank) {
     const auto sliding = [rank](const Arguments& op) {
+        floatingType(op, {"self"});
         const Value& divisor = op["divisor_override"];
         require(divisor.isNone() || divisor.integer() != 0, "divisor_override must not be zero");
         return averagingMaps(slidingAxes(op, rank, false), op["count_include_pad"].boolean(),

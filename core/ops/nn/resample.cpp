@@ -96,7 +96,7 @@ void defineLinearImageOp(Registry& registry, const LinearImageOp& op) {
         const AxisMaps axes = maps(call);
         const Layout& self = call.tensor("self").layout();
         const Array values = call.hasValues() ? call.array(argument) : Array::shapeOnly(call.tensor(argument).layout());
-        setImageOutput(call, resampler(values, axes), self.dim() == std::ssize(axes) + 2 && isChannelsLast(self));
+        setImageOutput(call, resampler(values, axes), self.dim() == std::ssize(axes) + 2 && suggestsChannelsLast(self));
     };
 
     registry.op(fmt::format("{}(Tensor self, {})", op.name, op.parameters))

@@ -48,7 +48,7 @@ void softmaxBackward(OpCall& op, RgSoftmax kind) {
         rg_softmax_grad(kernelType(dtype), kind, address(rows.moved(op.array("grad_output"), dtype)), address(y),
                         address(result), rows.count, rows.columns);
     }
-    setImageOutput(op, rows.moved(result, op["input_dtype"].dtype()), false);
+    setImageOutput(op, rows.moved(result, op["input_dtype"].dtype() == DType::Half ? DType::Half : dtype), false);
 }
 
 auto derivativeThrough(const char* backward) {

@@ -1,5 +1,6 @@
 #include "core/ops/nn/support.h"
 
+#include "core/ops/support/strides.h"
 #include "core/tensor/loop.h"
 
 #include <algorithm>
@@ -134,6 +135,20 @@ Array laidOut(const Array& array, const Layout& layout) {
     Array result = Array::empty(layout);
     copyInto(result, array);
     return result;
+}
+
+bool suggestsChannelsLast(const Layout& layout) {
+    if ((layout.dim() != 4 && layout.dim() != 5) || layout.strides[1] == 0) {
+        return false;
+    }
+    Int least = 0;
+    for (const Int d : layout.dim() == 4 ? Shape{1, 3, 2, 0} : Shape{1, 4, 3, 2, 0}) {
+        if (layout.sizes[d] == 0 || layout.strides[d] < least || (d == 0 && least == layout.strides[1])) {
+            return false;
+        }
+        least = layout.strides[d] * layout.sizes[d];
+    }
+    return true;
 }
 
 void setImageOutput(OpCall& op, const Array& result, bool channelsLast) {

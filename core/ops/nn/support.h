@@ -4,14 +4,12 @@
 #include "core/autograd/op.h"
 #include "core/kernels/layers.h"
 #include "core/kernels/parallel.h"
-#include "core/ops/support/strides.h"
 
 #include <fmt/core.h>
 
 namespace retrograde::nn {
 
 using Int = std::int64_t;
-using ops::isChannelsLast;
 
 template <class T>
 decltype(auto) shown(const T& value) {
@@ -56,6 +54,8 @@ Array narrowed(const Array& array, Int dimension, Int start, Int length);
 /// The same values, broadcast and converted to `layout`. Shares the memory if it is laid out so already.
 Array laidOut(const Array& array, const Layout& layout);
 
+/// Whether the strides are in channels-last order. A layout that is also contiguous, as with one channel, is not.
+bool suggestsChannelsLast(const Layout& layout);
 /// Declares a contiguous result as the next output, moved to channels-last if that is asked for.
 void setImageOutput(OpCall& op, const Array& result, bool channelsLast);
 

@@ -116,10 +116,10 @@ void define(Registry& registry, const Upsampling& kind) {
     registry.op(fmt::format("{}(Tensor self, int[{}] output_size, {})", kind.name, kind.rank, options))
         .forward([kind](OpCall& op) {
             const Array self = op.array("self");
-            if (kind.takesAlignCorners()) {
+            if (self.dtype != DType::UInt8 || kind.takesAlignCorners()) {
                 floatingType(op, {"self"});
             }
-            setImageOutput(op, resample(self, mapsOf(kind, op, self.sizes)), isChannelsLast(self));
+            setImageOutput(op, resample(self, mapsOf(kind, op, self.sizes)), suggestsChannelsLast(self));
         })
         .node(fmt::format("{}Backward0", kind.node), {"self"})
         .derivative([backward, names](NodeCall& node) {
@@ -141,7 +141,7 @@ void define(Registry& registry, const Upsampling& kind) {
         .forward([kind](OpCall& op) {
             const Array grad = op.array("grad_output");
             setImageOutput(op, resampleTransposed(grad, mapsOf(kind, op, op["input_size"].shape())),
-                           isChannelsLast(grad));
+                           suggestsChannelsLast(grad));
         })
         .node(fmt::format("{}BackwardBackward0", kind.node), {"grad_output"})
         .derivative([kind, names](NodeCall& node) {
@@ -173,7 +173,7 @@ void shufflePixels(OpCall& op, bool intoChannels) {
                        {0, 3, 1, 4, 2});
     const Shape image = intoChannels ? Shape{channels * block, rows / factor, columns / factor}
                                      : Shape{channels / block, rows * factor, columns * factor};
-    setImageOutput(op, reshaped(moved.clone(), joined(batch, image)), isChannelsLast(self));
+    setImageOutput(op, reshaped(moved.clone(), joined(batch, image)), suggestsChannelsLast(self));
 }
 
 } // namespace
