@@ -1,5 +1,6 @@
 #include "app/cli/commands.h"
 #include "app/cli/examination.h"
+#include "app/cli/output.h"
 #include "app/cli/run_options.h"
 #include "core/analysis/findings/wording.h"
 #include "views/report/export.h"
@@ -11,13 +12,22 @@
 namespace retrograde::cli {
 namespace {
 
+/// Qt complains as it starts outside a desktop session, which is where reports are often made.
+void printUnlessAboutSession(QtMsgType /*type*/, const QMessageLogContext& /*context*/, const QString& message) {
+    if (!message.startsWith(u"QStandardPaths")) {
+        write(stderr, message.toStdString() + "\n");
+    }
+}
+
 /// Qt measures and paints text only with an application, and this one never reaches for a display.
 class HeadlessApplication {
 public:
     HeadlessApplication() {
         qputenv("QT_QPA_PLATFORM", "offscreen");
         qunsetenv("QT_QPA_PLATFORMTHEME");
+        const QtMessageHandler usual = qInstallMessageHandler(printUnlessAboutSession);
         application_.emplace(count_, arguments_);
+        qInstallMessageHandler(usual);
         // Qt adopts the user's locale, and a report is the same in all.
         std::setlocale(LC_NUMERIC, "C");
     }

@@ -201,8 +201,7 @@ private:
         };
         add(QStringLiteral("File"), code(quoter_.path(trace_.path)));
         add(QStringLiteral("Size"),
-            plainOf(listText({counted(trace_.ops.size(), "op"), counted(trace_.nodes.size(), "node"),
-                              counted(trace_.calls.size(), "backward call")})));
+            plainOf(listText({counted(trace_.ops.size(), "op"), counted(trace_.calls.size(), "backward call")})));
         if (trace_.replay) {
             add(QStringLiteral("Replay"), quoter_.prose(replayText()));
         } else {

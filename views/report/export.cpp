@@ -30,9 +30,9 @@ QByteArray pictureOf(const Trace& trace, const std::vector<Finding>& findings, F
     const Finding* finding = options.pictured < findings.size() ? &findings[options.pictured] : nullptr;
     Neighbourhood part = neighbourhoodOf(trace, finding, quoter, kBoxesInPicture);
     const std::string verdict = finding != nullptr ? finding->message : summarize(findings) + ".";
-    const QString heading = flattened(quoter.prose(verdict));
+    const Text heading = quoter.prose(verdict);
     if (format == Format::Dot) {
-        return dotOf(part.scene, heading + u'\n' + part.caption);
+        return dotOf(part.scene, heading);
     }
     const Sheet sheet(std::move(part.scene), heading, options);
     return format == Format::Png ? sheet.png() : sheet.svg().toUtf8();

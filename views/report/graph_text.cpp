@@ -36,6 +36,21 @@ QString dotString(QString text) {
     return u'"' + text + u'"';
 }
 
+/// Graphviz never breaks a label, and would widen the picture to hold it.
+QString wrapped(const Text& text) {
+    constexpr qsizetype kColumns = 70;
+    QString result;
+    qsizetype column = 0;
+    for (const Phrase& phrase : text) {
+        for (const QChar character : phrase.text) {
+            const bool breaks = character == u'\n' || (character == u' ' && column >= kColumns);
+            result += breaks ? u'\n' : character;
+            column = breaks ? 0 : column + 1;
+        }
+    }
+    return result;
+}
+
 /// Mermaid reads HTML, Markdown and its own syntax in a label, so all punctuation goes in as character codes.
 QString mermaidText(const QString& text) {
     QString result;
@@ -49,13 +64,13 @@ QString mermaidText(const QString& text) {
 
 } // namespace
 
-QByteArray dotOf(const graph::Scene& scene, const QString& heading) {
+QByteArray dotOf(const graph::Scene& scene, const Text& heading) {
     const Theme& theme = Theme::light();
     QString dot = QStringLiteral("digraph autograd {\n"
                                  "    graph [label=%1, labelloc=t, fontname=\"sans-serif\", fontsize=12];\n"
                                  "    node [shape=box, fontname=\"sans-serif\", fontsize=11, fillcolor=white];\n"
                                  "    edge [fontname=\"sans-serif\", fontsize=9];\n")
-                      .arg(dotString(heading));
+                      .arg(dotString(wrapped(heading)));
     for (int index = 0; index < std::ssize(scene.boxes); ++index) {
         const graph::Box& box = scene.boxes[index];
         dot += QStringLiteral("    n%1 [label=%2, style=\"%3\"")

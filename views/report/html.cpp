@@ -180,11 +180,8 @@ private:
     /// The scene is painted once with no states, and the script shows each step's states in a layer above it.
     void write(const Figure& figure) {
         const graph::Scene& scene = figure.part.scene;
-        graph::Scene stateless = scene;
-        for (graph::Box& box : stateless.boxes) {
-            box.look = {};
-        }
-        const Sheet sheet(std::move(stateless), {}, options_);
+        Sheet sheet(scene, {}, options_);
+        sheet.clearStates();
         add(u"<figure><div class=canvas tabindex=0><div class=sheet>%1", sheet.svg());
         for (int index = 0; index < std::ssize(scene.boxes); ++index) {
             const graph::Box& box = scene.boxes[index];

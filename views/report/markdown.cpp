@@ -98,7 +98,7 @@ QString written(const Excerpt& excerpt) {
                     QStringLiteral(" (%1) ").arg(mark.number) + flattened(mark.label).replace(u'\n', u' ') + u'\n';
         }
     }
-    return inlineText(code(excerpt.path)) + QStringLiteral("\n\n") + fenced(text, QStringLiteral("text"));
+    return QStringLiteral("In %1:\n\n").arg(inlineText(code(excerpt.path))) + fenced(text, QStringLiteral("text"));
 }
 
 QString written(const Listing& listing) {

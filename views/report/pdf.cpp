@@ -21,7 +21,7 @@ constexpr int kDotsPerInch = 96;
 constexpr double kFooterHeight = 28;
 
 constexpr const char16_t* kStyleSheet = uR"(
-    h1 { font-size: large; } h2 { font-size: medium; } h3 { font-size: medium; margin-top: 16px; margin-bottom: 6px; }
+    h3 { font-size: medium; margin-top: 4px; margin-bottom: 6px; }
     p { margin-top: 6px; margin-bottom: 6px; }
     code, .source { font-family: 'DejaVu Sans Mono', monospace; }
     .source { white-space: pre-wrap; font-size: 11px; }
@@ -39,7 +39,7 @@ public:
         // Leaves room for a heading above and a caption below.
         const QSizeF room = document->pageSize() - QSizeF(2, 110);
         const QSizeF size = sheetOf(format).size();
-        return size * std::min({0.9, room.width() / size.width(), room.height() / size.height()});
+        return size * std::min({0.75, room.width() / size.width(), room.height() / size.height()});
     }
 
     void drawObject(QPainter* painter, const QRectF& rect, QTextDocument* /*document*/, int /*position*/,
@@ -65,8 +65,8 @@ public:
     Manuscript(std::vector<Sheet>& sheets, const Options& options) : sheets_(sheets), options_(options) {}
 
     QString html(const Contents& contents) {
-        add(u"<p class=aside>Retrograde report</p><h1>%1</h1><p>%2</p>", contents.title.toHtmlEscaped(),
-            contents.summary.toHtmlEscaped());
+        add(u"<p class=aside>Retrograde report</p><p style='font-size:22px; margin:0'><b>%1</b></p><p>%2</p>",
+            contents.title.toHtmlEscaped(), contents.summary.toHtmlEscaped());
         for (const Chapter& chapter : contents.chapters) {
             write(chapter);
         }
@@ -96,7 +96,8 @@ private:
     }
 
     void write(const Section& section) {
-        add(u"<h3>%1</h3>", section.title.toHtmlEscaped());
+        // A block between two tables loses its margins, so a blank line makes the space above.
+        add(u"<p style='font-size:4px'>&nbsp;</p><h3>%1</h3>", section.title.toHtmlEscaped());
         for (const Element& element : section.elements) {
             std::visit([this](const auto& each) { this->write(each); }, element);
         }
@@ -176,7 +177,7 @@ private:
     void write(const Figure& figure) {
         add(u"<p align=center><img src=%1></p><p class=aside>%2</p>", QString::number(sheets_.size()),
             figure.part.caption.toHtmlEscaped());
-        sheets_.emplace_back(figure.part.scene, QString(), options_);
+        sheets_.emplace_back(figure.part.scene, Text(), options_);
         if (!figure.steps.rows.empty()) {
             write(figure.steps);
         }
@@ -203,6 +204,7 @@ void keepHeadingsWithText(QTextDocument& document) {
             QTextBlockFormat format;
             format.setPageBreakPolicy(QTextFormat::PageBreak_AlwaysBefore);
             QTextCursor(block).mergeBlockFormat(format);
+            document.markContentsDirty(0, document.characterCount());
         }
     }
 }

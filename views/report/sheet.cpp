@@ -10,6 +10,7 @@
 #include <QPainter>
 #include <QRegularExpression>
 #include <QSvgGenerator>
+#include <QTextLayout>
 
 #include <algorithm>
 #include <cmath>
@@ -18,48 +19,89 @@ namespace retrograde::report {
 namespace {
 
 constexpr double kMargin = 18;
-constexpr double kLegendHeight = 26;
+constexpr double kLegendRowHeight = 18;
 constexpr double kSampleWidth = 30;
-constexpr double kLegendGap = 20;
+constexpr double kGlyphWidth = 15;
+constexpr double kLegendGap = 16;
 constexpr double kNarrowestHeading = 560;
-constexpr int kHeadingFlags = Qt::AlignLeft | Qt::TextWordWrap | Qt::TextDontClip;
 
-double legendEntryWidth(graph::EdgeKind kind, const graph::Metrics& metrics) {
+double legendWidthOf(graph::EdgeKind kind, const graph::Metrics& metrics) {
     return kSampleWidth + 6 + metrics.detail.widthOf(nameOf(kind)) + kLegendGap;
+}
+
+double legendWidthOf(NodeState state, const graph::Metrics& metrics) {
+    return kGlyphWidth + metrics.detail.widthOf(graph::nameOf(state)) + kLegendGap;
+}
+
+template <class Entry>
+double legendWidthOf(const std::set<Entry>& row, const graph::Metrics& metrics) {
+    double width = -kLegendGap;
+    for (const Entry entry : row) {
+        width += legendWidthOf(entry, metrics);
+    }
+    return width;
+}
+
+/// Wraps the heading, with its code in bold, and gives its height.
+double layOutHeading(QTextLayout& layout, const Text& heading, double width) {
+    QString text;
+    QList<QTextLayout::FormatRange> ranges;
+    for (const Phrase& phrase : heading) {
+        QTextCharFormat format;
+        format.setFontWeight(phrase.isCode ? QFont::Bold : QFont::Normal);
+        ranges.append({static_cast<int>(text.size()), static_cast<int>(phrase.text.size()), format});
+        text += phrase.text;
+    }
+    QTextOption wrapping;
+    wrapping.setWrapMode(QTextOption::WrapAtWordBoundaryOrAnywhere);
+    layout.setText(text.replace(u'\n', QChar::LineSeparator));
+    layout.setFont(graph::Typeface(14, QFont::Normal).font());
+    layout.setFormats(ranges);
+    layout.setTextOption(wrapping);
+    layout.beginLayout();
+    double height = 0;
+    for (QTextLine line = layout.createLine(); line.isValid(); line = layout.createLine()) {
+        line.setLineWidth(width);
+        line.setPosition({0, height});
+        height += line.height() + 3;
+    }
+    layout.endLayout();
+    return height;
 }
 
 } // namespace
 
-Sheet::Sheet(graph::Scene scene, QString heading, const Options& options)
+Sheet::Sheet(graph::Scene scene, Text heading, const Options& options)
     : scene_(std::move(scene)), heading_(std::move(heading)) {
     layout::Layouter layouter;
     if (!arrange(scene_, layouter, {.cancel = options.run.progress ? &options.run.progress->cancelled : nullptr})) {
         throw Cancelled();
     }
-    const graph::Metrics metrics;
-    double legendWidth = -kLegendGap;
     for (const graph::Edge& edge : scene_.edges) {
-        if (std::find(legend_.begin(), legend_.end(), edge.kind) == legend_.end()) {
-            legend_.push_back(edge.kind);
-            legendWidth += legendEntryWidth(edge.kind, metrics);
-        }
+        edgeKinds_.insert(edge.kind);
     }
-    std::sort(legend_.begin(), legend_.end());
+    for (const graph::Box& box : scene_.boxes) {
+        states_.insert(box.look.state);
+    }
+    states_.erase(NodeState::Idle);
 
+    const graph::Metrics metrics;
     const QRectF bounds = scene_.bounds();
-    double width = std::max(bounds.width(), legendWidth);
-    double top = kMargin;
-    if (!heading_.isEmpty()) {
-        width = std::max(width, kNarrowestHeading);
-        headingRect_ =
-            QFontMetricsF(metrics.title.font()).boundingRect({kMargin, top, width, 0}, kHeadingFlags, heading_);
-        width = std::max(width, headingRect_.width());
-        headingRect_.setWidth(width);
-        top = headingRect_.bottom() + kMargin;
-    }
+    const double width =
+        std::ceil(std::max({bounds.width() - 2 * kMargin, legendWidthOf(edgeKinds_, metrics),
+                            legendWidthOf(states_, metrics), heading_.empty() ? 0 : kNarrowestHeading}));
+    QTextLayout lines;
+    const double top = heading_.empty() ? 0 : kMargin + std::ceil(layOutHeading(lines, heading_, width));
+    // The scene's bounds have margins of their own.
     offset_ =
         QPointF(std::round(kMargin + (width - bounds.width()) / 2 - bounds.left()), std::round(top - bounds.top()));
-    size_ = QSizeF(std::ceil(width + 2 * kMargin), std::ceil(top + bounds.height() + kLegendHeight + kMargin));
+    size_ = QSizeF(width + 2 * kMargin, std::ceil(top + bounds.height() + kLegendRowHeight + kMargin));
+}
+
+void Sheet::clearStates() {
+    for (graph::Box& box : scene_.boxes) {
+        box.look = {};
+    }
 }
 
 void Sheet::paint(QPainter& painter) const {
@@ -67,9 +109,12 @@ void Sheet::paint(QPainter& painter) const {
     painter.save();
     painter.setRenderHint(QPainter::Antialiasing);
     painter.fillRect(QRectF({0, 0}, size_), theme.canvas);
-    painter.setFont(graph::Metrics().title.font());
-    painter.setPen(theme.text);
-    painter.drawText(headingRect_, kHeadingFlags, heading_);
+    if (!heading_.empty()) {
+        QTextLayout lines;
+        layOutHeading(lines, heading_, size_.width() - 2 * kMargin);
+        painter.setPen(theme.text);
+        lines.draw(&painter, {kMargin, kMargin});
+    }
     paintLegend(painter);
     painter.translate(offset_);
     graph::paintScene(painter, scene_);
@@ -79,16 +124,26 @@ void Sheet::paint(QPainter& painter) const {
 void Sheet::paintLegend(QPainter& painter) const {
     const Theme& theme = Theme::light();
     const graph::Metrics metrics;
+    const QPointF toBaseline(0, 4);
     painter.setFont(metrics.detail.font());
-    QPointF at(kMargin, size_.height() - kMargin);
-    for (const graph::EdgeKind kind : legend_) {
+    QPointF at(kMargin, size_.height() - kMargin - kLegendRowHeight);
+    for (const graph::EdgeKind kind : edgeKinds_) {
         const QPointF tip = at + QPointF(kSampleWidth, 0);
-        painter.setPen(graph::penOf(kind, theme));
+        const QPen pen = graph::penOf(kind, theme);
+        painter.setPen(pen);
         painter.drawLine(at, tip - QPointF(4, 0));
-        graph::drawArrowHead(painter, kind, tip, {1, 0}, painter.pen().color(), theme.canvas);
+        graph::drawArrowHead(painter, kind, tip, {1, 0}, pen.color(), theme.canvas);
         painter.setPen(theme.mutedText);
-        painter.drawText(tip + QPointF(6, 4), nameOf(kind));
-        at.rx() += legendEntryWidth(kind, metrics);
+        painter.drawText(tip + QPointF(6, 0) + toBaseline, nameOf(kind));
+        at.rx() += legendWidthOf(kind, metrics);
+    }
+    at = QPointF(kMargin, size_.height() - kMargin) + toBaseline;
+    for (const NodeState state : states_) {
+        painter.setPen(theme.tint(state).ink);
+        painter.drawText(at, glyph(state));
+        painter.setPen(theme.mutedText);
+        painter.drawText(at + QPointF(kGlyphWidth, 0), graph::nameOf(state));
+        at.rx() += legendWidthOf(state, metrics);
     }
 }
 

@@ -2,6 +2,9 @@
 
 #include "views/graph/scene.h"
 #include "views/report/export.h"
+#include "views/report/text.h"
+
+#include <set>
 
 class QPainter;
 
@@ -11,7 +14,10 @@ namespace retrograde::report {
 class Sheet {
 public:
     /// Throws Cancelled.
-    Sheet(graph::Scene scene, QString heading, const Options& options);
+    Sheet(graph::Scene scene, Text heading, const Options& options);
+
+    /// Takes the states off the boxes, for a page that shows its own over them. The legend stays.
+    void clearStates();
 
     QSizeF size() const { return size_; }
     /// In the sheet's coordinates.
@@ -26,9 +32,9 @@ private:
     void paintLegend(QPainter& painter) const;
 
     graph::Scene scene_;
-    QString heading_;
-    std::vector<graph::EdgeKind> legend_;
-    QRectF headingRect_;
+    Text heading_;
+    std::set<graph::EdgeKind> edgeKinds_;
+    std::set<NodeState> states_;
     QPointF offset_;
     QSizeF size_;
 };

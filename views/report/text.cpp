@@ -9,16 +9,17 @@ namespace {
 
 constexpr qsizetype kLongestProse = 2000;
 
-/// Control characters are illegal in XML and invisible elsewhere, so their pictures stand in for them.
+/// Control characters are illegal in XML and invisible elsewhere, so they are written as Python would write them.
 QString printable(std::string_view bytes) {
-    QString text = QString::fromUtf8(bytes.data(), static_cast<qsizetype>(bytes.size()));
-    text.replace(QStringLiteral("\r\n"), QStringLiteral("\n"));
-    for (QChar& character : text) {
+    QString decoded = QString::fromUtf8(bytes.data(), static_cast<qsizetype>(bytes.size()));
+    QString text;
+    text.reserve(decoded.size());
+    for (const QChar character : decoded.replace(QStringLiteral("\r\n"), QStringLiteral("\n"))) {
         const char16_t unit = character.unicode();
-        if (unit < 0x20 && unit != u'\n' && unit != u'\t') {
-            character = QChar(0x2400 + unit);
-        } else if (unit >= 0xfffe) {
-            character = QChar::ReplacementCharacter;
+        if (character.category() == QChar::Other_Control && unit != u'\n' && unit != u'\t') {
+            text += QString::asprintf("\\x%02x", unit);
+        } else {
+            text += unit >= 0xfffe ? QChar(QChar::ReplacementCharacter) : character;
         }
     }
     return text;

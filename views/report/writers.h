@@ -12,7 +12,7 @@ QByteArray pdfOf(const Contents& contents, const Options& options);
 /// At most kLongestMarkdown bytes. It names the sections that it had to leave out.
 QByteArray markdownOf(const Contents& contents);
 
-QByteArray dotOf(const graph::Scene& scene, const QString& heading);
+QByteArray dotOf(const graph::Scene& scene, const Text& heading);
 QString mermaidOf(const graph::Scene& scene);
 
 std::string jsonOf(const TracePtr& trace, const std::vector<Finding>& findings, const Options& options,
