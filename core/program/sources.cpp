@@ -5,6 +5,11 @@
 #include <algorithm>
 
 namespace retrograde {
+namespace {
+
+constexpr int kMostLineStacks = 5000;
+
+} // namespace
 
 SourceFile::SourceFile(std::string path, std::string text, bool isUser)
     : path_(std::move(path)), text_(std::move(text)), isUser_(isUser) {
@@ -49,7 +54,12 @@ std::size_t Sources::FrameHash::operator()(const Frame& frame) const noexcept {
 }
 
 FileId Sources::addFile(std::string path, std::string text, bool isUser) {
-    return files_.add(std::make_shared<const SourceFile>(std::move(path), std::move(text), isUser));
+    const FileId id = files_.add(std::make_shared<const SourceFile>(std::move(path), std::move(text), isUser));
+    // A finding may blame a line on which no op ran, such as `losses.append(loss)`, so each line gets a stack.
+    for (int line = 1; isUser && line <= std::min(file(id).lineCount(), kMostLineStacks); ++line) {
+        intern({id, {line, -1, line, -1}});
+    }
+    return id;
 }
 
 StackId Sources::intern(const Frame& frame) {

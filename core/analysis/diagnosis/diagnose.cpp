@@ -2,8 +2,10 @@
 
 #include "core/analysis/findings/errors.h"
 #include "core/analysis/findings/story.h"
+#include "core/analysis/warnings/warnings.h"
 
 #include <algorithm>
+#include <iterator>
 
 namespace retrograde {
 namespace {
@@ -21,8 +23,22 @@ Finding replayDifference(const Trace& trace) {
 
 } // namespace
 
-std::vector<Finding> diagnose(const Trace& trace, const AnalysisOptions& /*options*/) {
-    std::vector<Finding> findings = explainFailures(trace);
+std::vector<Finding> diagnose(const Trace& trace, const AnalysisOptions& options) {
+    std::vector<Finding> findings;
+    const auto add = [&](std::vector<Finding> more) {
+        if (options.engine.progress && options.engine.progress->cancelled) {
+            throw Cancelled();
+        }
+        std::move(more.begin(), more.end(), std::back_inserter(findings));
+    };
+    add(explainFailures(trace));
+    add(findNonFiniteGradients(trace));
+    add(findSilentMutations(trace, options.measure ? &options.engine : nullptr));
+    add(findDisconnectedParameters(trace));
+    add(findGraphLeaks(trace));
+    if (options.gradcheck) {
+        add(findWrongGradients(trace, options.engine));
+    }
     if (trace.replay && !trace.replay->agrees) {
         findings.push_back(replayDifference(trace));
     }

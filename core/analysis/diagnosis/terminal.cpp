@@ -201,7 +201,7 @@ private:
             printRow("", margin + paint(colour, underline));
             printRow("", margin + paint(colour, label));
         }
-        if (const std::string context = contextOf(step, isCause); !context.empty()) {
+        if (const std::string context = contextOf(step, isCause, finding); !context.empty()) {
             printRow("", margin + printable(context));
         }
     }
@@ -212,7 +212,7 @@ private:
     }
 
     /// A line in a module or a helper runs for many callers, so this says for which.
-    std::string contextOf(const StoryStep& step, bool isCause) const {
+    std::string contextOf(const StoryStep& step, bool isCause, const Finding& finding) const {
         const Sources& sources = trace_.sources();
         std::vector<std::string> parts;
         if (const Symbol module = sources.moduleOf(step.stack); !module.empty() && step.role != Role::Context) {
@@ -222,6 +222,12 @@ private:
         std::size_t count = 0;
         for (StackId at = sources.frame(sources.userFrame(step.stack)).caller; at && isCause && count < kMostCallers;
              at = sources.frame(at).caller) {
+            const bool isShown = std::any_of(finding.story.begin(), finding.story.end(), [&](const StoryStep& other) {
+                return locate(trace_, other.stack).onSameLineAs(locate(trace_, at));
+            });
+            if (isShown) {
+                break;
+            }
             if (sources.frame(at).file && sources.file(sources.frame(at).file).isUser()) {
                 callers += (count++ == 0 ? "called from " : ", from ") + locationText(trace_, at);
             }

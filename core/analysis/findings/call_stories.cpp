@@ -32,12 +32,13 @@ void addReentry(const Trace& trace, const Failure& failure, Story& story) {
     }
 }
 
-bool isRoot(const Trace& trace, const Failure& failure) {
-    if (!failure.call) {
+/// Whether the tensor that failed is in one of the lists of the backward call.
+bool isAmong(const Trace& trace, const Failure& failure, std::vector<TensorId> CallRecord::* list) {
+    if (!failure.call || !failure.tensor) {
         return false;
     }
-    const std::vector<TensorId>& roots = trace.calls[failure.call].roots;
-    return std::count(roots.begin(), roots.end(), failure.tensor) > 0;
+    const std::vector<TensorId>& tensors = trace.calls[failure.call].*list;
+    return std::count(tensors.begin(), tensors.end(), failure.tensor) > 0;
 }
 
 void inputNeedsNoGradient(const Trace& trace, const Failure& failure, Story& story) {
@@ -85,26 +86,28 @@ void seedShapeMismatch(const Trace& trace, const Failure& failure, Story& story)
 
 void noGradPath(const Trace& trace, const Failure& failure, Story& story) {
     const std::string subject = describeTensor(trace, failure.tensor);
-    const bool root = isRoot(trace, failure);
+    const bool root = isAmong(trace, failure, &CallRecord::roots);
+    const bool input = !root && isAmong(trace, failure, &CallRecord::inputs);
     const std::vector<Cut> cuts =
-        failure.tensor && root ? ValueFlow(trace).cutsBefore(failure.tensor, failure.event) : std::vector<Cut>();
-    if (!root && failure.call && failure.tensor && !trace.calls[failure.call].inputs.empty()) {
+        failure.tensor && !input ? ValueFlow(trace).cutsBefore(failure.tensor, failure.event) : std::vector<Cut>();
+    if (input) {
         inputNeedsNoGradient(trace, failure, story);
-    } else if (!root) {
-        story.say("{} does not require grad: {}", subject, failure.message);
-        blameFailure(failure, story, "refused here");
-    } else if (cuts.empty()) {
-        story.say("backward starts from {}, but nothing that it was computed from requires grad", subject);
-        story.addBirth(Role::Made, "made here, from tensors that need no gradient", failure.tensor);
-        blameFailure(failure, story, "called here");
-    } else {
+    } else if (!cuts.empty()) {
         story.say("{} has no graph to go back through, because at {} {}", subject,
                   locationText(trace, cuts.front().stack), describeCut(trace, cuts.front()));
         for (std::size_t i = 0; i < std::min(cuts.size(), kMostCutsShown); ++i) {
             story.addCut(i == 0 ? Role::Cause : Role::Context, cuts[i]);
         }
-        addFailure(failure, story, "backward starts here, and finds no `grad_fn`");
+        addFailure(failure, story, root ? "backward starts here, and finds no `grad_fn`" : "its graph is needed here");
         story.note("{}", explainCut(cuts.front()));
+    } else if (root) {
+        story.say("backward starts from {}, but nothing that it was computed from requires grad", subject);
+        story.addBirth(Role::Made, "made here, from tensors that need no gradient", failure.tensor);
+        blameFailure(failure, story, "called here");
+    } else {
+        story.say("{} has no graph: {}", subject, failure.message);
+        story.addBirth(Role::Made, "made here", failure.tensor);
+        blameFailure(failure, story, "refused here");
     }
     story.note("PyTorch says that the tensor \"does not require grad\"");
     addReentry(trace, failure, story);
@@ -159,7 +162,9 @@ void unusedInput(const Trace& trace, const Failure& failure, Story& story) {
 }
 
 void invalidGradient(const Trace& trace, const Failure& failure, Story& story) {
-    story.say("{} returns gradients that do not fit its inputs: {}", nodeName(trace, failure.node), failure.message);
+    const bool inHook = failure.message.starts_with("a hook");
+    story.say("{} an invalid gradient: {}", inHook ? "a hook gives" : nodeName(trace, failure.node) + " gives",
+              failure.message);
     addNode(trace, failure.node, story);
     if (failure.blame) {
         const std::string label =
@@ -168,14 +173,17 @@ void invalidGradient(const Trace& trace, const Failure& failure, Story& story) {
         story.blame(label, failure.blame, failure.event, failure.instruction, failure.other);
     }
     addFailure(failure, story, "refused here");
-    story.note("a custom backward returns one value for each argument of forward, in order: a gradient of that "
-               "argument's shape, or `None` where it is not a tensor or needs no gradient");
+    if (inHook) {
+        story.note("a hook returns `None`, or a gradient of the same shape and type as the one it was given");
+    } else {
+        story.note("a custom backward returns one value for each argument of forward, in order: a gradient of that "
+                   "argument's shape, or `None` where it is not a tensor or needs no gradient");
+    }
 }
 
 void backwardRaised(const Trace& trace, const Failure& failure, Story& story) {
     const std::string detail = failure.message.empty() ? "" : ": " + failure.message;
-    const bool inNode =
-        failure.run && trace.runs[failure.run].step && trace.nodes[failure.node].kind == NodeKind::Function;
+    const bool inNode = failure.run && trace.runs[failure.run].node == failure.node;
     const Symbol function = locate(trace, failure.stack).function;
     if (inNode || function.empty() || function == "<module>") {
         story.say("{} raises `{}`{}", nodeName(trace, failure.node), failure.exception.str(), detail);

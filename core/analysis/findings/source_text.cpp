@@ -52,7 +52,7 @@ std::string_view assignedName(const SourceFile& file, const Span& span) {
     return std::all_of(name.begin(), name.end(), isNamePart) ? name : "";
 }
 
-Span findStore(const SourceFile& file, int fromLine, std::string_view name) {
+int findStore(const SourceFile& file, int fromLine, std::string_view name) {
     for (int number = fromLine; number <= file.lineCount() && !name.empty(); ++number) {
         const std::string_view line = file.line(number);
         const std::string_view code = trimmed(line.substr(0, line.find('#')));
@@ -63,12 +63,11 @@ Span findStore(const SourceFile& file, int fromLine, std::string_view name) {
                                              ".put(", ".setdefault(", "] = ", "+= [", "+= ("}) {
             const std::size_t at = code.find(store);
             if (at != kNowhere && mentionsTensor(code.substr(at + store.size()), name)) {
-                const auto column = static_cast<int>(code.data() - line.data());
-                return {number, column, number, column + static_cast<int>(code.size())};
+                return number;
             }
         }
     }
-    return {};
+    return 0;
 }
 
 } // namespace retrograde

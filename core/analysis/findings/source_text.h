@@ -13,9 +13,8 @@ std::string_view trimmed(std::string_view text);
 /// "self.state" if the span is the whole right side of `self.state = ...`; else empty.
 std::string_view assignedName(const SourceFile& file, const Span& span);
 
-/// Where a line puts the variable `name` itself into a container, as `history.append(name)` and
-/// `cache[key] = name` do. The search starts at a line and stops where its function does.
-/// The span's line is 0 if there is none.
-Span findStore(const SourceFile& file, int fromLine, std::string_view name);
+/// The line that puts the variable `name` itself into a container, as `history.append(name)` and
+/// `cache[key] = name` do, or 0. The search starts at a line and stops where its function does.
+int findStore(const SourceFile& file, int fromLine, std::string_view name);
 
 } // namespace retrograde

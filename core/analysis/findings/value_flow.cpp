@@ -32,8 +32,6 @@ public:
             const auto tensors = trace_.tensorsOf(trace_.actions.idOf(action));
             if (action.opcode == Opcode::SetRequiresGrad && !tensors.empty()) {
                 firstFlag_.emplace(tensors.front(), !action.flag);
-            } else if (action.opcode == Opcode::DetachInPlace && !tensors.empty()) {
-                firstFlag_.emplace(tensors.front(), true);
             } else if (action.opcode == Opcode::MarkNonDifferentiable) {
                 for (const TensorId tensor : tensors) {
                     marks_[tensor] = &action;
@@ -290,7 +288,9 @@ private:
                 edge += input || edgeForEveryArgument ? 1 : 0;
             }
             linkCapturedBy(function, output);
-            commit(output, isDifferentiable(trace_.layoutOf(output).dtype));
+            // A dirty view gives its whole base a new history.
+            const bool isDirty = trace_.tensors[output].born <= function.start;
+            commit(isDirty ? baseOf(trace_, output) : output, trace_.tensors[output].requiresGrad);
         }
     }
 

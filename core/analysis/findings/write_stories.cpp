@@ -45,6 +45,16 @@ ActionId markDirtyOf(const Trace& trace, const Failure& failure) {
     return isThisCall || failure.kind == FaultKind::MarkDirtyMisuse ? mark : ActionId();
 }
 
+/// A refused call has no outputs, so this asks the program what its forward returned.
+bool isReturned(const Trace& trace, const FunctionRecord& function, TensorId tensor) {
+    const BlockId body = function.instruction ? trace.program->instructions[function.instruction].body : BlockId();
+    if (!body) {
+        return true;
+    }
+    const Registers& results = trace.program->blocks[body].results;
+    return std::count(results.begin(), results.end(), trace.tensors[tensor].reg) > 0;
+}
+
 /// The view, at or above a tensor, at which its elements came to share addresses.
 TensorId firstOverlapping(const Trace& trace, TensorId tensor) {
     while (trace.tensors[tensor].source && trace.layoutOf(trace.tensors[tensor].source).hasInternalOverlap()) {
@@ -56,24 +66,27 @@ TensorId firstOverlapping(const Trace& trace, TensorId tensor) {
 } // namespace
 
 void leafModified(const Trace& trace, const Failure& failure, Story& story) {
-    const TensorId leaf = failure.tensor ? baseOf(trace, failure.tensor) : TensorId();
-    const bool throughView =
-        leaf != failure.tensor && (trace.tensors[failure.tensor].gradFn || trace.tensors[leaf].requiresGrad);
-    const TensorId subject = throughView || !failure.tensor ? leaf : namedAlias(trace, failure.tensor);
+    TensorId leaf = failure.tensor;
+    while (leaf && trace.tensors[leaf].base && trace.tensors[leaf].gradFn) {
+        leaf = trace.tensors[leaf].source;
+    }
+    const bool throughView = leaf != failure.tensor;
+    const StackId writeStack = failure.blame ? failure.blame : failure.stack;
     story.say("{} is a leaf that requires grad, and {} writes to it in place{} with grad mode on",
-              describeTensor(trace, subject), codeOr(trace, failure.stack, failedOpName(trace, failure)),
+              describeTensor(trace, leaf), codeOr(trace, writeStack, failedOpName(trace, failure)),
               throughView ? ", through a view," : "");
-    story.addBirth(Role::Made, "made here, as a leaf that requires grad", subject);
-    if (throughView &&
-        !locate(trace, trace.tensors[namedAlias(trace, failure.tensor)].stack)
-             .onSameLineAs(locate(trace, failure.stack)) &&
-        namedAlias(trace, failure.tensor) != leaf) {
-        story.addBirth(Role::Context, "a view of it is taken here", namedAlias(trace, failure.tensor));
+    story.addBirth(Role::Made, "made here, as a leaf that requires grad", leaf);
+    if (const TensorId view = namedAlias(trace, failure.tensor); throughView && view > leaf) {
+        story.addBirth(Role::Context, describeTensor(trace, view) + " is a view of it", view);
     }
     if (const ActionId mark = markDirtyOf(trace, failure)) {
         const ActionRecord& action = trace.actions[mark];
         story.blame("marked here as written in place", action.stack, action.event, action.instruction, failure.tensor);
         addFailure(failure, story, "refused here, as the Function returns");
+    } else if (writeStack != failure.stack && leaf && trace.tensors[leaf].gradFn) {
+        const NodeRecord& node = trace.nodes[trace.tensors[leaf].gradFn];
+        story.blame("written here", writeStack, node.born, node.op ? trace.ops[node.op].instruction : InstructionId());
+        addFailure(failure, story, "its gradient arrives here, when it is no longer a leaf");
     } else {
         blameFailure(failure, story, throughView ? "written here, through a view" : "written here");
     }
@@ -179,10 +192,7 @@ void markDirtyMisuse(const Trace& trace, const Failure& failure, Story& story) {
     }
     const FunctionRecord& function = trace.functions[id];
     const std::string name = asCode(function.name.str());
-    const auto among = [&](const std::vector<TensorId>& tensors) {
-        return std::count(tensors.begin(), tensors.end(), failure.tensor) > 0;
-    };
-    if (!among(function.inputs)) {
+    if (std::count(function.inputs.begin(), function.inputs.end(), failure.tensor) == 0) {
         const TensorRecord& record = trace.tensors[failure.tensor];
         const bool madeInside = trace.tensors[baseOf(trace, failure.tensor)].born > function.start;
         story.say("{} marks {} as dirty, but it is {}, not one of its inputs", name, subject,
@@ -192,7 +202,7 @@ void markDirtyMisuse(const Trace& trace, const Failure& failure, Story& story) {
         story.addBirth(Role::Made,
                        record.base ? "made here, as a view of " + describeTensor(trace, record.base) : "made here",
                        failure.tensor);
-    } else if (!among(function.outputs)) {
+    } else if (!isReturned(trace, function, failure.tensor)) {
         story.say("{} marks its input {} as dirty, but does not return it", name, subject);
     } else {
         story.say("{} cannot mark {} as dirty: {}", name, subject, failure.message);

@@ -1,0 +1,247 @@
+#include "core/analysis/warnings/births.h"
+
+#include "core/analysis/findings/queries.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+namespace retrograde {
+namespace {
+
+std::uint64_t keyOf(std::uint32_t high, std::uint32_t low) {
+    return std::uint64_t{high} << 32 | low;
+}
+
+bool hasInfiniteNumber(const Trace& trace, OpId op) {
+    const auto arguments = trace.argumentsOf(op);
+    return std::any_of(arguments.begin(), arguments.end(),
+                       [](const Argument& argument) { return argument.is<double>() && std::isinf(argument.real()); });
+}
+
+} // namespace
+
+BirthFinder::BirthFinder(const Trace& trace)
+    : trace_(trace), lastBad_(trace.writes.size()), lastWhole_(trace.writes.size()) {
+    std::vector<WriteId> previous(trace.storages.size());
+    for (const WriteRecord& write : trace.writes) {
+        const WriteId id = trace.writes.idOf(write);
+        const WriteId before = std::exchange(previous[write.storage.index], id);
+        const bool changesValues = write.kind != WriteKind::MarkDirty && write.kind != WriteKind::Metadata;
+        const bool whole =
+            changesValues && trace.layoutOf(write.through).bytes() >= trace.storages[write.storage].bytes;
+        lastWhole_[id.index] = whole ? id : before ? lastWhole_[before.index] : WriteId();
+        lastBad_[id.index] = write.nonFinite != kFinite ? id : before && !whole ? lastBad_[before.index] : WriteId();
+    }
+    for (const RunRecord& run : trace.runs) {
+        const RunId id = trace.runs.idOf(run);
+        const auto outgoing = trace.outgoingOf(id);
+        const auto edges = trace.edgesOf(run.node);
+        for (std::size_t i = 0; i < std::min(outgoing.size(), edges.size()); ++i) {
+            if (outgoing[i] && flagsAt(outgoing[i], run.end) != kFinite) {
+                madeBy_.emplace(outgoing[i], id);
+                sentTo_.emplace(keyOf(run.call.index, edges[i].node.index), id);
+            }
+        }
+    }
+    for (const UnpackRecord& unpack : trace.unpacks) {
+        if (unpack.used && unpack.result && flagsAt(unpack.result, unpack.event) != kFinite) {
+            savedFor_[unpack.run].push_back({unpack.result, unpack.event});
+        }
+    }
+}
+
+WriteId BirthFinder::lastBadWrite(TensorId tensor, EventId event) const {
+    const auto writes =
+        writesBetween(trace_, trace_.writesTo(trace_.placementAt(tensor, event).storage), EventId(0), event);
+    const WriteId bad = writes.empty() ? WriteId() : lastBad_[writes.back().index];
+    if (!bad) {
+        return {};
+    }
+    const WriteRecord& write = trace_.writes[bad];
+    const bool reaches = write.event < trace_.tensors[tensor].born
+                             ? trace_.tensors[tensor].nonFinite != kFinite
+                             : mayOverlap(trace_.layoutOf(tensor), trace_.layoutOf(write.through));
+    return reaches ? bad : WriteId();
+}
+
+std::uint8_t BirthFinder::flagsAt(TensorId tensor, EventId event) const {
+    const Placement placement = trace_.placementAt(tensor, event);
+    const TensorRecord& record = trace_.tensors[placement.storage == trace_.tensors[tensor].storage
+                                                    ? tensor
+                                                    : trace_.storages[placement.storage].firstTensor];
+    const auto writes = writesBetween(trace_, trace_.writesTo(placement.storage), record.born, event);
+    if (writes.empty()) {
+        return record.nonFinite;
+    }
+    const WriteId whole = lastWhole_[writes.back().index];
+    const WriteId bad = lastBadWrite(tensor, event);
+    const bool replaced = whole && trace_.writes[whole].event > record.born;
+    return (replaced ? std::uint8_t{kFinite} : record.nonFinite) | (bad ? trace_.writes[bad].nonFinite : 0);
+}
+
+std::size_t BirthFinder::follow(TensorId gradient, CallId call, NodeId node, EventId event) {
+    Birth birth;
+    std::size_t found = births_.size();
+    std::vector<std::uint64_t> path;
+    for (Next next = senderOf(gradient, call, node, event); !std::holds_alternative<std::monostate>(next);) {
+        const auto* value = std::get_if<Value>(&next);
+        const std::uint64_t key = value != nullptr
+                                      ? keyOf(value->tensor.index, lastBadWrite(value->tensor, value->event).index)
+                                      : keyOf(TensorId::kNone, std::get<RunId>(next).index);
+        if (const auto [known, isNew] = seen_.try_emplace(key, births_.size()); !isNew) {
+            found = known->second;
+            break;
+        }
+        path.push_back(key);
+        next = value != nullptr ? stepFrom(*value, birth) : stepFrom(std::get<RunId>(next), birth);
+    }
+    for (const std::uint64_t key : path) {
+        seen_[key] = found;
+    }
+    if (found == births_.size()) {
+        births_.push_back(birth);
+    }
+    return found;
+}
+
+BirthFinder::Next BirthFinder::senderOf(TensorId gradient, CallId call, NodeId node, EventId event) const {
+    if (const auto sender = sentTo_.find(keyOf(call.index, node.index)); sender != sentTo_.end()) {
+        return sender->second;
+    }
+    return Value{gradient, event};
+}
+
+/// A NaN explains a NaN better than an infinity does.
+std::optional<BirthFinder::Value> BirthFinder::worstOf(const std::vector<Value>& candidates,
+                                                       std::uint8_t wanted) const {
+    std::optional<Value> found;
+    for (const Value& candidate : candidates) {
+        const std::uint8_t flags = flagsAt(candidate.tensor, candidate.event);
+        if ((flags & wanted & kHasNan) != 0) {
+            return candidate;
+        }
+        if (flags != kFinite && (!found || isWrittenInfinity(*found))) {
+            found = candidate;
+        }
+    }
+    return found;
+}
+
+/// Whether a value's infinities go back to one that the user wrote, within a few ops.
+bool BirthFinder::isWrittenInfinity(Value value) const {
+    constexpr int kMostOps = 16;
+    for (int depth = 0; depth < kMostOps && flagsAt(value.tensor, value.event) == kHasInf; ++depth) {
+        const TensorRecord& record = trace_.tensors[value.tensor];
+        const WriteId write = lastBadWrite(value.tensor, value.event);
+        if (!write && record.source) {
+            value = {record.source, record.born};
+            continue;
+        }
+        const OpId op = write ? trace_.writes[write].op : record.op;
+        if (!op || record.origin == Origin::Number || hasInfiniteNumber(trace_, op)) {
+            return true;
+        }
+        std::vector<TensorId> bad;
+        forEachInput(trace_, op, [&](std::size_t, TensorId input) {
+            if (flagsAt(input, trace_.ops[op].start) != kFinite) {
+                bad.push_back(input);
+            }
+        });
+        if (bad.empty()) {
+            return false;
+        }
+        value = {bad.front(), trace_.ops[op].start};
+    }
+    return false;
+}
+
+BirthFinder::Next BirthFinder::stepFrom(RunId id, Birth& birth) const {
+    const RunRecord& run = trace_.runs[id];
+    std::vector<Value> sent;
+    for (const TensorId gradient : trace_.outgoingOf(id)) {
+        if (gradient) {
+            sent.push_back({gradient, run.end});
+        }
+    }
+    std::vector<Value> received;
+    for (const TensorId gradient : trace_.incomingOf(id)) {
+        if (gradient) {
+            received.push_back({gradient, run.start});
+        }
+    }
+    const Value result = *worstOf(sent, kHasNan);
+    if (const auto incoming = worstOf(received, kHasNan)) {
+        return senderOf(incoming->tensor, run.call, run.node, run.start);
+    }
+    // Without values, a sum of gradients has no flags of its own.
+    const auto sender = sentTo_.find(keyOf(run.call.index, run.node.index));
+    if (sender != sentTo_.end() && !received.empty() && !trace_.valueAt(received[0].tensor, run.start).hasValues()) {
+        return sender->second;
+    }
+    birth = {.run = id, .value = result.tensor, .event = run.end, .entry = id, .entryGradient = result.tensor};
+    if (trace_.nodes[run.node].kind == NodeKind::Function) {
+        return stepFrom(result, birth);
+    }
+    const auto saved = savedFor_.find(id);
+    const auto cause = saved != savedFor_.end() ? worstOf(saved->second, kHasNan) : std::nullopt;
+    if (cause && isWrittenInfinity(*cause)) {
+        birth.mask = cause->tensor;
+    } else if (cause) {
+        return *cause;
+    }
+    return {};
+}
+
+BirthFinder::Next BirthFinder::stepFrom(Value value, Birth& birth) const {
+    const TensorRecord& record = trace_.tensors[value.tensor];
+    if (const auto maker = madeBy_.find(value.tensor); maker != madeBy_.end() && maker->second != birth.run) {
+        return maker->second;
+    }
+    const WriteId write = lastBadWrite(value.tensor, value.event);
+    if (const StorageId storage = trace_.placementAt(value.tensor, value.event).storage;
+        !write && storage != record.storage) {
+        return Value{trace_.storages[storage].firstTensor, value.event};
+    }
+    if (!write && record.source) {
+        return Value{record.source, record.born};
+    }
+    if (const OpId op = write ? trace_.writes[write].op : record.op) {
+        return stepFrom(op, value, birth);
+    }
+    if (!birth.run || record.born < trace_.runs[birth.run].start) {
+        birth = {.input = value.tensor,
+                 .value = value.tensor,
+                 .event = write ? trace_.writes[write].event : record.born,
+                 .entry = birth.entry,
+                 .entryGradient = birth.entryGradient};
+    }
+    return {};
+}
+
+BirthFinder::Next BirthFinder::stepFrom(OpId id, Value result, Birth& birth) const {
+    const OpRecord& op = trace_.ops[id];
+    std::vector<Value> inputs;
+    forEachInput(trace_, id, [&](std::size_t position, TensorId input) {
+        if (readsValuesOf(trace_, id, position)) {
+            inputs.push_back({input, op.start});
+        }
+    });
+    const std::uint8_t flags = flagsAt(result.tensor, result.event);
+    const auto cause = worstOf(inputs, flags);
+    const bool fromMask = cause && (flags & kHasNan) != 0 && isWrittenInfinity(*cause);
+    if (cause && !fromMask) {
+        return *cause;
+    }
+    const bool inDerivative = op.phase == Phase::Derivative && op.run;
+    birth = {.run = inDerivative ? op.run : RunId(),
+             .op = inDerivative ? OpId() : id,
+             .value = result.tensor,
+             .event = op.end,
+             .mask = fromMask ? cause->tensor : TensorId(),
+             .entry = birth.entry,
+             .entryGradient = birth.entryGradient};
+    return {};
+}
+
+} // namespace retrograde

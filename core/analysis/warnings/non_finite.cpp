@@ -1,0 +1,269 @@
+#include "core/analysis/findings/queries.h"
+#include "core/analysis/findings/story.h"
+#include "core/analysis/warnings/births.h"
+#include "core/analysis/warnings/warnings.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <unordered_set>
+
+namespace retrograde {
+namespace {
+
+/// A non-finite gradient that reached a leaf, or that `grad` returned.
+struct Arrival {
+    TensorId leaf;
+    TensorId gradient;
+    CallId call;
+    NodeId node;
+    EventId event;
+};
+
+struct Outbreak {
+    Birth birth;
+    Arrival first;
+    std::vector<TensorId> leaves;
+    std::unordered_set<TensorId> known;
+};
+
+/// The first element that is not finite.
+struct BadElement {
+    std::int64_t position = -1;
+    double value = 0;
+    Shape sizes;
+
+    explicit operator bool() const { return position >= 0; }
+};
+
+BadElement firstBadElement(const Trace& trace, TensorId tensor, EventId event) {
+    const Array array = trace.valueAt(tensor, event);
+    if (!array.hasValues()) {
+        return {};
+    }
+    const std::vector<double> values = array.toDoubles();
+    auto found = std::find_if(values.begin(), values.end(), [](double value) { return std::isnan(value); });
+    if (found == values.end()) {
+        found = std::find_if(values.begin(), values.end(), [](double value) { return std::isinf(value); });
+    }
+    return found == values.end() ? BadElement() : BadElement{found - values.begin(), *found, array.sizes};
+}
+
+/// A tensor's element at the same place, if it has the same shape.
+std::optional<double> elementAt(const Trace& trace, TensorId tensor, EventId event, const BadElement& place) {
+    const Array array = tensor ? trace.valueAt(tensor, event) : Array();
+    return place && array.hasValues() && array.sizes == place.sizes ? std::optional(array.at(place.position))
+                                                                    : std::nullopt;
+}
+
+std::string flagsText(std::uint8_t flags) {
+    return (flags & kHasNan) != 0 ? "NaN" : "infinite";
+}
+
+/// " at element [2], where `p` is 0"
+std::string circumstances(const Trace& trace, OpId op, const BadElement& bad) {
+    std::vector<std::string> inputs;
+    if (op) {
+        forEachInput(trace, op, [&](std::size_t, TensorId input) {
+            if (const auto value = elementAt(trace, input, trace.ops[op].start, bad)) {
+                const std::string name = tensorName(trace, input);
+                inputs.push_back(fmt::format("{} is {:.6g}", name.empty() ? "an input" : asCode(name), *value));
+            }
+        });
+    }
+    if (inputs.size() == 1 && inputs.front().starts_with("an ")) {
+        inputs.front().replace(0, 2, "its");
+    }
+    const std::string place = bad && !bad.sizes.empty() ? " at element " + positionText(bad.sizes, bad.position) : "";
+    return inputs.empty() ? place : fmt::format("{}{} where {}", place, place.empty() ? "" : ",", listText(inputs));
+}
+
+/// The nearest node before a run, on the way to it, that sends zeros to the elements that forward left out.
+RunId findMaskingNode(const Trace& trace, RunId entry) {
+    constexpr std::size_t kMostRuns = 4096;
+    std::unordered_set<NodeId> onTheWay{trace.runs[entry].node};
+    for (std::size_t index = entry.index; index-- > 0 && entry.index - index < kMostRuns;) {
+        const RunRecord& run = trace.runs[RunId(index)];
+        const auto edges = trace.edgesOf(run.node);
+        if (run.call != trace.runs[entry].call || std::none_of(edges.begin(), edges.end(), [&](const EdgeRecord& edge) {
+                return onTheWay.contains(edge.node);
+            })) {
+            continue;
+        }
+        for (const std::string_view masking :
+             {"Where", "MaskedFill", "MaskedSelect", "IndexBackward", "IndexPut", "NanToNum"}) {
+            if (trace.nodes[run.node].name.str().starts_with(masking)) {
+                return RunId(index);
+            }
+        }
+        onTheWay.insert(run.node);
+    }
+    return {};
+}
+
+void explainMasking(const Trace& trace, const Birth& birth, Story& story) {
+    if (!birth.entry) {
+        return;
+    }
+    const RunRecord& entry = trace.runs[birth.entry];
+    const BadElement bad = firstBadElement(trace, birth.entryGradient, entry.end);
+    const auto incoming = trace.incomingOf(birth.entry);
+    const auto received = elementAt(trace, incoming.empty() ? TensorId() : incoming.front(), entry.start, bad);
+    if ((received && *received != 0) || (bad && !std::isnan(bad.value))) {
+        return;
+    }
+    const RunId masking = findMaskingNode(trace, birth.entry);
+    if (masking && (received || !birth.run)) {
+        const NodeId node = trace.runs[masking].node;
+        story.add(Role::Context, "this hides the bad elements from the loss, but not from backward",
+                  trace.nodes[node].stack, trace.nodes[node].born, node, trace.nodes[node].tensor);
+        story.note("{} sends a gradient of 0 to the elements that it left out, but their branch is still "
+                   "differentiated, and 0 times an infinity or a NaN is NaN. The input of that branch has to be made "
+                   "safe, not its result",
+                   makerName(trace, node));
+    } else if (received) {
+        story.note("the gradient that arrives for that element is 0, and 0 times an infinite slope is NaN");
+    }
+}
+
+void explainMask(const Trace& trace, const Birth& birth, Story& story) {
+    if (birth.mask) {
+        const auto writes =
+            writesBetween(trace, trace.writesTo(trace.tensors[birth.mask].storage), EventId(0), birth.event);
+        if (writes.empty()) {
+            story.addBirth(Role::Context, "this holds infinities", birth.mask);
+        } else {
+            const WriteRecord& write = trace.writes[writes.back()];
+            story.add(Role::Context, "this holds infinities", write.stack, write.event, {}, birth.mask);
+        }
+        if (birth.op && trace.ops[birth.op].name.str().find("softmax") != std::string::npos) {
+            story.note("a mask of `-inf` is harmless until it covers a whole row, whose softmax is then 0 / 0");
+        }
+    }
+}
+
+StackId stackOf(const Trace& trace, const Birth& birth) {
+    if (birth.run) {
+        return trace.nodes[trace.runs[birth.run].node].stack;
+    }
+    return birth.op ? trace.ops[birth.op].stack : birth.input ? trace.tensors[birth.input].stack : StackId();
+}
+
+/// Blames the birth, and returns it as a clause.
+std::string blameBirth(const Trace& trace, const BirthFinder& finder, const Birth& birth, Story& story) {
+    const BadElement bad = firstBadElement(trace, birth.value, birth.event);
+    const std::string value = bad ? fmt::format("{}", bad.value) : flagsText(finder.flagsAt(birth.value, birth.event));
+    const std::string shown = value == "nan" || value == "-nan" ? "NaN" : value == "infinite" ? "an infinity" : value;
+    const std::string place = locationText(trace, stackOf(trace, birth));
+    if (birth.run) {
+        const NodeId id = trace.runs[birth.run].node;
+        const NodeRecord& node = trace.nodes[id];
+        story.blame(fmt::format("its derivative gives {}{}", shown, circumstances(trace, node.op, bad)), node.stack,
+                    node.born, node.op ? trace.ops[node.op].instruction : InstructionId(), node.tensor);
+        return fmt::format("the derivative of {} at {} gives {}", makerName(trace, id), place, shown);
+    }
+    if (birth.op) {
+        const OpRecord& op = trace.ops[birth.op];
+        story.blame(fmt::format("gives {}{}", shown, circumstances(trace, birth.op, bad)), op.stack, op.end,
+                    op.instruction, birth.value);
+        return fmt::format("`{}` at {} gives {}{}", opName(op.name), place, shown, op.run ? "" : " in forward");
+    }
+    story.addBirth(Role::Cause, "already holds " + shown + circumstances(trace, {}, bad), birth.input);
+    return fmt::format("{} at {} holds {} from the start", describeTensor(trace, birth.input), place, shown);
+}
+
+/// A gradient scaler overflows on purpose, finds out, and skips the step.
+bool isCheckedByScaler(const Trace& trace) {
+    const Symbol unscale("_amp_foreach_non_finite_check_and_unscale_");
+    return std::any_of(trace.ops.begin(), trace.ops.end(), [&](const OpRecord& op) { return op.name == unscale; });
+}
+
+Finding explain(const Trace& trace, const BirthFinder& finder, const Outbreak& outbreak, bool scaled) {
+    const Birth& birth = outbreak.birth;
+    const Arrival& arrival = outbreak.first;
+    const bool mayBeOverflow = scaled && birth.run && finder.flagsAt(birth.value, birth.event) == kHasInf;
+    Story story(trace, "non-finite-gradient", mayBeOverflow ? Severity::Note : Severity::Warning);
+    std::vector<std::string> names;
+    names.reserve(outbreak.leaves.size());
+    for (const TensorId leaf : outbreak.leaves) {
+        names.push_back(describeTensor(trace, leaf));
+    }
+    const std::string state = flagsText(finder.flagsAt(arrival.gradient, arrival.event));
+    story.say("the gradient{} of {} {} {}, because {}", names.size() == 1 ? "" : "s", listText(names, 3),
+              names.size() == 1 ? "is" : "are", state, blameBirth(trace, finder, birth, story));
+    explainMask(trace, birth, story);
+    explainMasking(trace, birth, story);
+
+    const CallRecord& call = trace.calls[outermostCall(trace, arrival.call)];
+    story.add(Role::Failed, fmt::format("the gradient of {} becomes {} here", names.front(), state), call.stack,
+              arrival.event, arrival.node, arrival.leaf);
+    const bool lossIsFinite = std::all_of(call.roots.begin(), call.roots.end(),
+                                          [&](TensorId root) { return finder.flagsAt(root, call.start) == kFinite; });
+    if (lossIsFinite) {
+        story.note("the loss itself is finite, so nothing shows until the parameters are updated");
+    }
+    if (mayBeOverflow) {
+        story.note("a gradient scaler checks these gradients, and skips the step when they overflow");
+    }
+    const RunId run = birth.run ? birth.run : birth.entry;
+    story.finding.node = run ? trace.runs[run].node : NodeId();
+    story.finding.tensor = birth.value;
+    story.finding.step = birth.run ? trace.runs[birth.run].step : trace.stepOf(birth.event);
+    return story.finish();
+}
+
+std::vector<Arrival> arrivalsOf(const Trace& trace, const BirthFinder& finder) {
+    std::vector<Arrival> arrivals;
+    for (const RunRecord& run : trace.runs) {
+        const auto incoming = trace.incomingOf(trace.runs.idOf(run));
+        const TensorId leaf = trace.nodes[run.node].tensor;
+        if (!run.accumulated || incoming.empty() || finder.flagsAt(incoming.front(), run.start) == kFinite) {
+            continue;
+        }
+        // The leaves that a reentrant checkpoint makes in backward only pass their gradients on.
+        if (const OpId maker = trace.tensors[leaf].op; !maker || !trace.ops[maker].run) {
+            arrivals.push_back({leaf, incoming.front(), run.call, run.node, run.start});
+        }
+    }
+    for (const CallRecord& call : trace.calls) {
+        for (std::size_t i = 0; i < call.results.size() && !call.outer; ++i) {
+            if (call.results[i] && finder.flagsAt(call.results[i], call.end) != kFinite) {
+                arrivals.push_back({call.inputs[i], call.results[i], trace.calls.idOf(call), {}, call.end});
+            }
+        }
+    }
+    std::stable_sort(arrivals.begin(), arrivals.end(), [](const auto& a, const auto& b) { return a.event < b.event; });
+    return arrivals;
+}
+
+} // namespace
+
+std::vector<Finding> findNonFiniteGradients(const Trace& trace) {
+    const auto isBad = [](const auto& row) { return row.nonFinite != kFinite; };
+    if (std::none_of(trace.tensors.begin(), trace.tensors.end(), isBad) &&
+        std::none_of(trace.writes.begin(), trace.writes.end(), isBad)) {
+        return {};
+    }
+    BirthFinder finder(trace);
+    std::map<std::pair<FileId, int>, Outbreak> byLine;
+    for (const Arrival& arrival : arrivalsOf(trace, finder)) {
+        const std::size_t index = finder.follow(arrival.gradient, arrival.call, arrival.node, arrival.event);
+        const Birth& birth = finder.births()[index];
+        const Location place = locate(trace, stackOf(trace, birth));
+        Outbreak& outbreak = byLine.try_emplace({place.file, place.span.line}, Outbreak{birth, arrival}).first->second;
+        if (outermostCall(trace, arrival.call) == outermostCall(trace, outbreak.first.call) &&
+            outbreak.known.insert(arrival.leaf).second) {
+            outbreak.leaves.push_back(arrival.leaf);
+        }
+    }
+    const bool scaled = !byLine.empty() && isCheckedByScaler(trace);
+    std::vector<Finding> findings;
+    for (const auto& [line, outbreak] : byLine) {
+        if (outbreak.birth.value) {
+            findings.push_back(explain(trace, finder, outbreak, scaled));
+        }
+    }
+    return findings;
+}
+
+} // namespace retrograde
