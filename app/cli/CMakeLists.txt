@@ -4,10 +4,12 @@ retrograde_add_library(cli
         CLI11::CLI11
         retrograde::compare
         retrograde::diagnosis
+        retrograde::fixes
         retrograde::formats
         retrograde::load
         retrograde::report
         Qt6::Gui
         retrograde::recorder
+        retrograde::shrink
 )
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS RETROGRADE_VERSION="${PROJECT_VERSION}")

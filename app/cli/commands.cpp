@@ -9,6 +9,7 @@ const std::vector<Command>& commands() {
         all.push_back(recordCommand());
         all.push_back(dumpCommand());
         all.push_back(reportCommand());
+        all.push_back(shrinkCommand());
         all.push_back(compareCommand());
         return all;
     }();

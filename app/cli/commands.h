@@ -13,6 +13,7 @@ Command openCommand();
 Command checkCommand();
 Command compareCommand();
 Command dumpCommand();
+Command shrinkCommand();
 Command reportCommand();
 Command recordCommand();
 

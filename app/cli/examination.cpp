@@ -3,6 +3,7 @@
 #include "app/cli/output.h"
 #include "app/cli/run_options.h"
 #include "core/analysis/diagnosis/diagnose.h"
+#include "core/analysis/fixes/fixes.h"
 #include "core/load/load.h"
 
 #include <algorithm>
@@ -16,8 +17,9 @@ Option gradcheckOption() {
 Examination examine(const std::string& path, const Invocation& invocation) {
     const RunOptions options = runOptionsFrom(invocation);
     Examination examination{runFile(path, options), {}};
-    examination.findings =
-        diagnose(*examination.trace, {.engine = options, .gradcheck = invocation.has("--gradcheck")});
+    const AnalysisOptions analysis{.engine = options, .gradcheck = invocation.has("--gradcheck")};
+    examination.findings = diagnose(*examination.trace, analysis);
+    proposeFixes(*examination.trace, examination.findings, analysis);
     return examination;
 }
 

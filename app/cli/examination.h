@@ -15,7 +15,7 @@ struct Examination {
 /// For the commands that call examine().
 Option gradcheckOption();
 
-/// Runs a file under the invocation's run options, and diagnoses it.
+/// Runs a file under the invocation's run options, diagnoses it and tries fixes.
 Examination examine(const std::string& path, const Invocation& invocation);
 
 /// Colour and width as suit a stream.

@@ -63,9 +63,11 @@ private Q_SLOTS:
         row("bad target", "f() = 1", "m.py:1:1: syntax error: this expression cannot be assigned to");
         row("stray return", "return 1", "m.py:1:1: syntax error: 'return' is outside a function");
         row("bad number", "x = 1.2e", "m.py:1:5: syntax error: '1.2e' is not a number");
-        row("in an f-string", "x = f'{1 +}'", "m.py:1:11: syntax error: expected an expression, found the end of the text");
+        row("in an f-string", "x = f'{1 +}'",
+            "m.py:1:11: syntax error: expected an expression, found the end of the text");
         row("curly quote", "é = “a”", "m.py:1:5: syntax error: unexpected character '“'");
-        row("binary", QByteArray("x\n\xff\0", 4), "m.py:2:1: syntax error: this is not UTF-8 text; save the model file as UTF-8");
+        row("binary", QByteArray("x\n\xff\0", 4),
+            "m.py:2:1: syntax error: this is not UTF-8 text; save the model file as UTF-8");
     }
 
     void syntaxErrors() {
@@ -75,19 +77,32 @@ private Q_SLOTS:
 
     void outsideTheSubset_data() {
         addColumns();
-        row("module class", "import torch.nn as nn\nclass Net(nn.Module):\n    pass\n", "m.py:2:11: 'torch.nn.Module' is not available in a model file");
-        row("plain class", "class Box:\n    pass\n", "m.py:1:1: the class 'Box', which is not a torch.autograd.Function, is outside the model-file subset");
-        row("optimizer", "import torch\no = torch.optim.SGD([])", "m.py:2:5: 'torch.optim' is not available in a model file");
-        row("module, at its first use", "import os\nx = 1\nos.system('true')", "m.py:3:1: 'os' is not available in a model file");
-        row("imported name", "from subprocess import run\nrun([])", "m.py:2:1: 'subprocess.run' is not available in a model file");
-        row("star import", "from os import *\ngetcwd()", "m.py:2:1: 'getcwd' from the module 'os' is outside the model-file subset");
+        row("module class", "import torch.nn as nn\nclass Net(nn.Module):\n    pass\n",
+            "m.py:2:11: 'torch.nn.Module' is not available in a model file");
+        row("plain class", "class Box:\n    pass\n",
+            "m.py:1:1: the class 'Box', which is not a torch.autograd.Function, is outside the model-file subset");
+        row("optimizer", "import torch\no = torch.optim.SGD([])",
+            "m.py:2:5: 'torch.optim' is not available in a model file");
+        row("module, at its first use", "import os\nx = 1\nos.system('true')",
+            "m.py:3:1: 'os' is not available in a model file");
+        row("imported name", "from subprocess import run\nrun([])",
+            "m.py:2:1: 'subprocess.run' is not available in a model file");
+        row("star import", "from os import *\ngetcwd()",
+            "m.py:2:1: 'getcwd' from the module 'os' is outside the model-file subset");
         row("files", "open('m.py')", "m.py:1:1: 'open' is outside the model-file subset");
-        row("torch.load", "import torch\ntorch.load('w.pt')", "m.py:2:1: 'torch.load' is not available in a model file");
-        row("not catchable", "try:\n    eval('1')\nexcept:\n    pass", "m.py:2:5: 'eval' is outside the model-file subset");
-        row("misspelt function", "import torch\ntorch.sigmiod(1)", "m.py:2:1: 'torch.sigmiod' is not available in a model file (did you mean 'sigmoid'?)");
-        row("misspelt method", "import torch\ntorch.ones(1).bakward()", "m.py:2:1: 'Tensor.bakward' is not available in a model file (did you mean 'backward'?)");
-        row("in a hook", "import torch\nx = torch.ones(1, requires_grad=True)\nx.register_hook(lambda g: input())\nx.backward()", "m.py:3:27: 'input' is outside the model-file subset");
-        row("gpu", "import torch\nx = torch.ones(1).cuda()", "m.py:2:5: a model file runs on the CPU, not on the device 'cuda'");
+        row("torch.load", "import torch\ntorch.load('w.pt')",
+            "m.py:2:1: 'torch.load' is not available in a model file");
+        row("not catchable", "try:\n    eval('1')\nexcept:\n    pass",
+            "m.py:2:5: 'eval' is outside the model-file subset");
+        row("misspelt function", "import torch\ntorch.sigmiod(1)",
+            "m.py:2:1: 'torch.sigmiod' is not available in a model file (did you mean 'sigmoid'?)");
+        row("misspelt method", "import torch\ntorch.ones(1).bakward()",
+            "m.py:2:1: 'Tensor.bakward' is not available in a model file (did you mean 'backward'?)");
+        row("in a hook",
+            "import torch\nx = torch.ones(1, requires_grad=True)\nx.register_hook(lambda g: input())\nx.backward()",
+            "m.py:3:27: 'input' is outside the model-file subset");
+        row("gpu", "import torch\nx = torch.ones(1).cuda()",
+            "m.py:2:5: a model file runs on the CPU, not on the device 'cuda'");
         row("yield", "def f():\n    yield 1", "m.py:2:5: 'yield' is outside the model-file subset");
         row("big integer", "x = 2 ** 64", "m.py:1:5: an integer beyond 64 bits is outside the model-file subset");
     }
@@ -134,7 +149,8 @@ private Q_SLOTS:
     void raisedLimitsStillSpareTheStack() {
         RunOptions options;
         options.limits.nesting = options.limits.recursion = 100'000'000;
-        for (const QByteArray& text : {QByteArray("def f(): f()\nf()"), QByteArray(100'000, '[') + QByteArray(100'000, ']')}) {
+        for (const QByteArray& text :
+             {QByteArray("def f(): f()\nf()"), QByteArray(100'000, '[') + QByteArray(100'000, ']')}) {
             QVERIFY(run(text, options).refusal.contains("deeper than the stack allows"));
         }
         QCOMPARE(run("a = []\nfor i in range(200000): a = [a]\ndel a\nprint('freed')").printed, "freed\n");
@@ -144,11 +160,13 @@ private Q_SLOTS:
         RunOptions options;
         options.progress = std::make_shared<Progress>();
         options.print = [&](std::string_view) { options.progress->cancelled = true; };
-        QVERIFY_THROWS_EXCEPTION(Cancelled, runModelFile("m.py", "print()\nwhile True:\n try: pass\n except: pass", options));
+        QVERIFY_THROWS_EXCEPTION(Cancelled,
+                                 runModelFile("m.py", "print()\nwhile True:\n try: pass\n except: pass", options));
     }
 
     void asPeopleSaveThem_data() {
-        const QByteArray clean = "import torch\nx = torch.tensor([0.5], requires_grad=True)\nif x > 0:\n    y = x * 3\ny.backward()\nprint(x.grad.item() / 2)\n";
+        const QByteArray clean = "import torch\nx = torch.tensor([0.5], requires_grad=True)\nif x > 0:\n    y = x * "
+                                 "3\ny.backward()\nprint(x.grad.item() / 2)\n";
         const auto changed = [&](const char* from, const char* to) { return QByteArray(clean).replace(from, to); };
         QTest::addColumn<QByteArray>("text");
         QTest::addColumn<int>("line");
@@ -164,10 +182,15 @@ private Q_SLOTS:
         QTest::newRow("annotations") << changed("y =", "y: Optional[torch.Tensor] =") << 4;
         QTest::newRow("main block") << "if __name__ == '__main__':\n  " + changed("\n", "\n  ") << 5;
         QTest::newRow("indented whole") << "    " + changed("\n", "\n    ") << 4;
-        QTest::newRow("unused imports") << "from __future__ import annotations\nimport os, numpy as np; from torch import nn, optim\n" + clean << 6;
+        QTest::newRow("unused imports")
+            << "from __future__ import annotations\nimport os, numpy as np; from torch import nn, optim\n" + clean << 6;
         QTest::newRow("fence") << "```python\n" + clean + "```\n" << 5;
         QTest::newRow("fence in prose") << "It's this:\n```py\n" + clean + "```\nwhich says\n```text\nboom!\n```" << 6;
-        QTest::newRow("prompts") << "Python 3.11\n>>> " + changed("\n", "\n>>> ").replace(">>>     ", "...     ").replace(">>> y.", "...\n>>> y.") + "\n1.5 (it's output)" << 5;
+        QTest::newRow("prompts")
+            << "Python 3.11\n>>> " +
+                   changed("\n", "\n>>> ").replace(">>>     ", "...     ").replace(">>> y.", "...\n>>> y.") +
+                   "\n1.5 (it's output)"
+            << 5;
         QTest::newRow("prompts in a docstring") << "'''\n>>> example\n```\n'''\n" + clean << 8;
     }
 
@@ -194,7 +217,8 @@ private Q_SLOTS:
     }
 
     void aFailureHasTheStackOfItsRaise() {
-        const Result result = run("import torch\ndef f(t):\n    with torch.no_grad():\n        return (t\n            .view(5))\nf(torch.ones(2))");
+        const Result result = run("import torch\ndef f(t):\n    with torch.no_grad():\n        return (t\n            "
+                                  ".view(5))\nf(torch.ones(2))");
         const Trace& trace = *result.trace;
         const Frame& frame = trace.sources().frame(trace.failures[trace.fatalFailure()].stack);
         QCOMPARE(frame.span.line, 5);
@@ -211,7 +235,8 @@ private Q_SLOTS:
     }
 
     void tensorsDieWhenPythonWouldDropThem() {
-        const Result result = run("import torch\ndef make():\n    kept, dropped = torch.ones(1), torch.ones(2)\n    return lambda: kept\nf = make()\ndeleted = torch.ones(3)\ndel deleted");
+        const Result result = run("import torch\ndef make():\n    kept, dropped = torch.ones(1), torch.ones(2)\n    "
+                                  "return lambda: kept\nf = make()\ndeleted = torch.ones(3)\ndel deleted");
         QStringList dead;
         for (const TensorRecord& tensor : result.trace->tensors) {
             if (tensor.died && !tensor.name.empty()) {
@@ -224,7 +249,8 @@ private Q_SLOTS:
     void withoutValuesANumberPrintsButDecidesNothing() {
         RunOptions options;
         options.shapesOnly = true;
-        const Result result = run("import torch\nloss = torch.ones(2).sum().item() / 2\nprint(f'{loss:.2f}')\nif loss > 0: pass", options);
+        const Result result = run(
+            "import torch\nloss = torch.ones(2).sum().item() / 2\nprint(f'{loss:.2f}')\nif loss > 0: pass", options);
         QCOMPARE(result.printed, "nan\n");
         QCOMPARE(result.refusal, "m.py:4:4: this depends on a tensor's value, and the run has shapes only");
     }

@@ -1,0 +1,57 @@
+#include "app/cli/commands.h"
+#include "app/cli/output.h"
+#include "app/cli/run_options.h"
+#include "core/analysis/diagnosis/terminal.h"
+#include "core/analysis/findings/wording.h"
+#include "core/analysis/shrink/shrink.h"
+#include "core/load/formats/files.h"
+#include "core/load/load.h"
+
+#include <filesystem>
+
+namespace retrograde::cli {
+namespace {
+
+int shrinkFile(const Invocation& invocation) {
+    const std::string path = invocation.text("FILE");
+    const std::string output = invocation.text("--output");
+    if (std::error_code unreadable; std::filesystem::equivalent(path, output, unreadable)) {
+        throw UsageError("--output would overwrite the file that is being shrunk");
+    }
+    RunOptions options = runOptionsFrom(invocation);
+    options.keepGoing = false;
+    Repro repro;
+    try {
+        repro = shrink(*runFile(path, options), {.engine = options, .anonymous = invocation.has("--redact")});
+    } catch (const CannotShrink& error) {
+        throw InputError(path, error.what());
+    }
+    writeFileAtomically(output, repro.script);
+    std::string summary = "Wrote " + output + ": " + counted(repro.statements, "statement") + " with the same error.";
+    if (!repro.opaqueOps.empty()) {
+        summary += " It needs " + listText(repro.opaqueOps) + ", which only PyTorch has, so run it with Python.";
+    }
+    write(stderr, printable(summary) + "\n");
+    return kExitOk;
+}
+
+} // namespace
+
+Command shrinkCommand() {
+    return {
+        .name = "shrink",
+        .summary = "Write a minimal script with the same first error",
+        .details = "The script has small shapes and none of the run's values. It keeps the op that saves and the "
+                   "culprit, fails under PyTorch at the same kind of node, and opens as a model file.",
+        .positionals = {filePositional()},
+        .options = {{.name = "--output",
+                     .value = "OUT.py",
+                     .help = "The script to write",
+                     .shortName = "-o",
+                     .required = true},
+                    {"--redact", "", "Also leave out the names of files, variables and classes"}},
+        .run = shrinkFile,
+    };
+}
+
+} // namespace retrograde::cli

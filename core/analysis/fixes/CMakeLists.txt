@@ -1,0 +1,4 @@
+retrograde_add_library(fixes
+    PUBLIC retrograde::diagnosis
+    PRIVATE retrograde::findings retrograde::engine retrograde::script fmt::fmt
+)

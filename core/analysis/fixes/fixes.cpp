@@ -1,0 +1,326 @@
+// Tries each remedy. A run stops at its first error, so a good fix may only lay bare the next one; that is then
+// fixed in turn, and the user gets the edits together.
+
+#include "core/analysis/fixes/fixes.h"
+
+#include "core/analysis/findings/wording.h"
+#include "core/analysis/fixes/diff.h"
+#include "core/analysis/fixes/effects.h"
+#include "core/analysis/fixes/patches.h"
+#include "core/analysis/fixes/program_edits.h"
+#include "core/engine/replay.h"
+#include "core/load/input_error.h"
+#include "core/load/script/model_file.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cctype>
+#include <filesystem>
+
+namespace retrograde {
+namespace fixes {
+namespace {
+
+/// Work is counted in ops, so that the result does not depend on the machine. This is a few seconds' worth.
+constexpr std::int64_t kTotalWork = 600'000;
+constexpr std::int64_t kWorkPerRun = 500;
+constexpr std::int64_t kBytesPerWork = 16 << 10;
+constexpr int kMostFollowUps = 5;
+constexpr std::size_t kMostFixes = 4;
+constexpr double kNoticeableDistance = 1e-3;
+
+std::int64_t workOf(const Trace& trace) {
+    std::int64_t bytes = 0;
+    for (const StorageRecord& storage : trace.storages) {
+        bytes += std::min(storage.bytes, kTotalWork * kBytesPerWork);
+    }
+    const bool hasValues = std::any_of(trace.storages.begin(), trace.storages.end(),
+                                       [](const StorageRecord& storage) { return storage.values != nullptr; });
+    return kWorkPerRun + std::ssize(trace.ops) + (hasValues ? bytes / kBytesPerWork : 0);
+}
+
+const std::string& sourceOf(const Trace& trace) {
+    return trace.sources().file(FileId(0)).text();
+}
+
+void addSentence(std::string& text, const std::string& sentence) {
+    if (!sentence.empty() && text.find(sentence) == std::string::npos) {
+        text += (text.empty() ? "" : " ") + sentence;
+    }
+}
+
+/// A remedy, and what became of it.
+struct Trial {
+    enum class Result : std::uint8_t { Clean, Untried, OtherProblem, Useless };
+
+    Result result = Result::Untried;
+    std::string summary;
+    std::string caveat;
+    bool hides = false;
+    std::optional<std::string> source;
+    TracePtr trace;
+    std::string changedValue;
+};
+
+class Fixer {
+public:
+    Fixer(const Trace& trace, const std::vector<Finding>& findings, const AnalysisOptions& options)
+        : original_(trace), findings_(findings), options_(options) {
+        options_.measure = false;
+        options_.engine.runFirst = {};
+    }
+
+    std::vector<Fix> fixesFor(const Finding& finding) {
+        std::vector<Trial> trials;
+        for (const Remedy& remedy : remediesFor(original_, finding)) {
+            Trial trial = attempt(original_, finding, remedy, 0);
+            const auto same = [&](const Trial& other) { return trial.source && other.source == trial.source; };
+            if (trial.result != Trial::Result::Useless && std::none_of(trials.begin(), trials.end(), same)) {
+                measure(finding, trial);
+                trials.push_back(std::move(trial));
+            }
+        }
+        std::stable_sort(trials.begin(), trials.end(), [](const Trial& a, const Trial& b) {
+            return std::tuple(a.hides, a.result, !a.changedValue.empty()) <
+                   std::tuple(b.hides, b.result, !b.changedValue.empty());
+        });
+        trials.resize(std::min(trials.size(), kMostFixes));
+        std::vector<Fix> fixes(trials.size());
+        std::transform(trials.begin(), trials.end(), fixes.begin(),
+                       [&](const Trial& trial) { return present(trial, trials.front()); });
+        return fixes;
+    }
+
+private:
+    bool isModelFile() const { return original_.inputKind == InputKind::ModelFile; }
+
+    Trial attempt(const Trace& trace, const Finding& finding, const Remedy& remedy, int depth) {
+        Trial untried{.summary = remedy.summary, .caveat = remedy.caveat, .hides = remedy.hides};
+        if (remedy.edits.empty()) {
+            return untried;
+        }
+        if (!isModelFile()) {
+            untried.summary += exampleOf(trace, remedy);
+            if (!canAfford(trace, untried)) {
+                return untried;
+            }
+            const std::shared_ptr<const Program> program = editProgram(trace, remedy);
+            return program ? judge(
+                                 trace, finding, std::move(untried),
+                                 [&] { return replay(program, limited(options_.engine)); }, depth)
+                           : untried;
+        }
+        Trial best{.result = Trial::Result::Useless};
+        for (Patch& patch : patchesFor(trace, SourceMap(trace.sources(), FileId(0)), remedy)) {
+            Trial trial = untried;
+            trial.source = applyReplacements(sourceOf(trace), std::move(patch.replacements));
+            if (trial.source && canAfford(trace, trial)) {
+                const std::string source = *trial.source;
+                trial =
+                    judge(trace, finding, std::move(trial), [&] { return runSource(source, options_.engine); }, depth);
+            }
+            if (trial.source && trial.result < best.result &&
+                (!patch.isGuess || trial.result != Trial::Result::Untried)) {
+                best = std::move(trial);
+            }
+            if (best.result == Trial::Result::Clean) {
+                break;
+            }
+        }
+        return best;
+    }
+
+    bool canAfford(const Trace& trace, Trial& trial) const {
+        const bool can = workOf(trace) <= workLeft_;
+        addSentence(trial.caveat, can ? "" : "It was not tried, because the run is too large to repeat for every fix.");
+        return can;
+    }
+
+    /// A script that no longer fails may go on for hours.
+    EngineOptions limited(EngineOptions options) const {
+        options.limits.ops = std::min(options.limits.ops, std::max<std::int64_t>(workLeft_, kWorkPerRun));
+        return options;
+    }
+
+    TracePtr runSource(const std::string& source, const EngineOptions& options) const {
+        return runModelFile(original_.path, source, RunOptions{limited(options)});
+    }
+
+    /// Null, with the reason added to `caveat`, if the run was refused.
+    TracePtr run(const std::function<TracePtr()>& start, std::string& caveat) {
+        std::string reason;
+        try {
+            TracePtr trace = start();
+            workLeft_ -= workOf(*trace);
+            return trace;
+        } catch (const InputError& error) {
+            reason = error.reason;
+        } catch (const Refusal& refusal) {
+            reason = refusal.what();
+        }
+        const bool wasLong =
+            reason.find("--max-ops") != std::string::npos || reason.find("--max-steps") != std::string::npos;
+        workLeft_ = wasLong ? 0 : workLeft_ - workOf(original_);
+        addSentence(caveat, wasLong ? "The edited program runs for too long to be tried to its end."
+                                    : fmt::format("The edited program could not be run to its end: {}.",
+                                                  reason.substr(0, reason.find(';'))));
+        return nullptr;
+    }
+
+    /// Whether a finding of a later run is the same as one of an earlier run.
+    bool isSame(const Trace& before, const Finding& old, const Trace& after, const Finding& found) const {
+        if (old.kind != found.kind) {
+            return false;
+        }
+        const Location then = locate(before, old.causedAt);
+        const int line =
+            isModelFile() ? Diff(sourceOf(before), sourceOf(after)).lineAfter(then.span.line) : then.span.line;
+        const Location now = locate(after, found.causedAt);
+        return then.file == now.file && now.span.line == line;
+    }
+
+    Trial judge(const Trace& before, const Finding& target, Trial trial, const std::function<TracePtr()>& start,
+                int depth) {
+        trial.trace = run(start, trial.caveat);
+        if (!trial.trace) {
+            return trial;
+        }
+        const Trace& after = *trial.trace;
+        if (after.incomplete && !original_.incomplete) {
+            addSentence(trial.caveat, "It could not be verified: the edited program needs a custom backward, a hook or "
+                                      "other code that never ran in the recording.");
+            return trial;
+        }
+        for (const Finding& found : diagnose(after, options_)) {
+            const auto wasThere = [&](const Finding& old) { return isSame(original_, old, after, found); };
+            const bool remains = isSame(before, target, after, found);
+            if (found.severity == Severity::Note ||
+                (!remains && std::any_of(findings_.begin(), findings_.end(), wasThere) &&
+                 (found.severity == Severity::Warning || options_.engine.keepGoing))) {
+                continue;
+            }
+            // One write can spoil what several nodes saved, and each of them may need the same edit.
+            const bool isNoProgress =
+                remains && locate(after, found.createdAt).span.line == mappedLine(before, target.createdAt, after);
+            const bool isBroken = found.kind == "forward-raised" && !isNew(after, found);
+            trial.result = isNoProgress || isBroken ? Trial::Result::Useless : Trial::Result::OtherProblem;
+            return trial.result == Trial::Result::Useless ? trial : followUp(std::move(trial), found, remains, depth);
+        }
+        trial.result = keepsBackwardCalls(original_, after) ? Trial::Result::Clean : Trial::Result::Useless;
+        return trial;
+    }
+
+    int mappedLine(const Trace& before, StackId stack, const Trace& after) const {
+        const int line = locate(before, stack).span.line;
+        return isModelFile() && line > 0 ? Diff(sourceOf(before), sourceOf(after)).lineAfter(line) : line;
+    }
+
+    /// Whether a failure lies beyond all that the original run reached, so that the edit is not what broke it.
+    bool isNew(const Trace& after, const Finding& found) const {
+        const auto userOps = [](const Trace& trace, EventId until) {
+            return std::count_if(trace.ops.begin(), trace.ops.end(),
+                                 [&](const OpRecord& op) { return op.phase == Phase::Program && op.start < until; });
+        };
+        return original_.fatalFailure() && keepsBackwardCalls(original_, after) && !after.calls.empty() &&
+               after.calls.back().end &&
+               userOps(after, after.failures[found.failure].event) >= userOps(original_, original_.lastEvent);
+    }
+
+    Trial followUp(Trial trial, const Finding& next, bool isSameFault, int depth) {
+        const Trace& trace = *trial.trace;
+        for (const Remedy& remedy : depth < kMostFollowUps ? remediesFor(trace, next) : std::vector<Remedy>()) {
+            Trial further = remedy.hides && !trial.hides ? Trial() : attempt(trace, next, remedy, depth + 1);
+            if (further.result == Trial::Result::Clean) {
+                further.summary[0] = static_cast<char>(std::tolower(further.summary[0]));
+                further.summary = trial.summary + "; then " + further.summary;
+                addSentence(trial.caveat, further.caveat);
+                further.caveat = trial.caveat;
+                further.hides = trial.hides;
+                return further;
+            }
+        }
+        trial.result = isSameFault ? Trial::Result::Useless : trial.result;
+        addSentence(trial.caveat, fmt::format("This finding then goes, but another appears: {} at {}.",
+                                              asCode(next.kind), locationText(trace, next.causedAt)));
+        return trial;
+    }
+
+    /// How the user's line would read, where the run shows beyond doubt what to change in it.
+    static std::string exampleOf(const Trace& trace, const Remedy& remedy) {
+        const Location location = locate(trace, remedy.edits[0].stack);
+        if (!location || remedy.edits[0].kind == EditKind::MoveAfter) {
+            return {};
+        }
+        const std::string& before = trace.sources().file(location.file).text();
+        const std::vector<Patch> patches =
+            patchesFor(trace, SourceMap(trace.sources(), location.file), {.edits = {remedy.edits[0]}});
+        const auto after =
+            patches.empty() || patches[0].isGuess ? std::nullopt : applyReplacements(before, patches[0].replacements);
+        const std::vector<std::string> lines = after ? Diff(before, *after).addedLines() : std::vector<std::string>();
+        return lines.size() == 1 ? ": " + asCode(lines[0]) : "";
+    }
+
+    void measure(const Finding& finding, Trial& trial) {
+        if (trial.result != Trial::Result::Clean) {
+            return;
+        }
+        const Failure* failure = finding.failure ? &original_.failures[finding.failure] : nullptr;
+        const EventId event = failure != nullptr ? failure->event
+                              : finding.step     ? original_.steps[finding.step].event
+                                                 : EventId(0);
+        // A refused write was never done, so what the script meant to compute comes from a run that steps over it.
+        if (failure != nullptr && !failure->call && isModelFile() && !intended_ && workOf(original_) <= workLeft_) {
+            EngineOptions options = options_.engine;
+            options.keepGoing = true;
+            std::string ignored;
+            intended_ = run([&] { return runSource(sourceOf(original_), options); }, ignored);
+        }
+        trial.changedValue = changedForwardValue(intended_ ? *intended_ : original_, event, *trial.trace);
+    }
+
+    Fix present(const Trial& trial, const Trial& first) const {
+        Fix fix{.summary = trial.summary + ".",
+                .caveat = trial.caveat,
+                .patchedSource = trial.source,
+                .verified = trial.result == Trial::Result::Clean};
+        if (trial.source) {
+            fix.patch = Diff(sourceOf(original_), *trial.source)
+                            .unified(std::filesystem::path(original_.path).filename().string());
+        }
+        if (!trial.changedValue.empty()) {
+            addSentence(fix.caveat, fmt::format("It changes the forward value of {}.", trial.changedValue));
+        }
+        if (fix.verified && &trial != &first && first.result == Trial::Result::Clean) {
+            if (const auto distance = gradientDistance(*first.trace, *trial.trace);
+                distance && *distance > kNoticeableDistance) {
+                addSentence(fix.caveat, fmt::format("Its gradients differ from those of the first fix by {:.{}f}%.",
+                                                    100 * *distance, *distance < 0.1 ? 1 : 0));
+            }
+        }
+        if (fix.verified && original_.inputKind == InputKind::Recording && original_.fatalFailure()) {
+            addSentence(fix.caveat, "It was tried on the recorded part of the run, which ends at this error.");
+        }
+        return fix;
+    }
+
+    const Trace& original_;
+    const std::vector<Finding>& findings_;
+    AnalysisOptions options_;
+    std::int64_t workLeft_ = kTotalWork;
+    TracePtr intended_;
+};
+
+} // namespace
+} // namespace fixes
+
+void proposeFixes(const Trace& trace, std::vector<Finding>& findings, const AnalysisOptions& options) {
+    fixes::Fixer fixer(trace, findings, options);
+    for (Finding& finding : findings) {
+        if (finding.severity != Severity::Note) {
+            finding.fixes = fixer.fixesFor(finding);
+        }
+    }
+}
+
+} // namespace retrograde

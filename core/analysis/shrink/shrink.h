@@ -1,0 +1,36 @@
+#pragma once
+
+#include "core/autograd/options.h"
+#include "core/trace/trace.h"
+
+#include <stdexcept>
+
+namespace retrograde {
+
+struct ShrinkOptions {
+    /// For its limits and cancel flag.
+    EngineOptions engine;
+    /// Leave out the names of the user's files, variables and classes too.
+    bool anonymous = false;
+};
+
+/// A script that fails as a run did, with none of its values.
+struct Repro {
+    std::string script;
+    /// Python statements, nested ones included.
+    int statements = 0;
+    /// Ops that the engine lacks. If there are any, the script runs only under PyTorch, and we could neither check it
+    /// nor make its shapes smaller.
+    std::vector<std::string> opaqueOps;
+};
+
+/// The run has no error, or no script could be found that has the same one.
+class CannotShrink : public std::runtime_error {
+public:
+    using std::runtime_error::runtime_error;
+};
+
+/// Cuts a run down to a short script with the same first error. Throws CannotShrink or Cancelled.
+Repro shrink(const Trace& trace, const ShrinkOptions& options = {});
+
+} // namespace retrograde
