@@ -15,13 +15,12 @@
 namespace retrograde::ops {
 namespace {
 
-/// In [0, 1), with as many random bits as the type has digits.
+/// In [0, 1), with 53 random bits for float64 and 24 for the other types.
 double uniform(Generator& generator, DType dtype = DType::Float64) {
     if (dtype == DType::Float64) {
         return static_cast<double>(generator.next64() & ((1ULL << 53) - 1)) * 0x1p-53;
     }
-    const int digits = dtype == DType::Float32 ? 24 : (dtype == DType::Half ? 11 : 8);
-    return static_cast<double>(generator.next32() & ((1U << digits) - 1)) / (1U << digits);
+    return static_cast<double>(generator.next32() & ((1U << 24) - 1)) * 0x1p-24;
 }
 
 double standardNormal(Generator& generator) {

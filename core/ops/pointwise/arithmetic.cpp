@@ -229,7 +229,7 @@ void defineProducts(Registry& registry) {
                               {"other", [](Node n) { return n.grad() * n.saved("self"); }}}))
         .tag(kPointwise)
         .sample(arguments(kTensorSample))
-        .sample(arguments("real(2,1,3), real(4,1)"))
+        .sample(arguments("real(2,4,3), real(4,1)"))
         .sample(arguments(kScalarSample));
     registry.op("mul.Scalar(Tensor self, Scalar other)")
         .forward(multiply)

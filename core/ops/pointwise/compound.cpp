@@ -25,6 +25,7 @@ void addQuotient(OpCall& op) {
 
 void interpolate(OpCall& op) {
     const DType dtype = op.tensor("self").dtype();
+    requireFloating(op, dtype);
     if (op.tensor("end").dtype() != dtype) {
         refuse("lerp needs one dtype, but got {} and {}", dtypeName(dtype), dtypeName(op.tensor("end").dtype()));
     }

@@ -219,11 +219,24 @@ const Unary kUnaryOps[] = {
 void define(Registry& registry, const Unary& unary) {
     OpBuilder op = registry.op(fmt::format("{}(Tensor self)", unary.name));
     op.forward(unary.forward)
-        .alsoInPlace(fmt::format("{}_", unary.name))
         .node(unary.node, {"self"})
         .derivative(selfFormula(unary.formula))
         .tag(kPointwise)
         .sample(arguments(unary.sample));
+    const std::string_view name = unary.name;
+    if (name == "asinh" || name == "acosh" || name == "atanh") {
+        // PyTorch has no derivative for these three in place.
+        std::string node = unary.node;
+        node.back() = '1';
+        registry.op(fmt::format("{}_(Tensor self)", name))
+            .forward(unary.forward)
+            .writesSelf(name)
+            .node(node, {"self"})
+            .tag(kPointwise)
+            .sample(arguments(unary.sample));
+    } else {
+        op.alsoInPlace(fmt::format("{}_", name));
+    }
     if (unary.saves == Saves::Self) {
         op.saves("self");
     } else if (unary.saves == Saves::Result) {
@@ -240,8 +253,8 @@ double polygamma(std::int64_t order, double x) {
     if (order == 1 && x < 0) {
         return std::pow(pi / std::sin(pi * x), 2) - polygamma(1, 1 - x);
     }
-    if (x < -1e4) {
-        return NAN;
+    if (x < -1e4 || std::isinf(x)) {
+        return x > 0 ? 0 : NAN;
     }
     double zeta = 0;
     while (x < 32) {
@@ -265,7 +278,7 @@ Tensor logitGradient(const NodeCall& node) {
     const Tensor x = self(node);
     const bool clamps = !node["eps"].isNone();
     const double eps = clamps ? node["eps"].real() : 0;
-    const Tensor inside = aten("logical_and", ge(x, eps), le(x, 1 - eps));
+    const Tensor inside = aten("logical_or", aten("logical_and", ge(x, eps), le(x, 1 - eps)), aten("isnan", x));
     const Tensor slope = node.grad() / (x * (1 - x));
     return where(inside, slope, clamps ? zerosLike(x) : aten("full_like", x, double{NAN}));
 }

@@ -214,9 +214,12 @@ Tensor gradientOfWhole(Node n) {
 }
 
 Tensor sharedAmongTies(Node n, const Tensor& gradient, const Tensor& result) {
-    const Reduction reduction(n, true);
-    const Tensor ties = eq(reduction.restored(result), n.saved("self"));
-    return (reduction.restored(gradient) / sum(ties, n["dim"].shape(), true)) * ties;
+    const Reduction kept(n.layout("self"), n["dim"].shape(), true);
+    const auto restored = [&](const Tensor& tensor) {
+        return n["keepdim"].boolean() ? tensor : reshape(tensor, kept.sizes);
+    };
+    const Tensor ties = eq(restored(result), n.saved("self"));
+    return (restored(gradient) / sum(ties, n["dim"].shape(), true)) * ties;
 }
 
 void bothExtremesDerivative(NodeCall& node) {

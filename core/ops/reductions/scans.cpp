@@ -64,15 +64,16 @@ Tensor runningProductGradient(Node n) {
     if (isTrivial(n)) {
         return n.grad();
     }
-    const Tensor numerator = backwards("cumsum", n.saved("result") * n.grad(), dim);
     if (isFreeOfZeros(self)) {
-        return numerator / self;
+        return backwards("cumsum", n.saved("result") * n.grad(), dim) / self;
     }
     const Tensor isZero = eq(self, 0);
     const Tensor isFirstZero = aten("logical_and", isZero, eq(aten("cumsum", isZero, dim), 1));
     const Tensor skipping = aten("cumprod", aten("masked_fill.Scalar", self, isFirstZero, 1), dim);
+    const Tensor isBefore = eq(aten("cumsum", isZero, dim), 0);
+    const Tensor before = backwards("cumsum", keptWhere(isBefore, n.saved("result") * n.grad()), dim);
     return where(isFirstZero, backwards("cumsum", skipping * n.grad(), dim),
-                 numerator / aten("masked_fill.Scalar", self, isZero, 1));
+                 keptWhere(isBefore, before / aten("masked_fill.Scalar", self, isZero, 1)));
 }
 
 /// Works on logarithms to avoid overflow, so the gradient's two signs are summed apart.

@@ -71,9 +71,48 @@ Tensor selfGradient(Node n) {
     return stridedGradient(n.grad(), n.layout("self"), n.outputLayout());
 }
 
+void scatterStrided(OpCall& op) {
+    const Array self = op.array("self");
+    const Array source = op.array("src");
+    const Layout part = strided(op);
+    if (source.sizes != part.sizes) {
+        refuse("a source of shape {} does not fit a view of shape {}", shapeText(source.sizes), shapeText(part.sizes));
+    }
+    if (!op.hasValues()) {
+        op.output(self.denseLike());
+        return;
+    }
+    const Array storage = Array::zeros({std::max(self.extent(), part.extent())}, self.dtype);
+    copyInto(storage.viewed(self), self);
+    copyInto(storage.viewed(part), source);
+    op.setOutput(storage.viewed(self));
+}
+
+/// The gradient laid out as `self` was, so that the view's strides pick the same elements from it.
+Tensor gradientInPlaceOfSelf(Node n) {
+    const Layout& self = n.layout("self");
+    return n.grad().layout() == self ? n.grad()
+                                     : aten("copy_", viewOf(zeros({self.extent()}, self.dtype), self), n.grad());
+}
+
+Tensor unscatteredGradient(Node n) {
+    const Tensor blank = zeros(n.sizes("src"), n.grad().dtype());
+    return aten("as_strided_scatter", gradientInPlaceOfSelf(n), blank, n["size"], n["stride"], n["storage_offset"]);
+}
+
+Tensor scatteredGradient(Node n) {
+    return aten("as_strided", gradientInPlaceOfSelf(n), n["size"], n["stride"], n["storage_offset"]);
+}
+
 } // namespace
 
 void defineAsStridedOps(Registry& registry) {
+    registry
+        .op("as_strided_scatter(Tensor self, Tensor src, SymInt[] size, SymInt[] stride, SymInt? storage_offset=None)")
+        .forward(scatterStrided)
+        .node("AsStridedScatterBackward0", {"self", "src"})
+        .derivative(formulas({{"self", unscatteredGradient}, {"src", scatteredGradient}}))
+        .sample(arguments("real(8), real(2,2), [2, 2], [4, 1], 1"));
     registry.op("as_strided(Tensor self, SymInt[] size, SymInt[] stride, SymInt? storage_offset=None)")
         .view(strided)
         .node("AsStridedBackward0", {"self"})

@@ -237,6 +237,9 @@ Tensors grids(Op op) {
     }
     Shape sizes;
     for (const Tensor& axis : axes) {
+        if (axis.dtype() != axes.front().dtype() || axis.dim() > 1) {
+            refuse("meshgrid needs vectors of one dtype");
+        }
         sizes.push_back(axis.numel());
     }
     Tensors results;
