@@ -7,6 +7,7 @@ retrograde_add_library(cli
         retrograde::fixes
         retrograde::formats
         retrograde::load
+        retrograde::partition
         retrograde::report
         Qt6::Gui
         retrograde::recorder

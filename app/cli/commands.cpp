@@ -11,6 +11,7 @@ const std::vector<Command>& commands() {
         all.push_back(reportCommand());
         all.push_back(shrinkCommand());
         all.push_back(compareCommand());
+        all.push_back(partitionCommand());
         return all;
     }();
     return table;

@@ -1,0 +1,189 @@
+// What the user is told about each decision, and about a cut that cannot work.
+
+#include "core/analysis/findings/wording.h"
+#include "core/analysis/partition/extraction.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace retrograde::partition {
+namespace {
+
+/// Completes "it ...".
+std::string_view banText(Ban ban) {
+    switch (ban) {
+    case Ban::Input:
+        return "is an input, which nothing can recompute";
+    case Ban::Pinned:
+        return "is pinned";
+    case Ban::Random:
+        return "is random, and a second draw would differ";
+    case Ban::Opaque:
+        return "is an op that Retrograde cannot run";
+    case Ban::Heavy:
+        return "takes too much arithmetic to recompute";
+    case Ban::NotCheap:
+        return "is not on PyTorch's list of ops that are cheap to recompute";
+    case Ban::Materialized:
+        return "is read by a backward op that it cannot fuse with, so it has to reach memory anyway";
+    case Ban::Reduction:
+        return "is under a quarter of the size of its inputs";
+    case Ban::UsedFarApart:
+        return "comes after an unfusible op that shares its input, so it lands in another kernel";
+    case Ban::LongChain:
+        return "ends a chain of more than 100 fusible ops";
+    case Ban::None:
+        break;
+    }
+    return {};
+}
+
+/// The nearest ancestor that may not be recomputed. The search is bounded, since it runs once for each node.
+JointId bannedAncestor(const Partition& partition, JointId node) {
+    constexpr std::size_t kLargestSearch = 256;
+    std::vector<JointId> found{node};
+    for (std::size_t next = 0; next < std::min(found.size(), kLargestSearch); ++next) {
+        if (next > 0 && partition.decisions[found[next]].ban != Ban::None) {
+            return found[next];
+        }
+        const JointIds& inputs = partition.graph->nodes[found[next]].inputs;
+        found.insert(found.end(), inputs.begin(),
+                     inputs.begin() + std::ptrdiff_t(std::min(inputs.size(), kLargestSearch)));
+    }
+    return {};
+}
+
+const GradientOutput* gradientFrom(const JointGraph& graph, JointId node) {
+    const auto found = std::find_if(graph.gradients.begin(), graph.gradients.end(),
+                                    [&](const GradientOutput& gradient) { return gradient.node == node; });
+    return found == graph.gradients.end() ? nullptr : &*found;
+}
+
+std::string whySaved(const Partition& partition, JointId id) {
+    const JointGraph& graph = *partition.graph;
+    const Ban ban = partition.decisions[id].ban;
+    if (const GradientOutput* gradient = gradientFrom(graph, id); gradient != nullptr && ban != Ban::Pinned) {
+        return fmt::format("Saved: backward returns it as it is, as {}.", asCode(gradient->name));
+    }
+    if (ban != Ban::None) {
+        return fmt::format("Saved: backward needs it, and it {}.", banText(ban));
+    }
+    if (partition.options.method == Method::Default) {
+        return "Saved: the default partition saves every forward value that backward reads.";
+    }
+    const JointId ancestor = bannedAncestor(partition, id);
+    if (!ancestor) {
+        return "Saved: it costs no more to keep than what it is computed from.";
+    }
+    return fmt::format("Saved: it is the cheapest thing to keep between backward and {}, which {}.",
+                       asCode(graph.nodes[ancestor].name), banText(partition.decisions[ancestor].ban));
+}
+
+std::string whyRecomputed(const Partition& partition, JointId id) {
+    const JointNode& node = partition.graph->nodes[id];
+    if (pinOf(*partition.graph, partition.options, id) == Pin::Recomputed) {
+        return "Recomputed: it is pinned.";
+    }
+    if (node.checkpointed) {
+        return "Recomputed: it is inside a checkpoint.";
+    }
+    if (node.owner != id) {
+        return "Recomputed: it is a view, which costs nothing to make again.";
+    }
+    const bool isCheap =
+        (node.kind == JointKind::Element ? partition.graph->nodes[node.inputs[0]] : node).traits.isCheap;
+    if (partition.options.budget == 0 || (!isCheap && partition.options.budget < 1)) {
+        return fmt::format("Recomputed: a budget of {:g} leaves no room to keep it.", partition.options.budget);
+    }
+    return "Recomputed: it follows from saved values, which are cheaper to keep than it would be.";
+}
+
+/// Completes "..., but ".
+std::string whyMissing(const Partition& partition, JointId id) {
+    const JointGraph& graph = *partition.graph;
+    const JointNode& node = graph.nodes[id];
+    const std::optional<Pin> pin = pinOf(graph, partition.options, id);
+    if (pin == Pin::Saved) {
+        return "it is pinned as saved, and forward cannot compute it since it depends on the seed gradient";
+    }
+    if (pin == Pin::Recomputed) {
+        const Ban ban = partition.decisions[node.kind == JointKind::Element ? node.inputs[0] : id].ban;
+        return fmt::format("it is pinned as recomputed and {}", banText(ban));
+    }
+    return "it is dropped: neither saved nor recomputed";
+}
+
+StoryStep storyAt(const JointGraph& graph, JointId id, Role role, std::string label) {
+    const JointNode& node = graph.nodes[id];
+    const EventId event = node.isComputed() ? node.event : graph.trace->tensors[node.tensor].born;
+    return {.role = role,
+            .label = std::move(label),
+            .stack = node.stack,
+            .step = graph.trace->stepOf(event),
+            .tensor = node.tensor};
+}
+
+} // namespace
+
+std::string explain(const Partition& partition, JointId node) {
+    const JointNode& record = partition.graph->nodes[node];
+    const Decision& decision = partition.decisions[node];
+    switch (decision.fate) {
+    case Fate::Saved:
+        return whySaved(partition, node);
+    case Fate::Recomputed:
+        return whyRecomputed(partition, node);
+    case Fate::Missing:
+        return fmt::format("Missing: backward needs it, but {}.", whyMissing(partition, node));
+    case Fate::Backward:
+        if (record.kind == JointKind::Seed) {
+            return "Backward only: it is the gradient that backward starts from.";
+        }
+        return record.side == Side::Backward
+                   ? "Backward only: it depends on the seed gradient."
+                   : "Backward only: no forward result needs it, and it follows from saved values.";
+    case Fate::Forward:
+        break;
+    }
+    if (record.side == Side::Free && record.isComputed()) {
+        return "Forward only: it is part of a derivative, computed early because what follows from it is saved.";
+    }
+    if (decision.ban == Ban::None || decision.ban == Ban::Input || decision.ban == Ban::Pinned) {
+        return "Forward only: backward does not need it.";
+    }
+    return fmt::format("Forward only: backward does not need it. It could not be recomputed, since it {}.",
+                       banText(decision.ban));
+}
+
+std::string_view fateName(Fate fate) {
+    constexpr std::string_view kNames[] = {"forward", "saved", "recomputed", "backward", "missing"};
+    return kNames[static_cast<std::size_t>(fate)];
+}
+
+Finding describeFault(const Partition& partition, const Fault& fault) {
+    const JointGraph& graph = *partition.graph;
+    const JointNode& node = graph.nodes[fault.node];
+    const CallRecord& call = graph.trace->calls[graph.call];
+    const std::string gradient = fault.gradient ? asCode(graph.gradients[*fault.gradient].name) : "a gradient";
+    const std::string need =
+        fault.reader ? fmt::format("needs {} to compute {}", asCode(node.name), asCode(graph.nodes[fault.reader].name))
+                     : fmt::format("returns {} as {}", asCode(node.name), gradient);
+    Finding finding{
+        .kind = "invalid-partition",
+        .message = fmt::format("The backward graph {}, but {}.", need, whyMissing(partition, fault.node)),
+        .notes = {fmt::format("That leaves {} with no source. Take the pin off {} to get a cut that works.", gradient,
+                              asCode(node.name))},
+        .story = {storyAt(graph, fault.node, Role::Cause, fmt::format("{} is made here", asCode(node.name)))},
+        .raisedAt = call.stack,
+        .causedAt = node.stack,
+        .tensor = node.tensor};
+    finding.step = finding.story.front().step;
+    finding.story.push_back({.role = Role::Failed,
+                             .label = fmt::format("backward cannot give {}", gradient),
+                             .stack = call.stack,
+                             .step = graph.trace->stepOf(call.start)});
+    return finding;
+}
+
+} // namespace retrograde::partition
