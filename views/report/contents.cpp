@@ -1,6 +1,8 @@
 #include "views/report/contents.h"
 
 #include "core/analysis/findings/wording.h"
+#include "core/analysis/partition/summary.h"
+#include "views/report/appendices.h"
 #include "views/report/evidence.h"
 
 #include <algorithm>
@@ -37,8 +39,8 @@ Grid withoutEmptyColumn(Grid grid) {
 
 class Gatherer {
 public:
-    Gatherer(const Trace& trace, const Options& options, const Room& room)
-        : trace_(trace), options_(options), room_(room), quoter_(trace, options.redact) {}
+    Gatherer(const TracePtr& trace, const Options& options, const Room& room)
+        : shared_(trace), trace_(*trace), options_(options), room_(room), quoter_(*trace, options.redact) {}
 
     Contents gather(const std::vector<Finding>& findings) const {
         const QString path = quoter_.path(trace_.path);
@@ -49,6 +51,13 @@ public:
         }
         if (findings.empty()) {
             addGraph(nullptr, contents.closing);
+        }
+        if (const std::optional<std::string> repro = reproOf(trace_, findings, options_)) {
+            const Listing script{quoter_.verbatim(*repro), QStringLiteral("python")};
+            contents.closing.push_back({Kind::Repro, QStringLiteral("A short script with the same error"), {script}});
+        }
+        if (options_.partition) {
+            contents.closing.push_back(partitionSection());
         }
         contents.closing.push_back(runSection(findings.size() - shown));
         return contents;
@@ -183,6 +192,19 @@ private:
         }
     }
 
+    Section partitionSection() const {
+        const TriedPartition tried = partitionOf(shared_, options_);
+        Section section{Kind::Partition, QStringLiteral("Min-cut partition")};
+        if (tried.cut) {
+            const std::string summary = partition::summaryText(*tried.cut, tried.gradientsMatch);
+            section.elements.emplace_back(Listing{quoter_.verbatim(summary), QStringLiteral("text")});
+        }
+        if (!tried.objection.empty()) {
+            section.elements.emplace_back(Paragraph{quoter_.prose(asSentence(tried.objection))});
+        }
+        return section;
+    }
+
     std::string replayText() const {
         const ReplayCheck& replay = *trace_.replay;
         const std::string opaque =
@@ -225,6 +247,7 @@ private:
         return section;
     }
 
+    TracePtr shared_;
     const Trace& trace_;
     const Options& options_;
     const Room& room_;
@@ -245,7 +268,7 @@ Listing::Line Listing::kindOf(const QString& line) const {
 
 Contents gatherContents(const TracePtr& trace, const std::vector<Finding>& findings, const Options& options,
                         const Room& room) {
-    return Gatherer(*trace, options, room).gather(findings);
+    return Gatherer(trace, options, room).gather(findings);
 }
 
 } // namespace retrograde::report

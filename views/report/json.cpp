@@ -3,6 +3,8 @@
 #include "core/analysis/diagnosis/json.h"
 
 #include "core/analysis/findings/wording.h"
+#include "core/analysis/partition/summary.h"
+#include "views/report/appendices.h"
 #include "views/report/evidence.h"
 #include "views/report/writers.h"
 
@@ -118,6 +120,15 @@ std::string jsonOf(const TracePtr& trace, const std::vector<Finding>& findings, 
     report["redacted"] = options.redact;
     for (const auto& [name, version] : versionsOf(*trace)) {
         report["versions"][name] = version;
+    }
+    const std::optional<std::string> repro = reproOf(*trace, findings, options);
+    report["repro"] = repro ? Json(*repro) : Json();
+    if (options.partition) {
+        const TriedPartition tried = partitionOf(trace, options);
+        report["partition"] = tried.cut ? partition::summaryJson(*tried.cut, tried.gradientsMatch) : Json();
+        if (!tried.objection.empty()) {
+            report["remarks"].push_back(tried.objection);
+        }
     }
     if (options.redact) {
         redact(report, quoter);

@@ -247,6 +247,8 @@ QByteArray pdfOf(const Contents& contents, const Options& options) {
     QFont font(QStringLiteral("DejaVu Sans"));
     font.setPixelSize(12);
     font.setHintingPreference(QFont::PreferNoHinting);
+    // Ligatures would hide "float" and "finds" from a search.
+    font.setStyleStrategy(QFont::PreferNoShaping);
     SheetPainter sheetPainter;
     QTextDocument document;
     document.documentLayout()->setPaintDevice(&writer);

@@ -1,0 +1,39 @@
+#include "views/report/appendices.h"
+
+#include "core/analysis/partition/execution.h"
+#include "core/analysis/shrink/shrink.h"
+
+namespace retrograde::report {
+
+std::optional<std::string> reproOf(const Trace& trace, const std::vector<Finding>& findings, const Options& options) {
+    if (findings.empty() || findings.front().severity != Severity::Error) {
+        return {};
+    }
+    // A report is still worth having without a repro.
+    try {
+        return shrink(trace, {.engine = options.run, .anonymous = options.redact}).script;
+    } catch (const CannotShrink&) {
+        return {};
+    } catch (const Refusal&) {
+        return {};
+    }
+}
+
+TriedPartition partitionOf(const TracePtr& trace, const Options& options) {
+    TriedPartition tried;
+    try {
+        tried.cut = partition::cut(partition::buildJointGraph(trace), {.progress = options.run.progress});
+        if (tried.cut->fault) {
+            tried.objection = tried.cut->fault->finding.message;
+        } else {
+            EngineOptions check = options.run;
+            check.historyBytes = 0;
+            tried.gradientsMatch = partition::execute(*tried.cut, check).gradientsMatch;
+        }
+    } catch (const Refusal& refusal) {
+        tried.objection = refusal.what();
+    }
+    return tried;
+}
+
+} // namespace retrograde::report
