@@ -157,7 +157,7 @@ private:
 
     const OpDef* definitionOf(const Instruction& instruction) const {
         const std::string& name = instruction.name.str();
-        if ((instruction.observation && instruction.observation->isRegion) ||
+        if ((instruction.observation && (instruction.observation->isRegion || instruction.observation->isExotic)) ||
             (distrusted_ != nullptr && instruction.observation && distrusted_->contains(name))) {
             return nullptr;
         }

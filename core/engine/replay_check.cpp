@@ -113,6 +113,9 @@ SelfCheck::Mark SelfCheck::before(const Instruction& instruction, const Values& 
         std::size_t position = 0;
         for (const Value& operand : operands) {
             operand.forEachTensor([&](const Tensor& tensor) {
+                if (instruction.name.str().find("c10d") != std::string::npos) {
+                    filledLater_.insert(tensor.variable()->counter);
+                }
                 if (position < observation->versions.size()) {
                     checkVersion(tensor, observation->versions[position++], instruction);
                 }
@@ -137,8 +140,10 @@ void SelfCheck::checkVersion(const Tensor& tensor, std::int64_t seen, const Inst
     if (missed == 0) {
         return;
     }
-    differ(instruction.stack, fmt::format("at {}, a tensor is at version {} under PyTorch and at {} in the engine",
-                                          nameOf(instruction), seen, tensor.version() + offset));
+    if (!filledLater_.contains(counter)) {
+        differ(instruction.stack, fmt::format("at {}, a tensor is at version {} under PyTorch and at {} in the engine",
+                                              nameOf(instruction), seen, tensor.version() + offset));
+    }
     for (std::int64_t i = 0; i < std::min(missed, kMaxUnseenWrites); ++i) {
         runtime_.recordWrite(tensor, WriteKind::InPlace);
     }
@@ -215,6 +220,12 @@ bool SelfCheck::confirms(const Instruction& instruction, const ModelError& error
         errorDiffers_ = true;
         differ(instruction.stack,
                fmt::format("the engine raised \"{}\", and PyTorch did not", firstLine(error.what())));
+        // The model did not fail, so the trace should not say that it did, unless a step refers to the failure.
+        Trace& trace = runtime_.trace();
+        const Failure& last = trace.failures.back();
+        if (trace.failures.idOf(last) == error.failure && trace.steps[last.step].kind != StepKind::Failure) {
+            trace.failures.pop_back();
+        }
         return false;
     }
     const FaultKind kind = runtime_.trace().failures[error.failure].kind;
@@ -305,7 +316,9 @@ void SelfCheck::checkNodes(const Instruction& instruction, const Tensors& output
                                                   nameOf(instruction), seen.name.str(), record.name.str()));
             record.name = seen.name;
         }
-        checkEdges(instruction, seen, node->id);
+        if (!runtime_.context.recomputing) { // The graph of a recomputation is thrown away.
+            checkEdges(instruction, seen, node->id);
+        }
         checkSlots(instruction, seen, node->id, mark);
     }
 }

@@ -63,6 +63,8 @@ private:
     /// PyTorch's version less ours, where a fresh tensor did not start at zero.
     std::unordered_map<CounterId, std::int64_t> versionOffsets_;
     std::unordered_set<CounterId> ignoredCounters_;
+    /// Given to a collective, which may write to them at any time after it has returned.
+    std::unordered_set<CounterId> filledLater_;
     /// Some nodes were made where the recorder does not look, and only the others can be compared.
     bool hasUnseenNodes_ = false;
     bool errorDiffers_ = false;

@@ -89,7 +89,8 @@ public:
     }
 
     /// Makes the op write to `target`, which moves to the front of its arguments.
-    void write(const ObservedValues& target, bool bumps) {
+    void write(const ObservedValues& target, bool bumps, const Layout& before) {
+        layoutBefore_ = before;
         const auto position = static_cast<std::ptrdiff_t>(arguments_.positionOf(target.tensor));
         order_.resize(arguments_.values.size());
         for (std::size_t i = 0; i < order_.size(); ++i) {
@@ -120,7 +121,8 @@ public:
         if (node.name == "NotImplemented") {
             return;
         }
-        op_.derivative = [&node, &op = op_, edges, runs = std::size_t{0}](NodeCall& call) mutable {
+        op_.derivative = [&node, &op = op_, edges, before = layoutBefore_,
+                          runs = std::size_t{0}](NodeCall& call) mutable {
             const auto* given = runs < node.gradients.size() ? &node.gradients[runs++] : nullptr;
             std::vector<Tensor> sources;
             sources.reserve(op.slots.size() + call.outputCount());
@@ -132,7 +134,8 @@ public:
             }
             for (std::size_t i = 0; i < edges.size(); ++i) {
                 const bool isKnown = given != nullptr && edges[i] < given->size();
-                giveGradient(call, op.schema.parameters[op.differentiable[i]].name,
+                const std::string& input = op.schema.parameters[op.differentiable[i]].name;
+                giveGradient(call, input, op.differentiable[i] == 0 && before ? *before : call.layout(input),
                              isKnown ? &(*given)[edges[i]] : nullptr, sources);
             }
         };
@@ -158,12 +161,11 @@ public:
     }
 
 private:
-    static void giveGradient(NodeCall& call, const std::string& input, const ObservedTensor* recorded,
-                             const std::vector<Tensor>& sources) {
+    static void giveGradient(NodeCall& call, const std::string& input, const Layout& layout,
+                             const ObservedTensor* recorded, const std::vector<Tensor>& sources) {
         if (!call.needs(input) || (recorded != nullptr && !recorded->exists)) {
             return;
         }
-        const Layout& layout = call.layout(input);
         const bool fits = recorded != nullptr && isExpandableTo(layout.sizes, recorded->array.sizes);
         Values arguments{constant(fits ? recorded->values() : Array::shapeOnly(layout.denseLike())), sources};
         call.give(input, isGradEnabled() ? dispatch(Runtime::current(), opaqueGradient(), arguments)[0]
@@ -226,6 +228,8 @@ private:
     Spread arguments_;
     /// Where each argument now is, if they were reordered.
     std::vector<std::size_t> order_;
+    /// Of the tensor that it writes to, which may have been resized for the write.
+    std::optional<Layout> layoutBefore_;
     std::size_t firstStandIn_ = SIZE_MAX;
 };
 
@@ -281,6 +285,7 @@ Tensors OpaqueOps::run(Runtime& runtime, const Instruction& instruction, const V
             continue;
         }
         const Tensor& tensor = arguments.values[position].tensor();
+        const Layout& before = tensor.layout();
         if (tensor.sizes() != target.seen.array.sizes || tensor.dtype() != target.seen.array.dtype) {
             resize(runtime, tensor, target.seen.array);
         }
@@ -290,7 +295,7 @@ Tensors OpaqueOps::run(Runtime& runtime, const Instruction& instruction, const V
         const ObservedNode* node = target.seen.node ? nodeOf(observation, target.seen.node) : nullptr;
         const bool isAlone = observation.written.size() == 1 || node != nullptr;
         Definition definition(definitions_.emplace_back(), instruction, isAlone ? arguments : own);
-        definition.write(target, target.seen.version != versionBefore(observation, arguments, position));
+        definition.write(target, target.seen.version != versionBefore(observation, arguments, position), before);
         if (node != nullptr) {
             definition.differentiate(*node, {target.tensor}, 1);
         }

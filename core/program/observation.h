@@ -99,6 +99,8 @@ struct Observation {
     bool isView = false;
     /// It stands for code that the recorder could not see into, and is no op of PyTorch's.
     bool isRegion = false;
+    /// It involves tensors of a kind that the engine has no values for, such as complex or sparse ones.
+    bool isExotic = false;
     /// Applied before the instruction. Parameters are reloaded at each step, so rounding does not build up.
     std::vector<ObservedValues> reloads;
     /// Of each tensor among the operands, beforehand. -1 for an inference tensor.

@@ -167,6 +167,9 @@ class Encoder:
             "versions": event.versions,
             "outputs": [None if output is None else self._output(output) for output in event.outputs],
         }
+        if not schema.tensors and "dtype" in schema.argument_names and event.outputs and event.outputs[0]:
+            # The default type is a setting of the process, which the replay does not have.
+            encoded["args"][schema.argument_names.index("dtype")] = self._argument(event.outputs[0].layout[3])
         if event.module is not None:
             encoded["module"] = event.module.path
         if schema.written:
@@ -175,6 +178,8 @@ class Encoder:
             encoded["written"] = [self._output(output) for output in event.written]
         if schema.is_view:
             encoded["view"] = True
+        if event.is_exotic and not schema.only_changes_layout:
+            encoded["exotic"] = True
         if event.nodes:
             encoded["nodes"] = [self._node(node) for node in event.nodes]
         if event.error is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,7 @@ from .patches import Patches, forget_cached_descriptors
 from .recorder import Recorder
 from .schemas import OpSchema
 from .switch import Tapping, is_recording, is_tapping, native
-from .tensors import read_grad
+from .tensors import read_grad, read_grad_fn
 
 Tensor = torch.Tensor
 _BASE = native.TensorBase
@@ -29,6 +30,7 @@ class MethodObserver:
         patches.replace(Tensor, "data", property(self._get_data, self._set_data, _BASE.data.__delete__))
         patches.replace(Tensor, "grad", property(self._get_grad, self._set_grad, self._delete_grad))
         patches.replace(Tensor, "requires_grad", property(_BASE.requires_grad.__get__, self._assign_requires_grad))
+        patches.replace(Tensor, "grad_fn", property(self._get_grad_fn))
         patches.wrap(Tensor, "requires_grad_", self._requires_grad_)
         patches.wrap(Tensor, "retain_grad", self._retain_grad)
         patches.wrap(Tensor, "register_hook", self._register_hook)
@@ -39,8 +41,7 @@ class MethodObserver:
         patches.wrap(Tensor, "_make_subclass", self._make_subclass)
         patches.wrap(Tensor, "as_subclass", self._as_subclass)
         patches.wrap(Tensor, "__new__", _unobserved)
-        # Printing a tensor runs dozens of ops that are no part of the model.
-        patches.wrap(torch._tensor_str, "_str", _unobserved)
+        patches.wrap(torch._tensor_str, "_str", self._print)
         patches.wrap(torch.utils, "swap_tensors", self._swap)
         forget_cached_descriptors()
 
@@ -103,6 +104,19 @@ class MethodObserver:
                 recorder.emit(event)
         return grad
 
+    def _get_grad_fn(self, tensor: Tensor) -> Any:
+        """Reading it rebuilds the node of a view whose base has changed, or raises."""
+        if not _is_tracked_view(tensor):
+            return read_grad_fn(tensor)
+        return self._perform("get_grad_fn", lambda: read_grad_fn(tensor), tensor)
+
+    def _print(self, original: Callable[..., Any], tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+        """Printing runs dozens of ops that are no part of the model. It also reads grad_fn."""
+        if _is_tracked_view(tensor):
+            with contextlib.suppress(RuntimeError), native.DisableTorchFunction():
+                self._get_grad_fn(tensor)
+        return _unobserved(original, tensor, *args, **kwargs)
+
     def _set_grad(self, tensor: Tensor, value: Any) -> None:
         given = value if isinstance(value, Tensor) else None
         self._perform("set_grad", lambda: _BASE.grad.__set__(tensor, value), tensor, value=given)
@@ -163,6 +177,11 @@ class MethodObserver:
         self._tensors.forget(first)
         self._tensors.forget(second)
         return _unobserved(original, first, second)
+
+
+def _is_tracked_view(tensor: Tensor) -> bool:
+    with native.DisableTorchFunction():
+        return is_tapping() and tensor._is_view() and tensor.requires_grad
 
 
 def _unobserved(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import os
 import sys
 import threading
@@ -22,7 +23,7 @@ from .optimizers import OptimizerObserver
 from .patches import Patches
 from .recorder import Recorder
 from .saving import SavingObserver
-from .stacks import is_own_file, outward
+from .stacks import hide_own_frames, is_own_file, outward
 from .switch import set_tapping
 from .tap import TAP
 
@@ -45,6 +46,8 @@ class Observers:
         patches.wrap(threading.Thread, "_bootstrap_inner", _run_thread)
         patches.wrap(torch._ops.OpOverloadPacket, "__init__", _look_up_op)
         patches.wrap(warnings, "_showwarnmsg", _show_warning)
+        patches.wrap(threading, "excepthook", self._end_thread)
+        patches.wrap(sys, "unraisablehook", _repeat_interrupt)
         Observers._current = self
         TAP.connect(ops)
         set_tapping(True)
@@ -65,6 +68,13 @@ class Observers:
         self.recorder.tensors.clear()
         return Encoder(self.recorder).contents()
 
+    def _end_thread(self, original: Callable[..., None], arguments: Any) -> None:
+        if isinstance(arguments.exc_value, Exception):
+            self.recorder.note_uncaught(arguments.exc_value)
+            hide_own_frames(arguments.exc_value)
+            arguments = type(arguments)([*arguments[:2], arguments.exc_value.__traceback__, arguments.thread])
+        original(arguments)
+
     def _remove(self) -> None:
         Observers._current = None
         TAP.listener = None
@@ -79,6 +89,15 @@ class Observers:
 def _run_thread(original: Callable[..., None], thread: threading.Thread) -> None:
     set_tapping(TAP.listener is not None)
     original(thread)
+
+
+def _repeat_interrupt(original: Callable[..., None], unraisable: Any) -> None:
+    """Python drops a Ctrl-C that lands in a finalizer, and ours run all the time."""
+    traceback = unraisable.exc_traceback
+    if unraisable.exc_type is KeyboardInterrupt and traceback and is_own_file(traceback.tb_frame.f_code.co_filename):
+        _thread.start_new_thread(_thread.interrupt_main, ())
+    else:
+        original(unraisable)
 
 
 def _look_up_op(original: Callable[..., None], packet: Any, *args: Any, **kwargs: Any) -> None:

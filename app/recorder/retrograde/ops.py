@@ -14,8 +14,8 @@ from .nodes import Node, saved_tensors
 from .recorder import Recorder, grad_mode
 from .schemas import OpSchema
 from .stacks import Stack
-from .tensors import Layout, Tracked, layout_of, version_of
-from .values import Values, is_non_finite, is_readable, is_storable
+from .tensors import Layout, Tracked, layout_of, read_grad_fn, version_of
+from .values import Values, is_non_finite, is_readable
 
 Tensor = torch.Tensor
 
@@ -38,13 +38,17 @@ class MadeNode(NamedTuple):
 
 
 class OpEvent:
-    __slots__ = ("args", "error", "mode", "module", "nodes", "outputs", "schema", "stack", "versions", "written")
+    __slots__ = (
+        *("args", "error", "is_exotic", "mode", "module", "nodes"),
+        *("outputs", "schema", "stack", "versions", "written"),
+    )
 
     def __init__(self, schema: OpSchema, stack: Stack, module: ModuleName | None) -> None:
         self.schema = schema
         self.stack = stack
         self.module = module
         self.mode = grad_mode()
+        self.is_exotic = False
         self.args: list[Any] = []
         self.versions: list[int | None] = []
         self.outputs: list[Output | None] = []
@@ -123,11 +127,13 @@ class OpObserver:
         for position, reads in schema.tensors:
             value = values[position]
             if isinstance(value, Tensor):
-                args[position] = use(value, reads)
+                tracked = args[position] = use(value, reads)
+                event.is_exotic |= tracked.is_exotic
                 tensors.append(value)
             elif type(value) is list:
                 items = flatten(value)
                 args[position] = [use(item, reads) if isinstance(item, Tensor) else None for item in items]
+                event.is_exotic |= any(each.is_exotic for each in args[position] if each is not None)
                 tensors += [item for item in items if isinstance(item, Tensor)]
         for position in schema.foreign:
             args[position] = None
@@ -147,9 +153,8 @@ class OpObserver:
             event.written = [self._output(event, tensor, made, targets) for tensor in unreturned]
         for node, number in made.items():
             event.nodes.append(self._describe_node(node, number))
-            if schema.is_opaque:
+            if schema.is_opaque or event.is_exotic:
                 _identify_saved_outputs(event, node, results)
-            if schema.is_opaque or not all(is_storable(out.layout[3]) for out in event.outputs if out):
                 node.register_hook(watch_gradients)
         if schema.is_uninitialised or schema.is_collective or schema.is_view:
             self._mark_unread(event)
@@ -168,10 +173,11 @@ class OpObserver:
             tracked.requires_grad = tensor.requires_grad
             if targets:
                 self._mark_written(tensor, tracked)
+        event.is_exotic |= tracked.is_exotic
         number = 0
         # The grad_fn of a view that this op did not make or write may be stale, and reading that has effects.
         if tracked.requires_grad and event.mode == "grad" and (is_fresh or targets):
-            node = tensor.grad_fn
+            node = read_grad_fn(tensor)
             if node is not None:
                 number = made.get(node) or recorder.node_id(node)
                 if not number:
@@ -180,8 +186,9 @@ class OpObserver:
         values = None
         non_finite = False
         if schema.makes_values:
-            non_finite = not recorder.thread.in_optimizer and is_non_finite(tensor)
-            if schema.is_random or schema.is_opaque:
+            # What an optimizer spoils shows in the next forward pass, and its tensors are too large to scan for nothing.
+            non_finite = (event.mode == "grad" or not recorder.thread.in_optimizer) and is_non_finite(tensor)
+            if schema.is_random or schema.is_opaque or event.is_exotic:
                 values = self._tensors.copy_values(tensor, tracked if targets else None)
         return Output(tracked, layout, version_of(tensor), tracked.requires_grad, number, non_finite, values)
 

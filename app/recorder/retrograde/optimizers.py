@@ -34,10 +34,11 @@ class OptimizerObserver:
             number, trained = self._optimizers[optimizer]
             parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
             held = [recorder.tensors.use(parameter) for parameter in parameters]
-            trained.update(each.id for each, p in zip(held, parameters) if p.is_leaf and read_grad(p) is not None)
-            untrained = [tracked for tracked in held if tracked.id not in trained]
+            has_gradient = {each.id for each, p in zip(held, parameters) if p.is_leaf and read_grad(p) is not None}
+            resting = [tracked for tracked in held if tracked.id in trained and tracked.id not in has_gradient]
+            trained |= has_gradient
             name = type(optimizer).__name__
-            recorder.emit(recorder.event("step", optimizer=number, name=name, parameters=held, untrained=untrained))
+            recorder.emit(recorder.event("step", optimizer=number, name=name, parameters=held, resting=resting))
             recorder.thread.in_optimizer = True
 
     def _after(self, optimizer: Optimizer, _args: Any, _kwargs: Any) -> None:

@@ -51,6 +51,7 @@ class _TestRecorder:
     def __init__(self, folder: Path, values: int) -> None:
         self._folder = folder
         self._values = values
+        self._recording: Recording | None = None
         self._written: list[str] = []
 
     @pytest.hookimpl(hookwrapper=True)
@@ -62,14 +63,13 @@ class _TestRecorder:
     # The report is where the errors of unittest cases show too, and where an expected failure is known as such.
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
-        outcome = yield
-        if call.when != "call":
-            return
-        report = outcome.get_result()
-        self._recording.note_end(call.excinfo.value if call.excinfo else None)
-        self._recording.stop()
-        if report.failed and self._recording.failed_in_autograd() and self._recording.save():
-            report.user_properties.append((_PROPERTY, str(self._recording.path)))
+        recording, self._recording = self._recording, None
+        if recording is not None:
+            recording.note_end(call.excinfo.value if call.excinfo else None)
+            recording.stop()
+        report = (yield).get_result()
+        if recording is not None and report.failed and recording.failed_in_autograd() and recording.save():
+            report.user_properties.append((_PROPERTY, str(recording.path)))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._written += [str(value) for name, value in report.user_properties if name == _PROPERTY]

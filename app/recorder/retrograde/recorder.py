@@ -107,7 +107,7 @@ class Recorder:
 
     def begin_forward(self) -> None:
         """Called before anything that builds a graph: the first such thing after a backward pass starts a step."""
-        if self.step_is_over and not self.thread.in_optimizer:
+        if self.step_is_over:
             self.cut()
 
     def limit_step(self) -> None:
@@ -146,11 +146,7 @@ class Recorder:
 
     def failure(self, error: BaseException, in_autograd: bool = False) -> dict[str, Any]:
         """Describes an error. Whether the program catches it is known only at the end."""
-        try:
-            message = str(error)
-        except Exception:
-            message = ""
-        described = {"type": type(error).__name__, "message": message, "stack": self.stacks.of_error(error)}
+        described = {"type": type(error).__name__, "message": _message_of(error), "stack": self.stacks.of_error(error)}
         self._failures.append((id(error), described, in_autograd))
         return described
 
@@ -165,11 +161,24 @@ class Recorder:
             final = self.failure(error)
             how = "error" if isinstance(error, Exception) else "exit" if isinstance(error, SystemExit) else "interrupt"
             self.ending = {"how": how, "error": final}
-            chain = {(id(each), self.failure(each)["message"]) for each in error_chain(error)}
-            for key, described, in_autograd in self._failures:
-                if (key, described["message"]) in chain and how != "interrupt":
+            if how != "interrupt":
+                self.note_uncaught(error)
+
+    def note_uncaught(self, error: BaseException) -> None:
+        """Marks the events that raised this error, or one that led to it, as the end of the run."""
+        with self.observing():
+            chain = {(id(each), _message_of(each)) for each in error_chain(error)}
+            for key, described, in_autograd in list(self._failures):
+                if (key, described["message"]) in chain:
                     described["fatal"] = True
                     self.failed_in_autograd |= in_autograd or _reads_like_autograd(described["message"])
+
+
+def _message_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return ""
 
 
 def grad_mode() -> str:

@@ -16,7 +16,6 @@ from typing import NoReturn
 
 from .imports import ImportWatcher
 from .session import Recording, RecordingError, require_torch
-from .stacks import hide_own_frames
 
 
 def prepare_run(
@@ -70,7 +69,6 @@ def _execute(source: bytes, path: str, main: ModuleType) -> None:
 
 def _report_uncaught(error: BaseException) -> None:
     """Prints the traceback without our frames. The interpreter still gets the error, and sets the exit status."""
-    hide_own_frames(error)
     sys.excepthook(type(error), error, error.__traceback__)
     sys.excepthook = lambda *_: None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +12,7 @@ import torch.utils.checkpoint
 
 from .patches import Patches
 from .recorder import Body, Recorder
-from .switch import is_recording, is_tapping
+from .switch import Tapping, is_recording, is_tapping
 
 _checkpoint: Any = torch.utils.checkpoint
 
@@ -44,7 +45,17 @@ class SavingObserver:
             with self._recorder.observing():
                 self._recorder.begin_forward()
                 self._inputs[frame] = [each for each in self._recorder.tensors.use_all(args) if each is not None]
-        original(frame, *args)
+            frame.recompute_fn = functools.partial(self._recompute, frame.recompute_fn)
+        with Tapping(False):
+            original(frame, *args)
+
+    def _recompute(self, original: Callable[..., Any], *args: Any) -> Any:
+        """Inside another checkpoint, the inputs are not the tensors that the forward got, but recomputed ones."""
+        body = self._recorder.thread.body
+        if body is not None and body.event["e"] == "recompute" and is_recording():
+            with self._recorder.observing():
+                body.event["parameters"] = body.receive([each for each in args if isinstance(each, torch.Tensor)])
+        return original(*args)
 
     def _enter(self, original: Callable[..., Any], hooks: Any) -> Any:
         result = original(hooks)

@@ -13,6 +13,12 @@ from .switch import native
 _PLAIN_TYPES = ("int", "float", "bool", "str", "number", "Scalar", "Device", "Layout", "MemoryFormat", "complex")
 _UNINITIALISED = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
 _UNMARKED_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")
+_ENUMS = ("ScalarType", "Layout", "MemoryFormat")
+_ENUM_DEFAULTS = {
+    ("ScalarType", 4): torch.int64,
+    ("Layout", 0): torch.strided,
+    ("MemoryFormat", 0): torch.contiguous_format,
+}
 _COLLECTIVES = ("c10d", "_c10d_functional")
 
 
@@ -36,7 +42,7 @@ class OpSchema:
         self.base = base if is_aten else schema.name
         self.name: str = qualified.removeprefix("aten::")
         self.argument_names = [argument.name for argument in arguments]
-        self.defaults = [argument.default_value for argument in arguments]
+        self.defaults = [_default_of(argument) for argument in arguments]
         self.written = [
             i for i, argument in enumerate(arguments) if argument.alias_info and argument.alias_info.is_write
         ]
@@ -52,6 +58,7 @@ class OpSchema:
         self.is_collective = namespace in _COLLECTIVES
         self.is_opaque = self.name not in engine_ops()
         self.is_random = torch.Tag.nondeterministic_seeded in op.tags and "attention" not in base
+        self.only_changes_layout = self.is_view or torch.Tag.inplace_view in op.tags
         self.makes_values = not (self.is_view or self.is_uninitialised or self.is_collective)
         self.may_write = bool(self.written) or "batch_norm" in base or self.is_collective
         self.is_composite = is_composite(qualified)
@@ -63,6 +70,12 @@ class OpSchema:
         for name, value in kwargs.items():
             values[self.argument_names.index(name)] = value
         return values
+
+
+def _default_of(argument: Any) -> Any:
+    """A schema gives enumerations as integers."""
+    kind = str(argument.real_type).removeprefix("Optional[").removesuffix("]")
+    return _ENUM_DEFAULTS.get((kind, argument.default_value)) if kind in _ENUMS else argument.default_value
 
 
 def _has_kernel(qualified_name: str, key: str) -> bool:

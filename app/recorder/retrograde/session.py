@@ -12,6 +12,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from .archive import Contents, write_archive
+from .stacks import hide_own_frames
 from .version import OLDEST_TORCH
 
 if TYPE_CHECKING:
@@ -97,6 +98,8 @@ class Recording:
         """Says how the recorded code ended. `variables` give names to the tensors that are still alive."""
         if self._observers is not None:
             self._observers.recorder.note_end(error, variables)
+        if error is not None:
+            hide_own_frames(error)
 
     def note_signal(self, number: int) -> None:
         if self._observers is not None:

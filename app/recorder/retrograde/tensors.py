@@ -12,7 +12,7 @@ from .nodes import AccumulateGrad, walk
 from .stacks import Stack
 from .steps import Step
 from .switch import native
-from .values import Snapshot, Values
+from .values import Snapshot, Values, is_storable
 
 if TYPE_CHECKING:
     from .recorder import Recorder
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 # Shape, strides (None unless the layout is strided), storage offset, dtype and device.
 Layout = tuple[tuple[int, ...], Any, int, torch.dtype, torch.device]
 
+read_grad_fn = native.TensorBase.grad_fn.__get__
 read_grad = native.TensorBase.grad.__get__
 # A larger tensor whose version has not moved is taken to be unchanged: comparing a data set at each step is too slow.
 _MAX_COMPARED_ELEMENTS = 1 << 18
@@ -29,7 +30,7 @@ def layout_of(tensor: torch.Tensor) -> Layout:
     try:
         return tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.dtype, tensor.device  # type: ignore[return-value]
     except RuntimeError:
-        shape = (tensor.numel(),) if tensor.is_nested else tensor.shape
+        shape = (tensor.numel(),) if tensor.is_nested else tensor.size()
         return shape, None, 0, tensor.dtype, tensor.device
 
 
@@ -45,7 +46,7 @@ class Tracked:
     """What the recorder knows of one tensor object. It never keeps the tensor alive."""
 
     __slots__ = (
-        *("_key", "_ref", "_table", "grad", "id", "is_parameter", "name", "origin"),
+        *("_key", "_ref", "_table", "grad", "id", "is_exotic", "is_parameter", "name", "origin"),
         *("requires_grad", "snapshot", "step", "unread"),
     )
 
@@ -57,6 +58,8 @@ class Tracked:
         self.origin = origin
         self.name: str | None = None
         self.is_parameter = False
+        # The engine has no values for such a tensor, so every op on it is recorded as an opaque one.
+        self.is_exotic = not is_storable(tensor.dtype) or tensor.layout is not torch.strided or tensor.is_nested
         self.requires_grad = tensor.requires_grad
         self.step: Step | None = table.recorder.steps.current  # The last step that made or declared it.
         # Its memory may be filled behind the dispatcher's back, so its values are copied when they are first read.
@@ -94,7 +97,7 @@ class Tensors:
         if tracked is None or tracked.step is not self.recorder.steps.current or (tracked.unread and reads):
             return self._declare(tensor, tracked, reads)
         if tracked.requires_grad is not tensor.requires_grad:
-            self._notice_flag(tensor, tracked)
+            return self._notice_flag(tensor, tracked)
         return tracked
 
     def use_all(self, values: Any) -> list[Tracked | None]:
@@ -140,12 +143,20 @@ class Tensors:
             tracked.release()
         self._storages.clear()
 
-    def _notice_flag(self, tensor: torch.Tensor, tracked: Tracked) -> None:
-        """Factories set requires_grad after dispatch. A view may have got the flag from its base, and is left alone."""
+    def _notice_flag(self, tensor: torch.Tensor, tracked: Tracked) -> Tracked:
+        """The tensor has come to require grad with no event, or has ceased to."""
         tracked.requires_grad = tensor.requires_grad
-        if not tensor._is_view() and tensor.is_leaf:
+        if tensor._is_view():
+            return tracked  # It has the flag from its base.
+        node = read_grad_fn(tensor)
+        if node is None:  # Factories set the flag after dispatch.
             event = {"e": "requires_grad", "tensor": tracked, "value": tracked.requires_grad, "stack": tracked.origin}
             self.recorder.emit(event)
+        elif type(node).__name__ != "CopySlices" and not self.recorder.node_id(node):
+            # Native code, such as TorchScript or a C++ Function, has given it a history.
+            tracked.release()
+            return self._declare(tensor, None, True)
+        return tracked
 
     def _declare(self, tensor: torch.Tensor, tracked: Tracked | None, reads: bool) -> Tracked:
         recorder = self.recorder
@@ -165,7 +176,7 @@ class Tensors:
                 event["grad"] = tracked.grad = self.use(grad)
         recorder.emit(event)
         if tracked.requires_grad is not tensor.requires_grad:
-            self._notice_flag(tensor, tracked)
+            return self._notice_flag(tensor, tracked)
         return tracked
 
     def _declaration(self, tensor: torch.Tensor, tracked: Tracked, with_values: bool) -> dict[str, Any]:
@@ -183,15 +194,15 @@ class Tensors:
         if base is not None and base.requires_grad:
             # Asking a view for its grad_fn can rebuild the node or raise, so its history is left to its base.
             event["base"] = self.use(base)
-        elif base is None and tensor.grad_fn is not None:
-            event["node"] = type(tensor.grad_fn).__name__
+        elif base is None and read_grad_fn(tensor) is not None:
+            event["node"] = type(read_grad_fn(tensor)).__name__
         return event
 
     def _sources(self, tensor: torch.Tensor) -> list[Any]:
         """Where a history that was made out of sight (under torch.func, or before recording) joins the known graph."""
         key = self.recorder.mark_key
         sources: list[Any] = []
-        for node in walk([tensor.grad_fn], stop_at=key):
+        for node in walk([read_grad_fn(tensor)], stop_at=key):
             if type(node) is AccumulateGrad:
                 sources.append({"tensor": self.use(node.variable)})
             elif key in node.metadata:

@@ -74,7 +74,7 @@ class Budget:
         if size and not dense.data_ptr():
             return None  # Sharded training frees the storage of parameters between uses.
         data = bytes((ctypes.c_char * size).from_address(dense.data_ptr())) if size else b""
-        stored = StoredTensor(_SAFETENSORS_NAMES[tensor.dtype], tuple(tensor.shape), data)
+        stored = StoredTensor(_SAFETENSORS_NAMES[tensor.dtype], tuple(tensor.size()), data)
         return previous if previous is not None and previous.stored == stored else Snapshot(self, stored)
 
 

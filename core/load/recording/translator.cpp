@@ -40,6 +40,7 @@ void Translator::translate(const Json& event) {
         {"get_data", [](Translator& t, const Json& e) { t.tensorAction(Opcode::GetData, e); }},
         {"set_data", [](Translator& t, const Json& e) { t.tensorAction(Opcode::SetData, e); }},
         {"get_grad", [](Translator& t, const Json& e) { t.tensorAction(Opcode::GetGrad, e); }},
+        {"get_grad_fn", [](Translator& t, const Json& e) { t.tensorAction(Opcode::ReadGradFn, e); }},
         {"set_grad", [](Translator& t, const Json& e) { t.tensorAction(Opcode::SetGrad, e); }},
         {"retain_grad", [](Translator& t, const Json& e) { t.tensorAction(Opcode::RetainGrad, e); }},
         {"register_hook", [](Translator& t, const Json& e) { t.tensorAction(Opcode::AddHook, e); }},
@@ -193,6 +194,7 @@ void Translator::op(const Json& event) {
         return;
     }
     const std::shared_ptr<Observation> observation = observe(instruction);
+    observation->isExotic = event["exotic"].flag();
     observation->isView = event["view"].flag();
     event["versions"].forEach([&](const Json& version) { observation->versions.push_back(version.integerOr(-1)); });
     readOutputs(event, instruction, observation);
@@ -277,7 +279,9 @@ void Translator::tensorAction(Opcode opcode, const Json& event) {
     if (sawUnknown_) {
         return;
     }
-    if (event["error"]) {
+    const bool engineKnowsWhy =
+        opcode == Opcode::ReadGradFn || opcode == Opcode::RetainGrad || opcode == Opcode::SetRequiresGrad;
+    if (event["error"] && !engineKnowsWhy) {
         // These fail for reasons of Python's own, such as a wrong type, so the error is taken as recorded.
         instruction = {
             .opcode = Opcode::Raise, .stack = instruction.stack, .name = Symbol(event["error"]["type"].text())};
@@ -360,6 +364,12 @@ void Translator::optimizerStep(const Json& event) {
     instruction.name = Symbol(event["name"].text());
     Operand::List parameters = useAll(event["parameters"]);
     std::erase(parameters, Register());
+    // These had their gradients in steps that may be gone, and must not look as if they never had one.
+    if (droppedSteps_) {
+        const Operand::List list = useAll(event["resting"]);
+        const std::unordered_set<Register> resting(list.begin(), list.end());
+        std::erase_if(parameters, [&](Register parameter) { return resting.contains(parameter); });
+    }
     instruction.operands = {std::move(parameters)};
     observe(instruction);
     commit(std::move(instruction), event);
@@ -371,6 +381,7 @@ void Translator::deaths(const Json& event) {
 
 void Translator::cut(const Json& event) {
     if (event["dropped"].integerOr(0) > 0) {
+        droppedSteps_ = true;
         out_.dropAll();
         nodes_.clear();
         storages_.clear();

@@ -117,6 +117,7 @@ private:
     /// The event being read names a tensor that no earlier one made.
     bool sawUnknown_ = false;
     bool skippedEvents_ = false;
+    bool droppedSteps_ = false;
     bool endsInError_ = false;
 };
 
