@@ -8,3 +8,4 @@ endfunction()
 add_custom_target(benchmarks)
 
 retrograde_add_benchmark(bench_bookkeeping retrograde::load retrograde::test_support)
+retrograde_add_benchmark(bench_partition retrograde::partition retrograde::load retrograde::test_support)

@@ -20,6 +20,8 @@ namespace retrograde::partition {
 namespace {
 
 const Symbol kDetach("detach");
+const Symbol kBernoulli("bernoulli_.float");
+const Symbol kToCopy("_to_copy");
 const Symbol kAsStrided("as_strided");
 const Symbol kAsStridedScatter("as_strided_scatter");
 
@@ -54,13 +56,18 @@ public:
 
     void run() {
         markLeaves();
-        const EventId start = forwardStart();
-        const std::vector<Milestone> milestones = milestonesFrom(start);
+        findStart();
+        const std::vector<Milestone> milestones = milestonesFrom(start_);
         auto op = std::partition_point(trace_.ops.begin(), trace_.ops.end(),
-                                       [&](const OpRecord& record) { return record.start < start; });
+                                       [&](const OpRecord& record) { return record.start < start_; });
         for (const Milestone& milestone : milestones) {
-            for (; op != trace_.ops.end() && op->start < milestone.event; ++op) {
-                addOp(trace_.ops.idOf(*op));
+            while (op != trace_.ops.end() && op->start < milestone.event) {
+                // Autograd clones the target of `mul_` inside that op, before it writes.
+                const OpRecord& outer = *op++;
+                for (; op != trace_.ops.end() && op->start < outer.end; ++op) {
+                    addOp(trace_.ops.idOf(*op));
+                }
+                addOp(trace_.ops.idOf(outer));
             }
             now_ = milestone.event;
             reach(milestone);
@@ -84,19 +91,16 @@ private:
         }
     }
 
-    /// Just after the last backward call that ended before this one's graph began. Whatever is older is an input.
-    EventId forwardStart() const {
-        EventId firstNode = call_.start;
+    void findStart() {
+        firstNode_ = call_.start;
         for (const PlannedNode& planned : call_.plan) {
             if (const NodeRecord& node = trace_.nodes[planned.node]; node.kind != NodeKind::AccumulateGrad) {
-                firstNode = std::min(firstNode, node.born);
+                firstNode_ = std::min(firstNode_, node.born);
             }
         }
-        EventId start(0);
         for (const CallRecord& call : trace_.calls) {
-            start = !call.outer && call.end < firstNode ? call.end : start;
+            start_ = !call.outer && call.end < firstNode_ ? call.end : start_;
         }
-        return start;
     }
 
     std::vector<Milestone> milestonesFrom(EventId start) const {
@@ -337,11 +341,25 @@ private:
             node.overload = definition->inPlace ? definition->outOfPlace : op.name;
             node.owner = graph_.nodes[node.arguments[0].tensor()].owner;
             addResults(std::move(node), outputs, true);
+        } else if (!isConstant && op.name == kBernoulli && isFloating(layoutNow(outputs[0]).dtype)) {
+            addMask(std::move(node), outputs[0]);
         } else if (!isConstant) {
             addResults(std::move(node), outputs, false);
         } else if (op.inPlace) {
             setContents(trace_.placementAt(outputs[0], now_).storage, {});
         }
+    }
+
+    /// Eager dropout draws its mask as floats, but torch.compile keeps a byte for each element.
+    void addMask(JointNode draw, TensorId tensor) {
+        JointNode cast = draw;
+        draw.tensor = tensor;
+        draw.layout = layoutNow(tensor).denseLike();
+        draw.layout.dtype = DType::Bool;
+        cast.overload = kToCopy;
+        cast.traits = classOf(builtinOps().find(kToCopy.str()));
+        cast.arguments = {add(std::move(draw)), layoutNow(tensor).dtype};
+        addResults(std::move(cast), {&tensor, 1}, false);
     }
 
     void addResults(JointNode node, std::span<const TensorId> outputs, bool areViews) {
@@ -380,7 +398,8 @@ private:
     /// `result` is the new value of a tensor, which an op has made or written.
     void write(TensorId tensor, JointNode result) {
         const StorageId storage = trace_.placementAt(tensor, now_).storage;
-        if (stateOf(storage).holdsLeaf) {
+        // What is updated between two steps, such as a moving average of the weights, stays an input.
+        if (stateOf(storage).holdsLeaf || (trace_.storages[storage].born < start_ && now_ < firstNode_)) {
             setContents(storage, {});
             return;
         }
@@ -406,6 +425,10 @@ private:
     JointGraph& graph_;
     const Trace& trace_;
     const CallRecord& call_;
+    /// When the call's oldest node was made.
+    EventId firstNode_;
+    /// The end of the last backward call before that. Whatever is older is an input.
+    EventId start_{0};
     EventId now_;
     std::vector<StorageState> storages_;
     std::vector<Binding> bindings_;

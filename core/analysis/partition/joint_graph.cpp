@@ -80,6 +80,16 @@ void assignSides(JointGraph& graph) {
     }
 }
 
+/// Leaves out what was made before forward began, such as the state of an optimizer.
+void trimEagerStorages(JointGraph& graph) {
+    const Trace& trace = *graph.trace;
+    EventId start = trace.calls[graph.call].start;
+    for (const JointNode& node : graph.nodes) {
+        start = node.source ? std::min(start, trace.ops[node.source].start) : start;
+    }
+    std::erase_if(graph.eagerStorages, [&](StorageId storage) { return trace.storages[storage].born < start; });
+}
+
 /// The name that the user knows for the tensor that covers an input's storage.
 std::string inputName(const Trace& trace, const JointNode& node) {
     const TensorRecord& first = trace.tensors[node.tensor];
@@ -157,6 +167,7 @@ JointGraphPtr buildJointGraph(const TracePtr& trace, CallId call) {
     graph->call = requireCall(*trace, call);
     functionalize(*graph);
     removeDeadNodes(*graph);
+    trimEagerStorages(*graph);
     link(*graph);
     assignSides(*graph);
     assignNames(*graph);

@@ -41,6 +41,8 @@ enum class Ban : std::uint8_t {
     Random,
     Opaque,
     Heavy,
+    /// It applies a dropout mask, which under torch.compile is part of the random op.
+    Dropout,
     NotCheap,
     /// A backward op that it cannot fuse with reads it, so it reaches memory anyway.
     Materialized,

@@ -14,7 +14,7 @@ namespace {
 std::string_view banText(Ban ban) {
     switch (ban) {
     case Ban::Input:
-        return "is an input, which nothing can recompute";
+        return "is an input and cannot be recomputed";
     case Ban::Pinned:
         return "is pinned";
     case Ban::Random:
@@ -23,10 +23,12 @@ std::string_view banText(Ban ban) {
         return "is an op that Retrograde cannot run";
     case Ban::Heavy:
         return "takes too much arithmetic to recompute";
+    case Ban::Dropout:
+        return "is the result of dropout, which torch.compile treats as one random op";
     case Ban::NotCheap:
         return "is not on PyTorch's list of ops that are cheap to recompute";
     case Ban::Materialized:
-        return "is read by a backward op that it cannot fuse with, so it has to reach memory anyway";
+        return "has to reach memory anyway, for a reader that it cannot fuse with";
     case Ban::Reduction:
         return "is under a quarter of the size of its inputs";
     case Ban::UsedFarApart:

@@ -50,6 +50,18 @@ bool shrinksMuch(const JointGraph& graph, const JointNode& node) {
     return node.bytes * 4 < inputBytes;
 }
 
+/// Eager dropout is `x * (mask / keep)`.
+bool appliesDropout(const JointGraph& graph, const JointNode& node) {
+    const JointNode* step = &node;
+    for (const std::string_view op : {"mul", "div", "_to_copy"}) {
+        if (step->op != op) {
+            return false;
+        }
+        step = &graph.nodes[step->inputs.back()];
+    }
+    return step->op == "bernoulli";
+}
+
 Ban ownBan(const JointGraph& graph, const JointNode& node, Strictness strictness, bool isMaterialized) {
     if (const Ban ban = permanentBan(node); ban != Ban::None) {
         return ban;
@@ -62,6 +74,9 @@ Ban ownBan(const JointGraph& graph, const JointNode& node, Strictness strictness
     }
     if (strictness != Strictness::HeavyOnly && !node.traits.isCheap) {
         return Ban::NotCheap;
+    }
+    if (strictness != Strictness::HeavyOnly && appliesDropout(graph, node)) {
+        return Ban::Dropout;
     }
     if (strictness == Strictness::Full && isMaterialized) {
         return Ban::Materialized;

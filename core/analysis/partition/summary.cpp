@@ -49,6 +49,13 @@ std::vector<JointId> otherNodes(const Partition& partition) {
     return nodes;
 }
 
+/// One line of the user's code often runs a whole model, and then the module tells the nodes apart.
+std::string placeOf(const JointGraph& graph, JointId node) {
+    const StackId stack = graph.nodes[node].stack;
+    const Symbol module = graph.trace->sources().moduleOf(stack);
+    return locationText(*graph.trace, stack) + (module.empty() ? "" : " " + module.str());
+}
+
 std::string tableOf(const Partition& partition, std::string_view title, std::vector<JointId> nodes, bool listsAll) {
     if (nodes.empty()) {
         return {};
@@ -64,7 +71,7 @@ std::string tableOf(const Partition& partition, std::string_view title, std::vec
     std::size_t placeWidth = 0;
     for (const JointId id : nodes) {
         nameWidth = std::max(nameWidth, graph.nodes[id].name.size());
-        placeWidth = std::max(placeWidth, locationText(*graph.trace, graph.nodes[id].stack).size());
+        placeWidth = std::max(placeWidth, placeOf(graph, id).size());
     }
     std::string text = fmt::format("\n{} ({})\n", title, count);
     for (const JointId id : nodes) {
@@ -73,7 +80,7 @@ std::string tableOf(const Partition& partition, std::string_view title, std::vec
         // The title already gives the fate that the reason starts with.
         const bool repeatsTitle = title.starts_with(reason.substr(0, reason.find(':')));
         text += fmt::format("  {:<{}}  {:>9}  {:<{}}  {}\n", node.name, nameWidth, bytesText(node.bytes),
-                            locationText(*graph.trace, node.stack), placeWidth,
+                            placeOf(graph, id), placeWidth,
                             repeatsTitle ? capitalized(reason.substr(reason.find(": ") + 2)) : reason);
     }
     return count > nodes.size() ? fmt::format("{}  ... and {} smaller; --all lists them\n", text, count - nodes.size())

@@ -1,0 +1,1 @@
+retrograde_add_folders(findings fixes shrink partition)

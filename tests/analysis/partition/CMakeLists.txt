@@ -1,0 +1,1 @@
+retrograde_add_tests(retrograde::partition retrograde::load retrograde::test_support fmt::fmt)
