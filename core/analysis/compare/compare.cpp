@@ -139,7 +139,7 @@ public:
             result_.parting = partingInForward(runs_, *firstOutput_, result_.counterparts, tolerance_);
         }
         if (!result_.parting && firstGradient_) {
-            result_.parting = partingInBackward(runs_, *firstGradient_, tolerance_, progress);
+            result_.parting = partingInBackward(runs_, *firstGradient_, result_.counterparts, tolerance_, progress);
         }
         std::stable_sort(result_.tensors.begin(), result_.tensors.end(),
                          [](const ComparedTensor& a, const ComparedTensor& b) { return a.role < b.role; });

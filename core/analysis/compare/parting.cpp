@@ -273,6 +273,7 @@ std::optional<Parting> partingInForward(const RunPair& runs, const std::array<Mo
 }
 
 std::optional<Parting> partingInBackward(const RunPair& runs, const std::array<TensorId, 2>& leaves,
+                                         const std::array<std::vector<OpId>, 2>& counterparts,
                                          const Tolerance& tolerance, const Progress* progress) {
     std::array<PartingPoint, 2> points;
     for (std::size_t side = 0; side < 2; ++side) {
@@ -285,6 +286,26 @@ std::optional<Parting> partingInBackward(const RunPair& runs, const std::array<T
         gradients.finish();
         if (leaves[side]) {
             points[side] = firstStrayNode(*runs[side], leaves[side], gradients);
+        }
+    }
+    const auto counterpart = [&](std::size_t side) {
+        return points[side].op ? counterparts[side][points[side].op.index] : OpId();
+    };
+    // The same op gives other values on each side, though by too little to move the outputs.
+    if (points[0].op && points[1].op && !counterpart(0) && !counterpart(1) &&
+        runs[0]->ops[points[0].op].name == runs[1]->ops[points[1].op].name) {
+        const auto result = [&](std::size_t side) {
+            return Moment{points[side].tensor, runs[side]->ops[points[side].op].end};
+        };
+        return partingInForward(runs, {result(0), result(1)}, counterparts, tolerance);
+    }
+    // Where one run lacks a gradient, it strays only further on. The op that should have sent it says more.
+    for (std::size_t side = 0; side < 2; ++side) {
+        const Trace& other = *runs[1 - side];
+        const OpId op = counterpart(side);
+        if (op && other.ops[op].node && (!points[1 - side].node || other.ops[op].node > points[1 - side].node)) {
+            points[1 - side] = pointAt(other, op);
+            break;
         }
     }
     return partingOf(runs, points, true);

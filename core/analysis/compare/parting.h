@@ -23,6 +23,7 @@ std::optional<Parting> partingInForward(const RunPair& runs, const std::array<Mo
 
 /// Finds the first nodes that send a gradient which the other run never has, on the way to two leaves.
 std::optional<Parting> partingInBackward(const RunPair& runs, const std::array<TensorId, 2>& leaves,
+                                         const std::array<std::vector<OpId>, 2>& counterparts,
                                          const Tolerance& tolerance, const Progress* progress);
 
 } // namespace retrograde

@@ -47,7 +47,7 @@ struct Excerpt {
 
 Excerpt excerptOf(std::string_view line, const Span& span) {
     std::size_t begin = std::min(line.find_first_not_of(" \t"), line.size());
-    std::size_t end = begin + trimmed(line).size();
+    std::size_t end = begin + trimmed(line.substr(0, line.find("  #"))).size();
     if (span.column >= 0) {
         begin = std::min<std::size_t>(span.column, line.size());
         if (span.endLine == span.line && span.endColumn >= 0) {
@@ -250,7 +250,7 @@ private:
     void printFix(const Fix& fix, bool withPatch) {
         std::string prose = capitalized(fix.summary);
         prose += prose.ends_with('.') ? "" : ".";
-        prose += fix.verified ? " Tried: the finding is gone and no new one appears." : " Not verified.";
+        prose += fix.verified ? " Verified by a run." : " Not verified.";
         printRemark("help", kGreen, fix.caveat.empty() ? prose : prose + " " + fix.caveat);
         std::string_view rest = withPatch && fix.patch ? std::string_view(*fix.patch) : "";
         for (bool inHunk = false; !rest.empty();) {

@@ -91,15 +91,14 @@ void checkpointMismatch(const Trace& trace, const Failure& failure, Story& story
     };
     if (first && second && trace.ops[first].name == trace.ops[second].name) {
         const OpRecord& again = trace.ops[second];
-        story.say(
-            "a checkpoint recomputes something else than it ran: `{}` at {} gave {} in forward and {} in backward",
-            opName(again.name), locationText(trace, again.stack), resultOf(first), resultOf(second));
+        story.say("a checkpoint does not recompute what it ran: `{}` at {} gave {} in forward and {} in backward",
+                  opName(again.name), locationText(trace, again.stack), resultOf(first), resultOf(second));
         story.add(Role::Made, "gives " + resultOf(first) + " here in forward", trace.ops[first].stack,
                   trace.ops[first].end, trace.ops[first].node);
         story.blame("gives " + resultOf(second) + " here when it is recomputed", again.stack, again.end,
                     again.instruction);
     } else {
-        story.say("a checkpoint recomputes something else than it ran: {}", failure.message);
+        story.say("a checkpoint does not recompute what it ran: {}", failure.message);
         if (const OpId stray = firstStrayOp(trace, failure); stray || second) {
             const OpRecord& op = trace.ops[stray ? stray : second];
             story.blame(op.recomputed ? "the recomputation takes another course here" : "not run again in backward",

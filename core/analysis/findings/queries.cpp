@@ -68,6 +68,16 @@ std::size_t firstOpFrom(const Trace& trace, EventId event) {
            trace.ops.begin();
 }
 
+StackId lineStack(const Sources& sources, FileId file, int line) {
+    const Frame wanted{file, {line, -1, line, -1}};
+    for (StackId stack(0); stack.index < sources.stackCount(); ++stack.index) {
+        if (sources.frame(stack) == wanted) {
+            return stack;
+        }
+    }
+    return {};
+}
+
 TensorId baseOf(const Trace& trace, TensorId tensor) {
     return trace.tensors[tensor].base ? trace.tensors[tensor].base : tensor;
 }

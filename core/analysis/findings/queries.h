@@ -16,6 +16,9 @@ std::span<const WriteId> writesBetween(const Trace& trace, std::span<const Write
 /// The first op that starts at or after an event; the number of ops if there is none.
 std::size_t firstOpFrom(const Trace& trace, EventId event);
 
+/// The stack that stands for a whole line of the user's. None far down a very long file.
+StackId lineStack(const Sources& sources, FileId file, int line);
+
 /// A view's base, else the tensor itself.
 TensorId baseOf(const Trace& trace, TensorId tensor);
 

@@ -61,10 +61,11 @@ bool isSameCallSite(const Trace& trace, CallId a, CallId b) {
 void addCarry(const Trace& trace, const Bridge& bridge, Story& story) {
     const TensorId carried = bridgeTensor(trace, bridge);
     const NodeRecord& newer = trace.nodes[bridge.newer];
-    story.add(
-        Role::Context,
-        fmt::format("the next step uses {}, which still has the old step's graph", describeTensor(trace, carried)),
-        newer.stack, newer.born, bridge.newer, carried);
+    const bool isNamed = !tensorName(trace, namedAlias(trace, carried)).empty();
+    story.add(Role::Context,
+              fmt::format("the next step uses {}, which still has the old step's graph",
+                          isNamed ? describeTensor(trace, carried) : "a tensor from before"),
+              newer.stack, newer.born, bridge.newer, carried);
 }
 
 /// The last outermost backward call before the failing one that went through the failing node.

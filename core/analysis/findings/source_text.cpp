@@ -36,6 +36,18 @@ std::string_view trimmed(std::string_view text) {
     return first == kNowhere ? "" : text.substr(first, text.find_last_not_of(" \t\r\n") - first + 1);
 }
 
+std::string_view codeOf(const SourceFile& file, const Span& span) {
+    const std::string_view line = file.line(span.line);
+    const bool hasColumns = span.column >= 0 && span.endColumn >= 0;
+    const std::string_view after = hasColumns && span.endLine == span.line
+                                       ? trimmed(line.substr(std::min<std::size_t>(span.endColumn, line.size())))
+                                       : "";
+    if (hasColumns && (!after.starts_with('=') || after.starts_with("=="))) {
+        return trimmed(file.excerpt(span));
+    }
+    return trimmed(line.substr(0, line.find(" #")));
+}
+
 std::string_view assignedName(const SourceFile& file, const Span& span) {
     const std::string_view first = file.line(span.line);
     const std::string_view last = file.line(span.endLine);

@@ -10,6 +10,9 @@ namespace retrograde {
 
 std::string_view trimmed(std::string_view text);
 
+/// The text of a span. For the target of an assignment, or without columns, that of the whole statement.
+std::string_view codeOf(const SourceFile& file, const Span& span);
+
 /// "self.state" if the span is the whole right side of `self.state = ...`; else empty.
 std::string_view assignedName(const SourceFile& file, const Span& span);
 

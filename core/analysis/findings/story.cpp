@@ -82,8 +82,21 @@ void Story::addCut(Role role, const Cut& cut) {
         add(role, "also cut: " + describeCut(trace_, cut), cut.stack, cut.event, {}, cut.tensor);
     }
     if (role == Role::Cause && cut.kind == CutKind::NoGrad) {
-        if (const ActionId off = lastAction(trace_, Opcode::SetGradMode, {}, cut.event)) {
-            add(Role::Context, "grad mode is switched off here", trace_.actions[off].stack, trace_.actions[off].event);
+        addModeChange(Opcode::SetGradMode, cut.event);
+    }
+}
+
+void Story::addModeChange(Opcode mode, EventId before) {
+    const ActionId id = lastAction(trace_, mode, {}, before);
+    const Location place = id ? locate(trace_, trace_.actions[id].stack) : Location();
+    // A recording learns of a change only at the next op, whose line would mislead.
+    const std::string_view line = place ? trace_.sources().file(place.file).line(place.span.line) : "";
+    for (const std::string_view word : {"no_grad", "grad_enabled", "inference_mode"}) {
+        if (line.find(word) != std::string_view::npos) {
+            add(Role::Context,
+                mode == Opcode::SetGradMode ? "grad mode is switched off here" : "inference mode starts here",
+                trace_.actions[id].stack, trace_.actions[id].event);
+            return;
         }
     }
 }

@@ -30,6 +30,9 @@ public:
     /// Blames a cut, or adds it as context.
     void addCut(Role role, const Cut& cut);
 
+    /// Adds the line that last set the grad mode or the inference mode.
+    void addModeChange(Opcode mode, EventId before);
+
     Finding finish();
 
     Finding finding;

@@ -225,8 +225,10 @@ private:
             commit(tensors.front(), action.flag);
             break;
         case Opcode::ReadValue:
-            read(tensors.front(), cut(CutKind::Read));
-            reads_[tensors.front()] = std::exchange(pending_, {});
+            if (!reads_.contains(tensors.front()) || !isPrinted(action)) {
+                read(tensors.front(), cut(CutKind::Read));
+                reads_[tensors.front()] = std::exchange(pending_, {});
+            }
             break;
         case Opcode::UseValue:
             addUse(tensors.front(), tensors.back(), cut(CutKind::Copied));
@@ -236,6 +238,13 @@ private:
         }
     }
 
+    /// Of several reads of one tensor, the one that re-enters the graph is not the one that is printed.
+    bool isPrinted(const ActionRecord& action) const {
+        const Location place = locate(trace_, action.stack);
+        const std::string_view line = place ? trace_.sources().file(place.file).line(place.span.line) : "";
+        return line.find("print(") != std::string_view::npos || line.find("f\"") != std::string_view::npos;
+    }
+
     void addUse(TensorId source, TensorId result, const Cut& unread) {
         const bool requiresGrad = flow_.vertices_[current(result)].requiresGrad;
         if (requiresGrad && !trace_.tensors[result].gradFn && trace_.tensors[result].isParameter) {
@@ -243,6 +252,11 @@ private:
         }
         if (const auto found = reads_.find(source); found != reads_.end()) {
             pending_ = found->second;
+            // `torch.tensor([a, b])` reads its items itself.
+            const CutId cut = pending_.front().cut;
+            if (cut && flow_.cuts_[cut].stack == unread.stack && trace_.tensors[result].origin == Origin::Input) {
+                flow_.cuts_[cut].kind = CutKind::Copied;
+            }
         } else {
             read(source, unread);
         }

@@ -13,20 +13,18 @@ namespace {
 
 constexpr std::size_t kTabWidth = 4;
 constexpr std::size_t kLongestCode = 48;
+constexpr std::size_t kLongestExpression = 32;
 /// How far a label follows a chain of unnamed aliases.
 constexpr int kLongestAliasChain = 8;
 /// More ops than any one library call that gives a named tensor takes.
 constexpr std::size_t kLongestStatement = 64;
 
-/// Recordings name few tensors, so the last result of a line `name = ...` takes that name.
-std::string nameFromSource(const Trace& trace, TensorId tensor) {
+/// Whether a tensor is what the user's expression gave, and not a step on the way there.
+bool endsItsExpression(const Trace& trace, TensorId tensor) {
     const OpId maker = trace.tensors[tensor].op;
-    if (trace.inputKind != InputKind::Recording || !maker || trace.ops[maker].phase != Phase::Program) {
-        return {};
-    }
-    const Location place = locate(trace, trace.ops[maker].stack);
-    if (!place) {
-        return {};
+    const Location place = maker ? locate(trace, trace.ops[maker].stack) : Location();
+    if (!place || trace.ops[maker].phase != Phase::Program) {
+        return false;
     }
     OpId last = maker;
     for (std::size_t next = maker.index + 1; next < trace.ops.size(); ++next) {
@@ -35,15 +33,21 @@ std::string nameFromSource(const Trace& trace, TensorId tensor) {
             break;
         }
         if (next - maker.index > kLongestStatement) {
-            return {};
+            return false;
         }
         last = OpId(next);
     }
     const auto outputs = trace.outputsOf(last);
-    if (outputs.empty() || outputs.front() != tensor) {
+    return outputs.size() == 1 && outputs.front() == tensor;
+}
+
+/// Recordings name few tensors, so the result of a line `name = ...` takes that name.
+std::string nameFromSource(const Trace& trace, TensorId tensor) {
+    if (trace.inputKind != InputKind::Recording || !endsItsExpression(trace, tensor)) {
         return {};
     }
-    return std::string(assignedName(trace.sources().file(place.file), place.span));
+    const Location place = locate(trace, trace.tensors[tensor].stack);
+    return place ? std::string(assignedName(trace.sources().file(place.file), place.span)) : "";
 }
 
 std::string aliasSuffix(const Trace& trace, const TensorRecord& record) {
@@ -76,7 +80,11 @@ std::string describeUnnamed(const Trace& trace, TensorId tensor) {
         return "a gradient";
     }
     if (record.op) {
-        return "the result of " + asCode(opName(trace.ops[record.op].name));
+        const bool isWhole = locate(trace, record.stack).span.column >= 0 && endsItsExpression(trace, tensor);
+        const std::string code = isWhole ? codeAt(trace, record.stack) : "";
+        return code.empty() || code.size() > kLongestExpression
+                   ? "the result of " + asCode(opName(trace.ops[record.op].name))
+                   : asCode(code);
     }
     return "a " + typeText(trace.layoutOf(tensor)) + " tensor";
 }
@@ -171,7 +179,7 @@ std::string codeAt(const Trace& trace, StackId stack) {
     if (!place) {
         return {};
     }
-    const std::string_view code = trimmed(trace.sources().file(place.file).excerpt(place.span));
+    const std::string_view code = codeOf(trace.sources().file(place.file), place.span);
     return code.size() <= kLongestCode && code.find_first_of("\n`") == std::string_view::npos ? std::string(code) : "";
 }
 

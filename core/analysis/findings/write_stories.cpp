@@ -218,10 +218,7 @@ void inferenceTensor(const Trace& trace, const Failure& failure, Story& story) {
     }
     story.addBirth(Role::Cause, "made here, in inference mode", made);
     if (made) {
-        if (const ActionId mode = lastAction(trace, Opcode::SetInference, {}, trace.tensors[made].born)) {
-            story.add(Role::Context, "inference mode starts here", trace.actions[mode].stack,
-                      trace.actions[mode].event);
-        }
+        story.addModeChange(Opcode::SetInference, trace.tensors[made].born);
     }
     const bool isWrite = failure.op && trace.ops[failure.op].inPlace && !trace.argumentsOf(failure.op).empty() &&
                          trace.argumentsOf(failure.op).front() == Argument(failure.tensor);
@@ -236,12 +233,13 @@ void inferenceTensor(const Trace& trace, const Failure& failure, Story& story) {
         story.say("{} was made in inference mode at {}: {}", subject, place, failure.message);
     }
     addFailure(failure, story, isWrite ? "written here, outside inference mode" : "used here, outside inference mode");
-    story.note("\"inference tensors\" have no version counter, so autograd could not tell if they changed. They stay "
-               "so after the mode ends, unlike tensors made under `no_grad`");
+    story.note("what PyTorch calls \"inference tensors\" have no version counter, so autograd could not tell if they "
+               "changed. They stay so after the mode ends, unlike tensors made under `no_grad`");
 }
 
 void forwardRaised(const Trace& trace, const Failure& failure, Story& story) {
-    const std::string raiser = failure.op ? failedOpName(trace, failure) : "the model";
+    const std::string code = codeOr(trace, failure.stack, failure.op ? failedOpName(trace, failure) : "the model");
+    const std::string raiser = code.starts_with("`raise") ? "the model" : code;
     story.say("{} raises `{}`{}{}", raiser, failure.exception.str(), failure.message.empty() ? "" : ": ",
               failure.message);
     blameFailure(failure, story, "raised here");

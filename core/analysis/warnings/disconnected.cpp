@@ -38,6 +38,21 @@ std::unordered_set<TensorId> tensorsWithGradients(const Trace& trace) {
     return found;
 }
 
+/// Whether the training loop itself fills a parameter from other tensors, as for a moving average.
+bool isUpdatedByHand(const Trace& trace, TensorId parameter, EventId since) {
+    const StorageId storage = trace.placementAt(parameter, since).storage;
+    if (trace.placementAt(parameter, trace.lastEvent).storage != storage) {
+        return true;
+    }
+    bool updated = false;
+    for (const WriteId write : writesBetween(trace, trace.writesTo(storage), since, {})) {
+        if (const OpId op = trace.writes[write].op; op && !updated) {
+            forEachInput(trace, op, [&](std::size_t position, TensorId) { updated = updated || position > 0; });
+        }
+    }
+    return updated;
+}
+
 /// Each parameter that an optimizer stepped over and that never had a gradient, with the first such step.
 std::map<TensorId, ActionId> idleParameters(const Trace& trace) {
     std::map<TensorId, ActionId> idle;
@@ -106,7 +121,11 @@ std::vector<Finding> findDisconnectedParameters(const Trace& trace) {
     }
     std::vector<CallId> calls;
     for (const CallRecord& call : trace.calls) {
-        if (call.end) {
+        // The root of `grad` is a loss only if parameters are trained on it; a gradient penalty's is not.
+        const bool trains = !call.isGrad || std::any_of(call.inputs.begin(), call.inputs.end(), [&](TensorId input) {
+            return trace.tensors[input].isParameter;
+        });
+        if (call.end && trains) {
             calls.push_back(trace.calls.idOf(call));
         }
     }
@@ -117,7 +136,8 @@ std::vector<Finding> findDisconnectedParameters(const Trace& trace) {
     for (const auto& [parameter, step] : idle) {
         const std::optional<Cut> cut = routes.cutFrom(parameter);
         const CallId call = routes.callFrom(parameter);
-        if (!cut || cut->kind == CutKind::Frozen) {
+        if (!cut || cut->kind == CutKind::Frozen ||
+            isUpdatedByHand(trace, parameter, trace.calls[calls.front()].start)) {
             continue;
         }
         const bool leftOut = cut->kind == CutKind::None;

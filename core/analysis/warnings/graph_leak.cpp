@@ -37,17 +37,6 @@ struct Loop {
     std::size_t peakStep = 0;
 };
 
-/// The stack that stands for a whole line. None far down a very long file.
-StackId lineStack(const Sources& sources, FileId file, int line) {
-    const Frame wanted{file, {line, -1, line, -1}};
-    for (StackId stack(0); stack.index < sources.stackCount(); ++stack.index) {
-        if (sources.frame(stack) == wanted) {
-            return stack;
-        }
-    }
-    return {};
-}
-
 /// Putting a tensor in a list is no op, so the line is read from the source: it follows the line that made
 /// the tensor, in that function or one of its callers, or else the backward call.
 StackId storeOf(const Trace& trace, TensorId tensor, StackId call) {

@@ -56,8 +56,12 @@ std::optional<double> elementAt(const Trace& trace, TensorId tensor, EventId eve
                                                                     : std::nullopt;
 }
 
-std::string flagsText(std::uint8_t flags) {
-    return (flags & kHasNan) != 0 ? "NaN" : "infinite";
+/// Without values, a recording knows only that something is not finite.
+std::string stateOf(const Trace& trace, const BirthFinder& finder, TensorId tensor, EventId event) {
+    if (!trace.valueAt(tensor, event).hasValues()) {
+        return "not finite";
+    }
+    return (finder.flagsAt(tensor, event) & kHasNan) != 0 ? "NaN" : "infinite";
 }
 
 /// " at element [2], where `p` is 0"
@@ -150,10 +154,11 @@ StackId stackOf(const Trace& trace, const Birth& birth) {
 }
 
 /// Blames the birth, and returns it as a clause.
-std::string blameBirth(const Trace& trace, const BirthFinder& finder, const Birth& birth, Story& story) {
+std::string blameBirth(const Trace& trace, const Birth& birth, Story& story) {
     const BadElement bad = firstBadElement(trace, birth.value, birth.event);
-    const std::string value = bad ? fmt::format("{}", bad.value) : flagsText(finder.flagsAt(birth.value, birth.event));
-    const std::string shown = value == "nan" || value == "-nan" ? "NaN" : value == "infinite" ? "an infinity" : value;
+    const std::string shown = !bad                    ? "a NaN or an infinity"
+                              : std::isnan(bad.value) ? "NaN"
+                                                      : fmt::format("{}", bad.value);
     const std::string place = locationText(trace, stackOf(trace, birth));
     if (birth.run) {
         const NodeId id = trace.runs[birth.run].node;
@@ -188,14 +193,14 @@ Finding explain(const Trace& trace, const BirthFinder& finder, const Outbreak& o
     for (const TensorId leaf : outbreak.leaves) {
         names.push_back(describeTensor(trace, leaf));
     }
-    const std::string state = flagsText(finder.flagsAt(arrival.gradient, arrival.event));
+    const std::string state = stateOf(trace, finder, arrival.gradient, arrival.event);
     story.say("the gradient{} of {} {} {}, because {}", names.size() == 1 ? "" : "s", listText(names, 3),
-              names.size() == 1 ? "is" : "are", state, blameBirth(trace, finder, birth, story));
+              names.size() == 1 ? "is" : "are", state, blameBirth(trace, birth, story));
     explainMask(trace, birth, story);
     explainMasking(trace, birth, story);
 
     const CallRecord& call = trace.calls[outermostCall(trace, arrival.call)];
-    story.add(Role::Failed, fmt::format("the gradient of {} becomes {} here", names.front(), state), call.stack,
+    story.add(Role::Failed, fmt::format("the gradient of {} is {} here", names.front(), state), call.stack,
               arrival.event, arrival.node, arrival.leaf);
     const bool lossIsFinite = std::all_of(call.roots.begin(), call.roots.end(),
                                           [&](TensorId root) { return finder.flagsAt(root, call.start) == kFinite; });

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -36,9 +37,9 @@ public:
     explicit MutationFinder(const Trace& trace) : trace_(trace) {}
 
     std::vector<Mutation> find() {
-        std::unordered_set<SlotId> refused;
+        std::set<std::pair<SlotId, RunId>> refused;
         for (const Failure& failure : trace_.failures) {
-            refused.insert(failure.slot);
+            refused.emplace(failure.slot, failure.run);
         }
         for (const ActionRecord& action : trace_.actions) {
             if (action.opcode == Opcode::SetData) {
@@ -46,7 +47,8 @@ public:
             }
         }
         for (const UnpackRecord& unpack : trace_.unpacks) {
-            if (unpack.used && unpack.result && unpack.run && !refused.contains(unpack.slot) && isRead(unpack)) {
+            if (unpack.used && unpack.result && unpack.run && !refused.contains({unpack.slot, unpack.run}) &&
+                isRead(unpack)) {
                 const SlotRecord& slot = trace_.slots[unpack.slot];
                 examine({slot.tensor, unpack.result, slot.saved, unpack.event, unpack.slot, unpack.run});
             }
@@ -131,7 +133,9 @@ private:
             return;
         }
         const EventId since = op.recomputed ? node.born : trace_.functions[node.function].end;
-        forEachInput(trace_, id, [&](std::size_t position, TensorId input) {
+        forEachInput(trace_, id, [&](std::size_t position, TensorId given) {
+            const bool isFreshData = trace_.tensors[given].origin == Origin::Data && trace_.tensors[given].born > since;
+            const TensorId input = isFreshData ? trace_.tensors[given].source : given;
             const TensorRecord& record = trace_.tensors[input];
             // The target of a write is state that backward keeps up, such as a sum of gradients.
             if (record.born > since || (op.inPlace && position == 0) || !readsValuesOf(trace_, id, position) ||
@@ -273,7 +277,10 @@ Finding explain(const Trace& trace, const std::vector<Mutation>& mutations, cons
     }
     if (first.write) {
         const WriteRecord& write = trace.writes[first.write];
-        story.blame(stories::writeLabel(trace, first.write, owner), write.stack, write.event,
+        // A write from outside is noticed somewhere on its line, so the whole line is marked.
+        const Location place = write.kind == WriteKind::External ? locate(trace, write.stack) : Location();
+        const StackId line = place ? lineStack(trace.sources(), place.file, place.span.line) : StackId();
+        story.blame(stories::writeLabel(trace, first.write, owner), line ? line : write.stack, write.event,
                     write.op ? trace.ops[write.op].instruction : InstructionId(), write.through);
     } else {
         const ActionRecord& swap = trace.actions[first.swap];
