@@ -1,0 +1,104 @@
+"""Faults that PyTorch runs without a word. Each comment names the finding that blames its line."""
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+
+def step(modules, loss):
+    optimizer = torch.optim.SGD([p for module in modules for p in module.parameters()], lr=0.1)
+    loss.backward()
+    optimizer.step()
+
+
+def detached_encoder():
+    encoder, head = nn.Linear(3, 4), nn.Linear(4, 1)
+    code = encoder(torch.randn(5, 3))
+    busiest = code.argmax(dim=1)
+    code = code.detach()  # blame disconnected-parameter
+    step([encoder, head], (head(code) * busiest).mean())
+
+
+def hard_gate():
+    gate, expert = nn.Linear(3, 1), nn.Linear(3, 1)
+    batch = torch.randn(5, 3)
+    chosen = gate(batch) > 0  # blame disconnected-parameter
+    step([gate, expert], (expert(batch) * chosen).mean())
+
+
+def round_trip_through_numpy():
+    first, second = nn.Linear(3, 3), nn.Linear(3, 1)
+    smoothed = first(torch.randn(5, 3)).detach().numpy()  # blame disconnected-parameter
+    step([first, second], second(torch.from_numpy(smoothed)).mean())
+
+
+def penalty_without_create_graph():
+    critic, scale = nn.Linear(3, 1, bias=False), nn.Linear(3, 1)
+    batch = torch.randn(5, 3, requires_grad=True)
+    (slope,) = torch.autograd.grad(critic(batch).sum(), batch)  # blame disconnected-parameter
+    step([critic, scale], scale(slope).square().mean())
+
+
+def logged_number():
+    main, extra = nn.Linear(3, 1), nn.Linear(3, 1)
+    penalty = extra(torch.randn(5, 3)).square().mean()
+    weight = penalty.item()  # blame disconnected-parameter
+    print("penalty", penalty.item())
+    step([main, extra], main(torch.randn(5, 3)).mean() + weight)
+
+
+def reused_array():
+    layer = nn.Linear(3, 1)
+    staging = np.ones((5, 3), dtype=np.float32)
+    loss = layer(torch.from_numpy(staging)).sum()
+    staging *= 2  # blame silent-mutation
+    step([layer], loss)
+
+
+def clipped_too_early():
+    layers = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 1))
+    loss = layers(torch.randn(5, 3)).sum()
+    layers[1].weight.data.clamp_(-0.01, 0.01)  # blame silent-mutation
+    step([layers], loss)
+
+
+def distance_to_itself():
+    layer = nn.Linear(3, 2)
+    points = layer(torch.randn(5, 3))
+    gaps = (points[:, None] - points[None]).square().sum(dim=2)
+    distances = gaps.sqrt()  # blame non-finite-gradient
+    step([layer], distances.mean())
+
+
+def history_of_losses():
+    layer = nn.Linear(3, 1)
+    history = []
+    for _ in range(12):
+        loss = F.mse_loss(layer(torch.randn(5, 3)), torch.zeros(5, 1))
+        loss.backward()
+        history.append(loss)  # blame graph-leak
+
+
+class Cube(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x**3
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx, grad):
+        (x,) = ctx.saved_tensors
+        return grad * x**2  # blame wrong-gradient
+
+
+detached_encoder()
+hard_gate()
+round_trip_through_numpy()
+penalty_without_create_graph()
+logged_number()
+reused_array()
+clipped_too_early()
+distance_to_itself()
+history_of_losses()
+Cube.apply(torch.randn(4, requires_grad=True)).sum().backward()
