@@ -5,6 +5,8 @@ Usage: tidy.py BUILD_FOLDER [FILE...]
 A pass is remembered in the user's cache folder, under a hash of all that decides the result: clang-tidy's version and
 settings, the flags, and the file with every header that it reaches. Neither the checkout's path nor the build type
 is part of it, so all the checkouts on a machine share one cache.
+
+Nearly all of clang-tidy's time goes to library headers, so neighbouring files are parsed together, as one.
 """
 
 import functools
@@ -26,6 +28,8 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "retr
 INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
 # The other flags only steer code generation, and some are unknown to Clang.
 KEPT_FLAGS = ("-D", "-U", "-I", "-W", "-std=", "-fPIC")
+DIAGNOSTIC = re.compile(r"^(.+?):\d+:\d+: error:", re.MULTILINE)
+BATCH_SIZE = 12
 BUILD_TYPE_FLAGS = ("-DNDEBUG", "-DQT_NO_DEBUG")
 
 
@@ -117,21 +121,46 @@ def select(units: list[Unit], paths: list[Path]) -> list[Unit]:
     return chosen
 
 
-def check(unit: Unit, stamp: Path) -> bool:
-    with tempfile.TemporaryDirectory() as stubs:
+def batches(units: list[Unit]) -> list[list[Unit]]:
+    """Neighbouring files with the same flags, the largest batches first."""
+    groups: dict[tuple[str, ...], list[Unit]] = {}
+    for unit in units:
+        groups.setdefault((str(unit.file.parent), *unit.flags), []).append(unit)
+    cut = [group[at : at + BATCH_SIZE] for group in groups.values() for at in range(0, len(group), BATCH_SIZE)]
+    return sorted(cut, key=len, reverse=True)
+
+
+def run_tidy(batch: list[Unit]) -> subprocess.CompletedProcess[str]:
+    with tempfile.TemporaryDirectory() as scratch:
         # moc's output is not ours to check. Empty files in its place also mean that nothing has to be built first.
-        for name in includes(unit.file):
-            if name.endswith(".moc"):
-                (Path(stubs) / name).touch()
-        flags = [*unit.flags, f"-I{stubs}", "-Wno-unknown-warning-option"]
-        result = subprocess.run(
-            [CLANG_TIDY, "--quiet", str(unit.file), "--", *flags], capture_output=True, text=True, check=False
-        )
-    if result.returncode == 0:
-        stamp.touch()
-    else:
+        for name in (name for unit in batch for name in includes(unit.file) if name.endswith(".moc")):
+            (Path(scratch) / name).touch()
+        joined = Path(scratch) / "batch.cpp"
+        joined.write_text("".join(f'#include "{unit.file}" // NOLINT\n' for unit in batch))
+        options = ["--quiet", f"--config-file={ROOT / '.clang-tidy'}", f"--header-filter=^{re.escape(str(ROOT))}/"]
+        flags = [*batch[0].flags, f"-I{scratch}", "-Wno-unknown-warning-option"]
+        command = [CLANG_TIDY, *options, str(joined), "--", *flags]
+        return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def check(batch: list[Unit], build: Path) -> list[Unit]:
+    """Returns the units that fail."""
+    keys = [unit.key(build) for unit in batch]
+    result = run_tidy(batch)
+    if "clang-diagnostic-error" in result.stdout and len(batch) > 1:
+        # Private names in two files can clash when the files are parsed as one.
+        clashing = [unit for unit in batch if re.search(rf"{re.escape(str(unit.file))}:[\d:]+ error", result.stdout)]
+        first = clashing if 0 < len(clashing) < len(batch) else batch[: len(batch) // 2]
+        return check(first, build) + check([unit for unit in batch if unit not in first], build)
+    failed = []
+    if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
-    return result.returncode == 0
+        flagged = {Path(name) for name in DIAGNOSTIC.findall(result.stdout)}
+        failed = [unit for unit in batch if unit.inputs & flagged] or batch
+    for unit, key in zip(batch, keys, strict=True):
+        if unit not in failed:
+            (CACHE / key).touch()
+    return failed
 
 
 def main(build_folder: str, *paths: str) -> int:
@@ -140,15 +169,13 @@ def main(build_folder: str, *paths: str) -> int:
     if paths:
         units = select(units, [Path(path).resolve() for path in paths])
     CACHE.mkdir(parents=True, exist_ok=True)
-    stamps = [(unit, CACHE / unit.key(build)) for unit in units]
-    stale = [(unit, stamp) for unit, stamp in stamps if not stamp.exists()]
+    stale = [unit for unit in units if not (CACHE / unit.key(build)).exists()]
     print(f"clang-tidy: checking {len(stale)} files; {len(units) - len(stale)} have passed before", flush=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        passed = list(pool.map(lambda job: check(*job), stale))
-    for (unit, _), clean in zip(stale, passed, strict=True):
-        if not clean:
-            print(f"clang-tidy: {unit.file.relative_to(ROOT)} failed")
-    return 0 if all(passed) else 1
+        failed = [unit for units in pool.map(lambda batch: check(batch, build), batches(stale)) for unit in units]
+    for unit in failed:
+        print(f"clang-tidy: {unit.file.relative_to(ROOT)} failed")
+    return 1 if failed else 0
 
 
 if __name__ == "__main__":
