@@ -56,7 +56,9 @@ MainWindow::MainWindow(QSettings& store, RunOptions options)
     connectSession();
 
     if (!restoreGeometry(settings_.geometry)) {
-        resize(screen()->availableSize().boundedTo({1680, 1000}));
+        constexpr QSize kRoomy(1680, 1000);
+        resize(kRoomy.boundedTo(screen()->availableSize() * 0.9));
+        setWindowState(size() == kRoomy ? Qt::WindowNoState : Qt::WindowMaximized);
     }
     workbench_->restoreLayout(settings_.docks);
     showFile();

@@ -77,8 +77,9 @@ QDockWidget* Workbench::addDock(QWidget* panel, const char* name) {
     auto* dock = new QDockWidget(panel->windowTitle(), this);
     dock->setObjectName(QLatin1String(name));
     dock->setWidget(panel);
-    // A dock behind another's tab is only moved out of sight, and its panel would go on working.
-    connect(dock, &QDockWidget::visibilityChanged, panel, &QWidget::setVisible);
+    if (auto* view = qobject_cast<Panel*>(panel)) {
+        connect(dock, &QDockWidget::visibilityChanged, view, [view](bool isInView) { view->setCovered(!isInView); });
+    }
     connect(dock, &QDockWidget::visibilityChanged, this, &Workbench::updateTitleBars, Qt::QueuedConnection);
     return dock;
 }
@@ -121,7 +122,8 @@ void Workbench::shareOutSpace() {
     const auto down = [this](int percent) { return height() * percent / 100; };
     resizeDocks({dock("source"), dock("findings")}, {across(35), across(23)}, Qt::Horizontal);
     resizeDocks({dock("saved"), dock("history")}, {across(38), across(39)}, Qt::Horizontal);
-    resizeDocks({dock("saved"), dock("findings"), dock("tensor")}, {down(25), down(50), down(50)}, Qt::Vertical);
+    resizeDocks({dock("findings"), dock("tensor")}, {down(50), down(50)}, Qt::Vertical);
+    resizeDocks({dock("saved")}, {down(27)}, Qt::Vertical);
 }
 
 void Workbench::resizeEvent(QResizeEvent* event) {
@@ -164,7 +166,6 @@ void Workbench::reveal(QWidget* panel) {
     if (auto* holder = qobject_cast<QDockWidget*>(panel->parentWidget())) {
         holder->show();
         holder->raise();
-        panel->show();
     } else {
         views_->setCurrentWidget(panel);
     }

@@ -107,8 +107,8 @@ class WindowTest : public QObject {
             new QAbstractItemModelTester(table->model(), QAbstractItemModelTester::FailureReportingMode::QtTest,
                                          table->model());
         }
+        window_->showNormal();
         window_->resize(1366, 768);
-        window_->show();
         QVERIFY(QTest::qWaitForWindowActive(&*window_));
     }
 

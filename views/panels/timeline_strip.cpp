@@ -222,8 +222,8 @@ void TimelineStrip::paintSavedBytes(QPainter& painter) const {
     if (peak == 0) {
         return;
     }
-    QColor shade = Theme::of(palette()).savedEdge;
-    shade.setAlphaF(0.2F);
+    QColor shade = Theme::of(palette()).text;
+    shade.setAlphaF(0.1F);
     const QRect box = band();
     for (int x = box.left(); x <= box.right(); ++x) {
         const double share = static_cast<double>(savedBytes_[stepAt(x + 0.5).index]) / static_cast<double>(peak);

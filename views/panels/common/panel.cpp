@@ -15,6 +15,11 @@ Panel::Panel(Document& document, const QString& title) : document_(document) {
     connect(&document, &Document::selectionChanged, this, &Panel::catchUp);
 }
 
+void Panel::setCovered(bool covered) {
+    covered_ = covered;
+    catchUp();
+}
+
 void Panel::invalidate() {
     stale_ = true;
     catchUp();
@@ -22,7 +27,7 @@ void Panel::invalidate() {
 
 void Panel::catchUp() {
     stale_ = stale_ || shownStep_ != document_.step() || shownSelection_ != document_.selection();
-    if (stale_ && isVisible()) {
+    if (stale_ && !covered_ && isVisible()) {
         stale_ = false;
         shownStep_ = document_.step();
         shownSelection_ = document_.selection();

@@ -13,6 +13,9 @@ class Panel : public QWidget {
 public:
     Panel(Document& document, const QString& title);
 
+    /// Qt counts a dock behind another's tab as visible.
+    void setCovered(bool covered);
+
 protected:
     /// Forgets every id of the previous run. Called at once, hidden or not.
     virtual void reset() {}
@@ -32,6 +35,7 @@ private:
     void catchUp();
 
     Document& document_;
+    bool covered_ = false;
     bool stale_ = true;
     StepId shownStep_;
     Selection shownSelection_;

@@ -111,7 +111,7 @@ QVariant TensorModel::data(const QModelIndex& index, int role) const {
         if (!std::isfinite(matrix_.at(position))) {
             return Theme::of(view_->palette()).red.fill;
         }
-        return isChanged(position) ? Theme::of(view_->palette()).amber.fill : QVariant();
+        return isChanged(position) ? Theme::of(view_->palette()).amber.fill : Theme::of(view_->palette()).base;
     default:
         return {};
     }

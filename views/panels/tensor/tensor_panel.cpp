@@ -83,6 +83,7 @@ void TensorPanel::setUpTable() {
     table_->setModel(model_);
     table_->setAccessibleName(tr("Elements"));
     table_->setFrameShape(QFrame::NoFrame);
+    table_->viewport()->setBackgroundRole(QPalette::Window);
     table_->setWordWrap(false);
     table_->setTabKeyNavigation(false);
     table_->verticalHeader()->setMinimumSectionSize(1);

@@ -1,0 +1,1 @@
+retrograde_add_tests(retrograde::window retrograde::test_support)

@@ -1,0 +1,1 @@
+retrograde_add_folders(graph compare partition panels report)
