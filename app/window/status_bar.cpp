@@ -13,11 +13,11 @@
 namespace retrograde {
 
 StatusBar::StatusBar(Document& document, QAction* cancel)
-    : document_(document), step_(plainLabel()), modes_(mutedLabel()), busy_(new QWidget), activity_(plainLabel()),
+    : document_(document), step_(elidedLabel()), modes_(mutedLabel()), busy_(new QWidget), activity_(plainLabel()),
       progress_(new QProgressBar) {
     setSizeGripEnabled(false);
     step_->setAccessibleName(tr("Current step"));
-    step_->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Preferred);
+    
     step_->setIndent(6);
     progress_->setAccessibleName(tr("Progress"));
     progress_->setTextVisible(false);

@@ -15,6 +15,7 @@
 
 #include <QBoxLayout>
 #include <QDockWidget>
+#include <QEvent>
 #include <QTabBar>
 #include <QTabWidget>
 
@@ -110,14 +111,15 @@ void Workbench::resetLayout() {
     dock("saved")->raise();
     dock("history")->raise();
     updateTitleBars();
-    needsSizes_ = true;
+    isProportional_ = true;
+    hasSizes_ = false;
     if (isVisible()) {
         shareOutSpace();
     }
 }
 
 void Workbench::shareOutSpace() {
-    needsSizes_ = false;
+    hasSizes_ = true;
     const auto across = [this](int percent) { return width() * percent / 100; };
     const auto down = [this](int percent) { return height() * percent / 100; };
     resizeDocks({dock("source"), dock("findings")}, {across(35), across(23)}, Qt::Horizontal);
@@ -126,20 +128,23 @@ void Workbench::shareOutSpace() {
     resizeDocks({dock("saved")}, {down(27)}, Qt::Vertical);
 }
 
-void Workbench::resizeEvent(QResizeEvent* event) {
-    QMainWindow::resizeEvent(event);
-    if (needsSizes_) {
+bool Workbench::event(QEvent* event) {
+    if (event->type() == QEvent::MouseButtonPress) {
+        isProportional_ = false;
+    } else if (event->type() == QEvent::Resize && isProportional_) {
         QMetaObject::invokeMethod(this, &Workbench::shareOutSpace, Qt::QueuedConnection);
     }
+    return QMainWindow::event(event);
 }
 
 QByteArray Workbench::saveLayout() const {
-    return needsSizes_ ? QByteArray() : saveState(Settings::kVersion);
+    return hasSizes_ ? saveState(Settings::kVersion) : QByteArray();
 }
 
 void Workbench::restoreLayout(const QByteArray& layout) {
     if (restoreState(layout, Settings::kVersion)) {
-        needsSizes_ = false;
+        isProportional_ = false;
+        hasSizes_ = true;
         updateTitleBars();
     }
 }

@@ -43,7 +43,7 @@ public:
     void restoreLayout(const QByteArray& layout);
 
 private:
-    void resizeEvent(QResizeEvent* event) override;
+    bool event(QEvent* event) override;
 
     QDockWidget* addDock(QWidget* panel, const char* name);
     QDockWidget* dock(const char* name) const;
@@ -58,8 +58,9 @@ private:
     QPlainTextEdit* output_;
     QList<QDockWidget*> docks_;
     bool rearranging_ = false;
-    /// The default layout is in proportions, which need the real size.
-    bool needsSizes_ = false;
+    /// The default layout keeps its proportions until the user drags a separator.
+    bool isProportional_ = false;
+    bool hasSizes_ = false;
 };
 
 } // namespace retrograde

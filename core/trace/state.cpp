@@ -242,6 +242,9 @@ SchedulerIndex::SchedulerIndex(const Trace& trace) : trace_(trace) {
 SchedulerIndex::CallIndex SchedulerIndex::indexCall(CallId call) const {
     const CallRecord& record = trace_.calls[call];
     std::vector<std::pair<NodeId, EventId>> deliveries;
+    for (const EdgeRecord& root : record.rootEdges) {
+        deliveries.emplace_back(root.node, record.start);
+    }
     for (const RunId run : runsByCall_[call]) {
         for (const EdgeRecord& edge : trace_.edgesOf(trace_.runs[run].node)) {
             if (edge.node && trace_.runs[run].end) {

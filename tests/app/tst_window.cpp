@@ -297,7 +297,7 @@ private Q_SLOTS:
         press(Qt::Key_F5);
         QVERIFY(settle());
         QCOMPARE(kind(), "leaf-modified");
-        QCOMPARE(document().timeline().breakpoints().front().line, 4);
+        QCOMPARE(editor().marks().breakpoints, std::vector{4});
         QCOMPARE(contentsOf(path), kClean);
         press(Qt::Key_S, Qt::ControlModifier);
         QCOMPARE(contentsOf(path), '\n' + QByteArray(kClean) + "x.add_(1)");

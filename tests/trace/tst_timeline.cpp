@@ -236,7 +236,7 @@ private Q_SLOTS:
                 before ? trace.edgesOf(trace.runs[before].node) : std::span(trace.calls[step.call].rootEdges);
             for (const EdgeRecord& edge : edges) {
                 if (edge.node && trace.planned(step.call, edge.node) != nullptr) {
-                    queue[edge.node] += before ? 1 : 0;
+                    ++queue[edge.node];
                 }
             }
             const NodeId running = trace.runs[RunId(step.subject)].node;
@@ -246,9 +246,8 @@ private Q_SLOTS:
             std::map<NodeId, std::uint32_t> expected = queue;
             std::erase_if(expected, [&](const auto& entry) {
                 const PlannedNode& planned = *trace.planned(step.call, entry.first);
-                const bool isCollected =
-                    !planned.run && trace.calls[step.call].end && entry.second == planned.dependencies;
-                return isCollected || (entry.second == 0 && planned.dependencies > 0);
+                // `grad` collects an input's gradient without running its node.
+                return !planned.run && trace.calls[step.call].end && entry.second == planned.dependencies;
             });
             std::map<NodeId, std::uint32_t> actual;
             for (const QueuedNode& node : index.queueAt(step.call, trace.steps.idOf(step))) {

@@ -160,8 +160,9 @@ Selection Document::selectionOfStep() const {
         return {};
     }
     const Trace& trace = *run_.trace;
-    return completed(
-        {.node = nodeOfStep(trace, step()), .tensor = tensorOfStep(trace, step()), .stack = trace.steps[step()].stack});
+    const FailureId failure = failureAt(trace, step());
+    const SlotId slot = failure ? trace.failures[failure].slot : SlotId();
+    return completed({nodeOfStep(trace, step()), slot ? TensorId() : tensorOfStep(trace, step()), slot, trace.steps[step()].stack});
 }
 
 /// The source opens on the line to blame, which is what the user came for.

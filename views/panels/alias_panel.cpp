@@ -186,7 +186,7 @@ void AliasPanel::refresh() {
     }
     const TensorId selected = document().selection().tensor;
     const TensorId owner = trace().storages[storage].firstTensor;
-    const QString ownerName = toQString(tensorLabel(trace(), owner));
+    const QString ownerName = storageLabel(trace(), storage);
     setHeading(entries_.size() == 1
                    ? tr("Nothing shares memory with %1").arg(ownerName)
                    : tr("%1 tensors share the storage of %2").arg(countText(std::ssize(entries_)), ownerName));

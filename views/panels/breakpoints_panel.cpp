@@ -103,7 +103,7 @@ QString BreakpointsPanel::describe(const Breakpoint& breakpoint) const {
         break;
     }
     return tr("Every write to the storage of %1")
-        .arg(toQString(tensorLabel(trace(), trace().storages[breakpoint.storage].firstTensor)));
+        .arg(storageLabel(trace(), breakpoint.storage));
 }
 
 void BreakpointsPanel::refresh() {

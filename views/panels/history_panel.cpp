@@ -37,7 +37,7 @@ HistoryPanel::HistoryPanel(Document& document)
     : TablePanel(document, tr("History"),
                  {{tr("Step"), {}, 6, true},
                   {tr("Event"), tr("Choose one to go to it. Events that are still to come are in italics.")},
-                  {tr("Through"), tr("The alias that was used"), 13},
+                  {tr("Through"), tr("The alias that was used"), 17},
                   {tr("Ver."), tr("That alias's version afterwards"), 4, true},
                   {tr("Line"), {}, 5, true}}),
       watch_(new QToolButton) {
@@ -104,7 +104,7 @@ void HistoryPanel::refresh() {
     }
     const StorageRecord& record = trace().storages[storage];
     setHeading(tr("Storage of %1: %2, %3")
-                   .arg(toQString(tensorLabel(trace(), record.firstTensor)), toQString(bytesText(record.bytes)),
+                   .arg(storageLabel(trace(), storage), toQString(bytesText(record.bytes)),
                         toQString(counted(trace().writesTo(storage).size(), "write"))));
 
     const StepId now = document().step();

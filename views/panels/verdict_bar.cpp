@@ -13,16 +13,20 @@
 namespace retrograde {
 namespace {
 
+bool spansFiles(const Trace& trace, const std::vector<StoryStep>& story) {
+    return std::any_of(story.begin(), story.end(), [&](const StoryStep& step) {
+        return step.stack && locate(trace, step.stack).file != locate(trace, story.back().stack).file;
+    });
+}
+
 /// One step of the story: what happened, above where.
 class StoryLink : public QAbstractButton {
 public:
-    StoryLink(const Trace& trace, const StoryStep& step, int number)
+    StoryLink(const Trace& trace, const StoryStep& step, int number, bool namesFile)
         : role_(step.role), number_(number), code_(toQString(codeAt(trace, step.stack))) {
         const Location location = locate(trace, step.stack);
         const QString place = location ? toQString(locationText(trace, step.stack)) : QString();
-        // The file's name is noise when it is the only one.
-        const bool isOnlyFile = location && trace.sources().fileCount() == 1;
-        place_ = isOnlyFile ? tr("line %1").arg(location.span.line) : place;
+        place_ = location && !namesFile ? tr("line %1").arg(location.span.line) : place;
         label_ = withoutMarks(step.label);
         setAccessibleName(tr("Step %1 of the story: %2, %3").arg(QString::number(number), label_, place));
         setToolTip(plainToolTip(tr("%1\n%2  %3").arg(label_, place, code_) +
@@ -187,8 +191,9 @@ void VerdictBar::showStory() {
     }
     const Finding* finding = document().finding();
     story_->setVisible(finding != nullptr && !finding->story.empty());
+    const bool namesFile = finding != nullptr && spansFiles(trace(), finding->story);
     for (int i = 0; finding != nullptr && i < std::ssize(finding->story); ++i) {
-        auto* link = new StoryLink(trace(), finding->story[i], i + 1);
+        auto* link = new StoryLink(trace(), finding->story[i], i + 1, namesFile);
         connect(link, &QAbstractButton::clicked, this, [this, i] { document().showStoryStep(i); });
         storyLayout_->addWidget(link);
     }

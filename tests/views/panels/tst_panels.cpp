@@ -203,7 +203,7 @@ private Q_SLOTS:
         const QLabel& summary = *named<QLabel>(*desk.tensor, "Statistics");
         QCOMPARE(shownText(summary), "Measuring…");
         QTRY_VERIFY(shownText(summary).contains("NaN 1 Inf 1"));
-        for (const char* form : {"Heat map", "Histogram"}) {
+        for (const QString& form : QStringList{"Heat map", "Histogram"}) {
             named<QComboBox>(*desk.tensor, "Form")->setCurrentText(form);
             const QImage empty = named<QWidget>(*desk.tensor, form)->grab().toImage();
             QTRY_VERIFY(shownText(summary).contains("NaN 1"));
@@ -333,8 +333,8 @@ private Q_SLOTS:
         Desk desk;
         desk.document.setRun(Run(trace));
         const QString shown = desk.findings->findChild<QTextBrowser*>()->toPlainText();
-        for (const char* part : {"Only steps 3 <to> 5 were kept.", "mul saved another slot", "fft_r2c"}) {
-            QVERIFY2(shown.contains(part), part);
+        for (const QString& part : QStringList{"Only steps 3 <to> 5 were kept.", "mul saved another slot", "fft_r2c"}) {
+            QVERIFY2(shown.contains(part), qPrintable(part));
         }
     }
 
@@ -419,7 +419,7 @@ private Q_SLOTS:
 
         QString reason;
         runner.start([](const JobRunner::ProgressPtr&) -> int { throw std::runtime_error("why"); }, [](int) {},
-                     [&](const std::exception& error) { reason = error.what(); });
+                     [&](const std::exception& error) { reason = toQString(error.what()); });
         QTRY_COMPARE(reason, "why");
     }
 };

@@ -14,6 +14,16 @@ namespace {
 
 constexpr std::size_t kMostWordedRows = 512;
 
+/// Keeps the selected row in view as the panel finds its size.
+class RowView : public QTableView {
+    void resizeEvent(QResizeEvent* event) override {
+        QTableView::resizeEvent(event);
+        if (selectionModel()->hasSelection()) {
+            scrollTo(currentIndex());
+        }
+    }
+};
+
 QVariant alignmentOf(const Column& column) {
     return static_cast<int>((column.isNumeric ? Qt::AlignRight : Qt::AlignLeft) | Qt::AlignVCenter);
 }
@@ -109,9 +119,9 @@ QVariant RowModel::headerData(int section, Qt::Orientation orientation, int role
 }
 
 TablePanel::TablePanel(Document& document, const QString& title, const std::vector<Column>& columns)
-    : Panel(document, title), heading_(mutedLabel()), headingLayout_(new QHBoxLayout), bodyLayout_(new QHBoxLayout),
-      table_(new QTableView), placeholder_(mutedLabel()), model_(new RowModel(columns, table_)) {
-    heading_->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Preferred);
+    : Panel(document, title), heading_(elidedLabel(QPalette::PlaceholderText)), headingLayout_(new QHBoxLayout), bodyLayout_(new QHBoxLayout),
+      table_(new RowView), placeholder_(mutedLabel()), model_(new RowModel(columns, table_)) {
+    heading_->setMinimumHeight(fontMetrics().height() + 6);
     headingLayout_->setContentsMargins(6, 2, 4, 2);
     headingLayout_->setSpacing(6);
     headingLayout_->addWidget(heading_, 1);
@@ -136,6 +146,7 @@ void TablePanel::setUpTable(const std::vector<Column>& columns) {
     table_->setFrameShape(QFrame::NoFrame);
     table_->setShowGrid(false);
     table_->setWordWrap(false);
+    table_->setTextElideMode(Qt::ElideMiddle);
     table_->setTabKeyNavigation(false);
     table_->setSelectionBehavior(QAbstractItemView::SelectRows);
     table_->setSelectionMode(QAbstractItemView::SingleSelection);
@@ -180,6 +191,7 @@ void TablePanel::setRows(int count, RowModel::RowSource source, int current) {
         table_->clearSelection();
     } else if (!table_->selectionModel()->isRowSelected(current)) {
         table_->setCurrentIndex(model_->index(current, 0));
+        table_->scrollTo(table_->currentIndex());
     }
 }
 

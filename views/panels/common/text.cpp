@@ -1,9 +1,12 @@
 #include "views/panels/common/text.h"
 
+#include "core/analysis/findings/wording.h"
+
 #include <QApplication>
 #include <QFontDatabase>
 #include <QLabel>
 #include <QLocale>
+#include <QPainter>
 
 namespace retrograde {
 namespace {
@@ -23,6 +26,13 @@ void forEachPiece(std::string_view text, Visit visit) {
         text.remove_prefix(close + 1);
     }
 }
+
+class ElidedLabel : public QLabel {
+    void paintEvent(QPaintEvent* /*event*/) override {
+        const QRect room = contentsRect().adjusted(std::max(indent(), 0), 0, -2, 0);
+        QPainter(this).drawText(room, Qt::AlignVCenter, fontMetrics().elidedText(text(), Qt::ElideRight, room.width()));
+    }
+};
 
 } // namespace
 
@@ -69,6 +79,25 @@ QLabel* mutedLabel(const QString& text, QWidget* parent) {
     QLabel* label = plainLabel(text, parent);
     label->setForegroundRole(QPalette::PlaceholderText);
     return label;
+}
+
+QLabel* elidedLabel(QPalette::ColorRole role) {
+    auto* label = new ElidedLabel;
+    label->setTextFormat(Qt::PlainText);
+    label->setForegroundRole(role);
+    label->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
+    return label;
+}
+
+QString storageLabel(const Trace& trace, StorageId storage) {
+    constexpr std::size_t kAliasesTried = 16;
+    const auto aliases = trace.aliasesOf(storage);
+    TensorId best = trace.storages[storage].firstTensor;
+    const auto rank = [&](TensorId id) { return std::pair(trace.tensors[id].isParameter, !trace.tensors[id].name.empty()); };
+    for (const TensorId alias : aliases.first(std::min(aliases.size(), kAliasesTried))) {
+        best = !best || rank(alias) > rank(best) ? alias : best;
+    }
+    return best ? toQString(tensorLabel(trace, best)) : QString();
 }
 
 QString countText(std::int64_t count) {

@@ -3,7 +3,10 @@
 // Qt guesses whether a label or tooltip is markup. Names, source lines and messages come from the
 // user, so they reach such widgets only through these functions.
 
+#include "core/trace/trace.h"
+
 #include <QFont>
+#include <QPalette>
 #include <QString>
 
 #include <string_view>
@@ -30,6 +33,11 @@ QLabel* plainLabel(const QString& text = {}, QWidget* parent = nullptr);
 /// A label for muted text, as plainLabel.
 QLabel* mutedLabel(const QString& text = {}, QWidget* parent = nullptr);
 
+/// One line of plain text in whatever room there is, ending in an ellipsis if it must.
+QLabel* elidedLabel(QPalette::ColorRole role = QPalette::WindowText);
+
+/// By the best name among its first aliases: a parameter's storage starts life as the result of `empty`.
+QString storageLabel(const Trace& trace, StorageId storage);
 /// "12,345"
 QString countText(std::int64_t count);
 /// As Python prints it: "nan", "-inf", "0.1235". Never with a decimal comma.

@@ -5,6 +5,7 @@
 
 #include <QApplication>
 #include <QPainter>
+#include <QScrollBar>
 #include <QTextBlock>
 #include <QToolTip>
 
@@ -47,6 +48,7 @@ CodeEditor::CodeEditor() : gutter_(new QWidget(this)) {
     gutter_->setAccessibleName(tr("Line numbers and breakpoints"));
     gutter_->setCursor(Qt::PointingHandCursor);
     gutter_->installEventFilter(this);
+    connect(verticalScrollBar(), &QScrollBar::actionTriggered, this, [this] { followsCursor_ = false; });
     connect(this, &QPlainTextEdit::blockCountChanged, this, &CodeEditor::layOutGutter);
     connect(this, &QPlainTextEdit::updateRequest, gutter_, qOverload<>(&QWidget::update));
 }
@@ -106,6 +108,7 @@ void CodeEditor::reveal(int line) {
     if (textCursor().block() != block) {
         setTextCursor(QTextCursor(block));
     }
+    followsCursor_ = true;
     if (!isInView) {
         centerCursor();
     }
@@ -272,6 +275,9 @@ bool CodeEditor::viewportEvent(QEvent* event) {
 void CodeEditor::resizeEvent(QResizeEvent* event) {
     QPlainTextEdit::resizeEvent(event);
     layOutGutter();
+    if (followsCursor_ && event->size().height() != event->oldSize().height() && !hasFocus()) {
+        centerCursor();
+    }
 }
 
 void CodeEditor::keyPressEvent(QKeyEvent* event) {

@@ -69,6 +69,8 @@ private:
 
     QWidget* gutter_;
     CodeMarks marks_;
+    /// From a reveal until the user scrolls, the cursor stays in view as the panel finds its size.
+    bool followsCursor_ = false;
 };
 
 } // namespace retrograde

@@ -103,25 +103,36 @@ void ModelText::markRun(const QByteArray& bytes) {
 }
 
 void ModelText::compareWithRun() {
-    const QStringList lines = plainText().split(u'\n');
-    std::tie(sameAtStart_, sameAtEnd_) = sharedEnds(runLines_, lines);
-    isAheadOfRun_ = lines != runLines_;
+    lines_ = plainText().split(u'\n');
+    std::tie(sameAtStart_, sameAtEnd_) = sharedEnds(runLines_, lines_);
+    isAheadOfRun_ = lines_ != runLines_;
     Q_EMIT changed();
 }
 
-int ModelText::mapLine(int line, int linesFrom, int linesTo) const {
-    if (line <= sameAtStart_ || linesFrom == linesTo) {
+int ModelText::mapLine(int line, const QStringList& from, const QStringList& to) const {
+    if (line <= sameAtStart_) {
         return line;
     }
-    return line > linesFrom - sameAtEnd_ ? line + linesTo - linesFrom : 0;
+    if (line > from.size() - sameAtEnd_) {
+        return static_cast<int>(line + to.size() - from.size());
+    }
+    // Between the first edit and the last, the nth line with some text is the nth line with that text.
+    const QString& text = from[line - 1];
+    auto rank = std::count(from.begin() + sameAtStart_, from.begin() + line, text);
+    for (int i = sameAtStart_; i < to.size() - sameAtEnd_; ++i) {
+        if (to[i] == text && --rank == 0) {
+            return i + 1;
+        }
+    }
+    return from.size() == to.size() ? line : 0;
 }
 
 int ModelText::lineNow(int lineInRun) const {
-    return mapLine(lineInRun, static_cast<int>(runLines_.size()), text_->blockCount());
+    return mapLine(lineInRun, runLines_, lines_);
 }
 
 int ModelText::lineInRun(int lineNow) const {
-    return mapLine(lineNow, text_->blockCount(), static_cast<int>(runLines_.size()));
+    return mapLine(lineNow, lines_, runLines_);
 }
 
 } // namespace retrograde

@@ -50,13 +50,14 @@ Q_SIGNALS:
 private:
     QString plainText() const;
     void compareWithRun();
-    int mapLine(int line, int linesFrom, int linesTo) const;
+    int mapLine(int line, const QStringList& from, const QStringList& to) const;
 
     QTextDocument* text_;
     QString path_;
     QByteArray saved_;
     bool isEditable_ = true;
 
+    QStringList lines_;
     QStringList runLines_;
     bool isAheadOfRun_ = false;
     int sameAtStart_ = 0;

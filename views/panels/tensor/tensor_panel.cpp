@@ -28,7 +28,7 @@ struct TensorPanel::Measured {
 };
 
 TensorPanel::TensorPanel(Document& document)
-    : Panel(document, tr("Tensor")), name_(plainLabel()), facts_(mutedLabel()), moment_(new QComboBox),
+    : Panel(document, tr("Tensor")), name_(elidedLabel()), facts_(elidedLabel(QPalette::PlaceholderText)), moment_(new QComboBox),
       form_(new QComboBox), sliceLabel_(mutedLabel()), slice_(new QSpinBox), pages_(new QStackedWidget),
       table_(new QTableView), model_(new TensorModel(table_)), heatMap_(new HeatMap), histogram_(new Histogram),
       message_(mutedLabel()), summary_(plainLabel()) {
@@ -185,7 +185,7 @@ void TensorPanel::showValues(const Array& values, const Array& before) {
     sliceLabel_->setText(sliceText(values.sizes, slice_->value()));
     form_->show();
 
-    const int characters = before.hasValues() ? 18 : 9;
+    const int characters = before.hasValues() ? 21 : 10;
     table_->horizontalHeader()->setDefaultSectionSize(characters * fontMetrics().horizontalAdvance(u'0') + 6);
     model_->setMatrix(sliceOf(values, slice_->value()),
                       before.hasValues() ? sliceOf(before, slice_->value()) : Array());
