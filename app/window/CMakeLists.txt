@@ -3,8 +3,11 @@ retrograde_add_library(window QT
     PRIVATE
         retrograde::diagnosis
         retrograde::findings
+        retrograde::fixes
+        retrograde::formats
         retrograde::load
         retrograde::report
+        retrograde::shrink
         Qt6::Svg
 )
 retrograde_carry_resources(retrograde_window)

@@ -6,6 +6,9 @@
 #include "app/window/dialogs/record_dialog.h"
 #include "app/window/notices.h"
 #include "app/window/workbench.h"
+#include "core/analysis/findings/wording.h"
+#include "core/analysis/shrink/shrink.h"
+#include "core/load/formats/files.h"
 #include "views/panels/common/text.h"
 #include "views/report/export.h"
 
@@ -149,7 +152,32 @@ void MainWindow::exportReport() {
     dialog->open();
 }
 
-void MainWindow::shrink() {}
+void MainWindow::shrink() {
+    const TracePtr trace = session_.document().trace();
+    const QString name = QFileInfo(session_.path()).completeBaseName() + QStringLiteral("_minimal.py");
+    const QString path = askWhereToSave(tr("Save the Minimal Script"), name, tr("Python scripts (*.py)"));
+    if (path.isEmpty()) {
+        return;
+    }
+    const auto work = [trace, path,
+                       options = ShrinkOptions{session_.options()}](const JobRunner::ProgressPtr& progress) {
+        ShrinkOptions watched = options;
+        watched.engine.progress = progress;
+        Repro repro = retrograde::shrink(*trace, watched);
+        writeFileAtomically(path.toStdString(), repro.script);
+        return repro;
+    };
+    const auto done = [this, path](const Repro& repro) {
+        const QString text = repro.opaqueOps.empty()
+                                 ? tr("%1 has the same error in %2.")
+                                 : tr("%1 has %2. It needs ops that only PyTorch has, so it was not checked.");
+        notices_->post(Notices::Topic::Task, Severity::Note,
+                       text.arg(QFileInfo(path).fileName(), toQString(counted(repro.statements, "statement"))),
+                       {{tr("Open it"), [this, path] { open(path); }}});
+    };
+    task_.start(work, done, beginTask(tr("Shrinking")));
+}
+
 void MainWindow::compare() {}
 void MainWindow::showPartition() {}
 

@@ -1,6 +1,7 @@
 #include "app/window/session.h"
 
 #include "core/analysis/diagnosis/diagnose.h"
+#include "core/analysis/fixes/fixes.h"
 #include "core/load/formats/files.h"
 #include "core/load/load.h"
 #include "views/panels/common/text.h"
@@ -195,7 +196,21 @@ void Session::fail(const std::exception& error, const QByteArray& text) {
 }
 
 /// Trying a fix runs the program again, so the verdict does not wait for it.
-void Session::tryFixes(const RunOptions& /*options*/) {}
+void Session::tryFixes(const RunOptions& options) {
+    if (!hasProblems(document_.findings())) {
+        return;
+    }
+    const auto work = [trace = document_.trace(), found = document_.findings(),
+                       analysis = AnalysisOptions{.engine = options, .gradcheck = gradcheck_}](
+                          const JobRunner::ProgressPtr& progress) {
+        AnalysisOptions watched = analysis;
+        watched.engine.progress = progress;
+        std::vector<Finding> findings = found;
+        proposeFixes(*trace, findings, watched);
+        return findings;
+    };
+    fixer_.start(work, [this](std::vector<Finding> findings) { document_.updateFindings(std::move(findings)); });
+}
 
 void Session::flushPrinted() {
     if (const std::string text = printBuffer_ ? printBuffer_->take() : std::string(); !text.empty()) {

@@ -17,7 +17,7 @@ StatusBar::StatusBar(Document& document, QAction* cancel)
       progress_(new QProgressBar) {
     setSizeGripEnabled(false);
     step_->setAccessibleName(tr("Current step"));
-    
+
     step_->setIndent(6);
     progress_->setAccessibleName(tr("Progress"));
     progress_->setTextVisible(false);

@@ -440,6 +440,36 @@ Square.apply(torch.tensor([2.0, 3.0], requires_grad=True)).sum().backward()
         QCOMPARE(kind(), "wrong-gradient");
     }
 
+    void aFixIsPreviewedAppliedAndUndone() {
+        const QByteArray original = QByteArray(kOverwritten).replace('\n', "\r\n");
+        const QString path = write("m.py", original);
+        QVERIFY(open(path));
+        QVERIFY(click(*window_, "✓ Verified fix…"));
+        QVERIFY(named<QPlainTextEdit>(*dialog(), "Patch")->toPlainText().contains("\n-y.add_(1)\n+"));
+        QVERIFY(click(*dialog(), "Apply and Run") && settle());
+        QCOMPARE(kind(), "none");
+        QCOMPARE(window_->session().model().bytes().count("\r\n"), window_->session().model().bytes().count('\n'));
+        QCOMPARE(contentsOf(path), original);
+
+        QVERIFY(click(window_->notices(), "Undo") && settle());
+        QCOMPARE(kind(), "saved-tensor-modified");
+        QCOMPARE(window_->session().model().bytes(), original);
+
+        typeAtEnd("# the patch no longer fits");
+        press(Qt::Key_F6);
+        QVERIFY(!click(*dialog(), "Apply and Run"));
+    }
+
+    void shrinksToAScriptThatOpens() {
+        QVERIFY(open(write("m.py", kOverwritten)));
+        QTimer::singleShot(0, this, [this] { dialog()->accept(); });
+        QVERIFY(trigger("Shrink to a Minimal Script…"));
+        QTRY_VERIFY_WITH_TIMEOUT(notice(Topic::Task).contains("has the same error"), kPatience);
+        QVERIFY(click(window_->notices(), "Open it") && settle());
+        QCOMPARE(window_->session().fileName(), "m_minimal.py");
+        QCOMPARE(kind(), "saved-tensor-modified");
+    }
+
     void exportsAReport() {
         QVERIFY(open(write("m.py", kOverwritten)));
         press(Qt::Key_E, Qt::ControlModifier);

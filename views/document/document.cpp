@@ -162,7 +162,8 @@ Selection Document::selectionOfStep() const {
     const Trace& trace = *run_.trace;
     const FailureId failure = failureAt(trace, step());
     const SlotId slot = failure ? trace.failures[failure].slot : SlotId();
-    return completed({nodeOfStep(trace, step()), slot ? TensorId() : tensorOfStep(trace, step()), slot, trace.steps[step()].stack});
+    return completed(
+        {nodeOfStep(trace, step()), slot ? TensorId() : tensorOfStep(trace, step()), slot, trace.steps[step()].stack});
 }
 
 /// The source opens on the line to blame, which is what the user came for.

@@ -102,8 +102,7 @@ QString BreakpointsPanel::describe(const Breakpoint& breakpoint) const {
     case Breakpoint::Kind::Write:
         break;
     }
-    return tr("Every write to the storage of %1")
-        .arg(storageLabel(trace(), breakpoint.storage));
+    return tr("Every write to the storage of %1").arg(storageLabel(trace(), breakpoint.storage));
 }
 
 void BreakpointsPanel::refresh() {

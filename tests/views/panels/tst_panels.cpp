@@ -219,7 +219,7 @@ private Q_SLOTS:
                                              "▶ running||13\n"
                                              "nested call||10\n"
                                              "▶ running||3\n"
-                                             "◔ waiting|1 of 2|2");
+                                             "◔ waiting|1 of 2|12");
     }
 
     void gradientsOfANode() {

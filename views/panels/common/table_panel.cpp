@@ -119,8 +119,9 @@ QVariant RowModel::headerData(int section, Qt::Orientation orientation, int role
 }
 
 TablePanel::TablePanel(Document& document, const QString& title, const std::vector<Column>& columns)
-    : Panel(document, title), heading_(elidedLabel(QPalette::PlaceholderText)), headingLayout_(new QHBoxLayout), bodyLayout_(new QHBoxLayout),
-      table_(new RowView), placeholder_(mutedLabel()), model_(new RowModel(columns, table_)) {
+    : Panel(document, title), heading_(elidedLabel(QPalette::PlaceholderText)), headingLayout_(new QHBoxLayout),
+      bodyLayout_(new QHBoxLayout), table_(new RowView), placeholder_(mutedLabel()),
+      model_(new RowModel(columns, table_)) {
     heading_->setMinimumHeight(fontMetrics().height() + 6);
     headingLayout_->setContentsMargins(6, 2, 4, 2);
     headingLayout_->setSpacing(6);

@@ -93,7 +93,9 @@ QString storageLabel(const Trace& trace, StorageId storage) {
     constexpr std::size_t kAliasesTried = 16;
     const auto aliases = trace.aliasesOf(storage);
     TensorId best = trace.storages[storage].firstTensor;
-    const auto rank = [&](TensorId id) { return std::pair(trace.tensors[id].isParameter, !trace.tensors[id].name.empty()); };
+    const auto rank = [&](TensorId id) {
+        return std::pair(trace.tensors[id].isParameter, !trace.tensors[id].name.empty());
+    };
     for (const TensorId alias : aliases.first(std::min(aliases.size(), kAliasesTried))) {
         best = !best || rank(alias) > rank(best) ? alias : best;
     }

@@ -28,10 +28,10 @@ struct TensorPanel::Measured {
 };
 
 TensorPanel::TensorPanel(Document& document)
-    : Panel(document, tr("Tensor")), name_(elidedLabel()), facts_(elidedLabel(QPalette::PlaceholderText)), moment_(new QComboBox),
-      form_(new QComboBox), sliceLabel_(mutedLabel()), slice_(new QSpinBox), pages_(new QStackedWidget),
-      table_(new QTableView), model_(new TensorModel(table_)), heatMap_(new HeatMap), histogram_(new Histogram),
-      message_(mutedLabel()), summary_(plainLabel()) {
+    : Panel(document, tr("Tensor")), name_(elidedLabel()), facts_(elidedLabel(QPalette::PlaceholderText)),
+      moment_(new QComboBox), form_(new QComboBox), sliceLabel_(mutedLabel()), slice_(new QSpinBox),
+      pages_(new QStackedWidget), table_(new QTableView), model_(new TensorModel(table_)), heatMap_(new HeatMap),
+      histogram_(new Histogram), message_(mutedLabel()), summary_(plainLabel()) {
     QFont bold = font();
     bold.setBold(true);
     name_->setFont(bold);
