@@ -6,7 +6,8 @@
 #include <QIconEngine>
 #include <QPainter>
 #include <QPixmapCache>
-#include <QStyle>
+#include <QProxyStyle>
+#include <QStyleOption>
 #include <QSvgRenderer>
 #include <QToolTip>
 
@@ -47,13 +48,50 @@ private:
     bool mirrored_;
 };
 
+/// Fusion, less its ornaments, and with the outlines that it loses on a dark palette.
+class CalmStyle : public QProxyStyle {
+public:
+    CalmStyle() : QProxyStyle(QStringLiteral("fusion")) {}
+
+    void drawPrimitive(PrimitiveElement element, const QStyleOption* option, QPainter* painter,
+                       const QWidget* widget) const override {
+        const Theme& theme = Theme::of(option->palette);
+        if (element == PE_IndicatorDockWidgetResizeHandle) {
+            const QRect box = option->rect;
+            const bool isAcross = box.width() > box.height();
+            painter->fillRect(isAcross ? QRect(box.left(), box.center().y(), box.width(), 1)
+                                       : QRect(box.center().x(), box.top(), 1, box.height()),
+                              option->state.testFlag(State_MouseOver) ? theme.accent : theme.border);
+            return;
+        }
+        QProxyStyle::drawPrimitive(element, option, painter, widget);
+        if (theme.isDark && (element == PE_IndicatorCheckBox || element == PE_FrameMenu)) {
+            painter->save();
+            painter->setPen(theme.faded.ink);
+            painter->setBrush(Qt::NoBrush);
+            painter->drawRect(option->rect.adjusted(0, 0, -1, -1));
+            painter->restore();
+        }
+    }
+
+    int pixelMetric(PixelMetric metric, const QStyleOption* option, const QWidget* widget) const override {
+        return metric == PM_MenuPanelWidth ? 1 : QProxyStyle::pixelMetric(metric, option, widget);
+    }
+
+    int styleHint(StyleHint hint, const QStyleOption* option, const QWidget* widget,
+                  QStyleHintReturn* result) const override {
+        const bool isOrnament = hint == SH_DialogButtonBox_ButtonsHaveIcons || hint == SH_EtchDisabledText;
+        return isOrnament ? 0 : QProxyStyle::styleHint(hint, option, widget, result);
+    }
+};
+
 } // namespace
 
 void applyTheme(ThemeChoice choice) {
     // The desktop's own palette can be seen only before ours first replaces it.
     static const Theme& system = Theme::of(QApplication::palette());
-    if (QApplication::style()->name() != u"fusion") {
-        QApplication::setStyle(QStringLiteral("fusion"));
+    if (dynamic_cast<CalmStyle*>(QApplication::style()) == nullptr) {
+        QApplication::setStyle(new CalmStyle);
     }
     const Theme* themes[] = {&system, &Theme::light(), &Theme::dark()};
     const QPalette palette = themes[static_cast<std::size_t>(choice)]->palette();

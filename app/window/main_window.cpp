@@ -6,6 +6,7 @@
 #include "app/window/transport.h"
 #include "app/window/welcome_page.h"
 #include "app/window/workbench.h"
+#include "core/analysis/diagnosis/diagnose.h"
 #include "views/graph/graph_panel.h"
 #include "views/panels/common/text.h"
 #include "views/panels/findings_panel.h"
@@ -173,7 +174,8 @@ void MainWindow::showFile() {
 void MainWindow::showRun() {
     const TracePtr& trace = session_.document().trace();
     verdict_->setVisible(trace != nullptr);
-    if (trace && trace->replay && !trace->replay->agrees) {
+    // With no problem to report, the verdict itself says where the replay differs.
+    if (trace && trace->replay && !trace->replay->agrees && hasProblems(session_.document().findings())) {
         std::vector<Notices::Offer> offers;
         if (const StackId at = trace->replay->firstDifferenceAt) {
             offers.push_back({tr("Show the line"), [this, at] { session_.document().select({.stack = at}); }});

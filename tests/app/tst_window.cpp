@@ -222,10 +222,11 @@ private Q_SLOTS:
     void stepsIntoAndOutOfAReentrantBackward() {
         QVERIFY(open(":/examples/reentrant_backward_fixed.py"));
         const auto depth = [&] { return document().trace()->steps[document().step()].depth; };
+        QCOMPARE(highlighted(), "SumBackward0");
         press(Qt::Key_B, Qt::ControlModifier);
         QTest::keyClicks(window_->focusWidget(), "RunsInnerGraphBackward");
         QTest::keyClick(named<QLineEdit>(*window_, "Op or node type to stop at"), Qt::Key_Return);
-        press(Qt::Key_F8, Qt::ShiftModifier);
+        press(Qt::Key_F8);
         QCOMPARE(highlighted(), "RunsInnerGraphBackward");
         const StepId outer = document().step();
 
@@ -278,6 +279,7 @@ private Q_SLOTS:
         QVERIFY(open(write("m.py", kClean)));
         document().toggleBreakpoint(Breakpoint::onOpType("sum"));
         const StepId hit = document().timeline().hitsOf(0).front();
+        press(Qt::Key_F8);
         press(Qt::Key_Space, Qt::ControlModifier);
         QCOMPARE(document().step(), StepId(0));
         QTRY_COMPARE(document().step(), hit);

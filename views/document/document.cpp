@@ -1,6 +1,18 @@
 #include "views/document/document.h"
 
+#include <algorithm>
+
 namespace retrograde {
+namespace {
+
+/// There the graph is whole and everything is still saved. None if backward was never called.
+StepId startOfLastCall(const Trace& trace) {
+    const auto last =
+        std::find_if(trace.calls.rbegin(), trace.calls.rend(), [](const CallRecord& call) { return !call.outer; });
+    return last == trace.calls.rend() ? StepId() : trace.stepOf(last->start);
+}
+
+} // namespace
 
 Run::Run(TracePtr finished, std::vector<Finding> found)
     : trace(std::move(finished)), findings(std::move(found)), scheduler(std::make_shared<SchedulerIndex>(*trace)) {}
@@ -17,6 +29,7 @@ void Document::setRun(Run run) {
         }
     }
     findingIndex_ = run_.findings.empty() ? -1 : 0;
+    timeline_.seek(run_.trace ? startOfLastCall(*run_.trace) : StepId());
     if (const Finding* first = finding()) {
         timeline_.seek(first->step);
         selection_ = completed(selectionOf(*first));
@@ -160,10 +173,15 @@ Selection Document::selectionOfStep() const {
         return {};
     }
     const Trace& trace = *run_.trace;
+    const Step& at = trace.steps[step()];
+    if (at.kind == StepKind::CallStart && !trace.calls[CallId(at.subject)].rootEdges.empty()) {
+        return completed({.node = trace.calls[CallId(at.subject)].rootEdges.front().node,
+                          .tensor = tensorOfStep(trace, step()),
+                          .stack = at.stack});
+    }
     const FailureId failure = failureAt(trace, step());
     const SlotId slot = failure ? trace.failures[failure].slot : SlotId();
-    return completed(
-        {nodeOfStep(trace, step()), slot ? TensorId() : tensorOfStep(trace, step()), slot, trace.steps[step()].stack});
+    return completed({nodeOfStep(trace, step()), slot ? TensorId() : tensorOfStep(trace, step()), slot, at.stack});
 }
 
 /// The source opens on the line to blame, which is what the user came for.

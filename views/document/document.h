@@ -37,7 +37,7 @@ class Document : public QObject {
 public:
     explicit Document(QObject* parent = nullptr);
 
-    /// Opens on the first finding, or on the last step if there is none. An empty Run closes the
+    /// Opens on the first finding, or at the last backward call if there is none. An empty Run closes the
     /// document. Breakpoints on names and lines are kept.
     void setRun(Run run);
     /// Null when nothing is open.

@@ -170,6 +170,10 @@ void VerdictBar::showVerdict() {
     QString kind;
     if (finding != nullptr) {
         kind = glyph(finding->severity) + u' ' + toQString(capitalized(std::string(severityName(finding->severity))));
+        // Notes come last, so if the first finding is one there is nothing worse.
+        if (document().findings().front().severity == Severity::Note) {
+            kind = tr("✓ No problems found.") + u' ' + kind;
+        }
         const bool isLong = finding->message.size() > kLongestVerdict;
         sentence_->setText(toHtml(isLong ? finding->message.substr(0, kLongestVerdict) + "…" : finding->message));
     } else {
