@@ -1,7 +1,7 @@
 #pragma once
 
+#include "core/load/formats/json.h"
 #include "core/load/formats/zip_archive.h"
-#include "core/load/recording/json.h"
 #include "core/program/observation.h"
 #include "core/program/sources.h"
 

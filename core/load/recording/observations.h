@@ -2,8 +2,8 @@
 
 // Reads the parts of events that describe tensors, nodes and plain arguments.
 
+#include "core/load/formats/json.h"
 #include "core/load/formats/safetensors.h"
-#include "core/load/recording/json.h"
 #include "core/program/observation.h"
 #include "core/program/program.h"
 

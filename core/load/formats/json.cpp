@@ -1,6 +1,6 @@
-#include "core/load/recording/json.h"
+#include "core/load/formats/json.h"
 
-namespace retrograde::recording {
+namespace retrograde {
 
 Json Json::operator[](std::string_view key) const {
     Json field;
@@ -40,4 +40,4 @@ Json parseJson(simdjson::dom::parser& parser, std::string_view text) {
     return Json(root);
 }
 
-} // namespace retrograde::recording
+} // namespace retrograde

@@ -8,9 +8,9 @@
 #include <string>
 #include <string_view>
 
-namespace retrograde::recording {
+namespace retrograde {
 
-/// The recording breaks the format. The message says how, and the reader adds where.
+/// A file breaks its format. The message says how, and the reader adds where.
 class Corrupt : public std::runtime_error {
 public:
     using std::runtime_error::runtime_error;
@@ -79,4 +79,4 @@ private:
 /// The result is valid until the parser's next use.
 Json parseJson(simdjson::dom::parser& parser, std::string_view text);
 
-} // namespace retrograde::recording
+} // namespace retrograde
