@@ -1,5 +1,6 @@
 #include "core/load/load.h"
 
+#include "core/load/exported/exported.h"
 #include "core/load/formats/files.h"
 #include "core/load/recording/recording.h"
 #include "core/load/script/model_file.h"
@@ -24,6 +25,9 @@ TracePtr runFile(const std::string& path, const RunOptions& options) {
     const std::string extension = extensionOf(path);
     if (extension == ".rgz") {
         return runRecording(path, options);
+    }
+    if (looksExported(path)) {
+        return runExported(path, options);
     }
     // One byte past the limit is enough for the loader to refuse the file.
     return runSource(path, readFile(path, std::min(options.limits.fileBytes, INT64_MAX - 1) + 1), options);

@@ -14,6 +14,7 @@ retrograde_require(CLI11 "The command line")
 retrograde_require(nlohmann_json "Writing JSON")
 retrograde_require(simdjson "Reading recordings and exported graphs")
 retrograde_require(Protobuf "Reading ONNX files")
+retrograde_require(ONNX "The message types of ONNX files")
 retrograde_require(PkgConfig "Finding Graphviz and libzip")
 
 pkg_check_modules(Graphviz REQUIRED IMPORTED_TARGET libgvc libcgraph)
