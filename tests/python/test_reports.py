@@ -34,7 +34,7 @@ loss.backward()
 
 HOSTILE_NAME = "<b>a`b`c \"d\" 'e' &amp; %1 #2 |*f*| \\N é.py"
 HOSTILE_COMMENT = '# </script><img src=x onerror=alert(1)> ``` "q" &lt; %2 ]]> --> |ñ| Ж'
-HOSTILE_MESSAGE = "<i>no</i> `a` ``` \"q\" 'r' &gt; %3 {0} [x](y) *z* @me $1$ \\n | ü </svg> \\"
+HOSTILE_MESSAGE = "<i>no</i> `a` ``` \"q\" 'r' &gt; %3 {0} [x](y) *z* _u_ a_b __v__ @me $1$ \\n | ü </svg> \\"
 HOSTILE = f"""\
 import torch
 
@@ -303,6 +303,13 @@ def test_redaction_leaves_out_values_and_folders(export, read):
     assert "secret" not in redacted["html"].read_text()
     assert checked_json(redacted["json"])["findings"][0]["caused_at"]["file"] == "model.py"
     assert "notes.txt" in read(redacted["md"])
+
+
+def test_redaction_keeps_the_literals_of_quoted_code(export):
+    model = OVERWRITE.replace("y[0] += 1", "y.mul_(0.25)")
+    assert (
+        "`y.mul_(0.25)`" in checked_json(export(model, "--redact", formats=["json"])["json"])["findings"][0]["message"]
+    )
 
 
 def test_markdown_fits_an_issue(export):

@@ -100,7 +100,9 @@ private:
         for (const Fix& fix : finding.fixes) {
             const std::string status =
                 fix.verified ? "Tried: the finding is gone and no new one appears." : "Not verified.";
-            section.elements.emplace_back(Paragraph{quoter_.prose(asSentence(fix.summary))});
+            const std::string number =
+                finding.fixes.size() > 1 ? std::to_string(&fix - finding.fixes.data() + 1) + ". " : "";
+            section.elements.emplace_back(Paragraph{quoter_.prose(number + asSentence(fix.summary))});
             section.elements.emplace_back(Paragraph{quoter_.prose(status + " " + asSentence(fix.caveat)), true});
             if (fix.patch) {
                 section.elements.emplace_back(Listing{quoter_.verbatim(*fix.patch), QStringLiteral("diff")});
@@ -116,9 +118,10 @@ private:
             if (shown.skipped > 0) {
                 grid.rows.push_back(gapOf(shown.skipped, "step"));
             }
+            const StackId stack = trace_.steps[shown.step].stack;
             grid.rows.push_back(
-                {{plain(QString::number(shown.step.index + 1)), quoter_.prose(describeStep(trace_, shown.step)),
-                  place(trace_.steps[shown.step].stack),
+                {{plain(QString::number(shown.step.index + 1)),
+                  quoter_.prose(describeStep(trace_, shown.step) + inModule(trace_, stack)), place(stack),
                   shown.gradientNorm ? plain(QString::number(*shown.gradientNorm, 'g', 4)) : Text()},
                  shown.isKey,
                  shown.step});
@@ -149,8 +152,9 @@ private:
             if (event.skipped > 0) {
                 grid.rows.push_back(gapOf(event.skipped, "event"));
             }
-            grid.rows.push_back({{plain(QString::number(event.version)), quoter_.prose(event.description),
-                                  place(event.stack), plainOf(event.values)},
+            grid.rows.push_back({{plain(QString::number(event.version)),
+                                  quoter_.prose(event.description + inModule(trace_, event.stack)), place(event.stack),
+                                  plainOf(event.values)},
                                  event.isKey});
         }
         const Paragraph subject{quoter_.prose("The storage of " + describeTensor(trace_, history.tensor) + "."), true};
@@ -159,7 +163,13 @@ private:
     }
 
     /// A step's callers, innermost first, with the middle of a deep stack left out.
-    void addFrames(int number, const std::vector<StackId>& frames, Grid& grid) const {
+    void addFrames(int number, StackId stack, Grid& grid) const {
+        std::vector<StackId> frames = trace_.sources().unwind(stack);
+        // Every call of an nn.Module passes through two frames that say nothing.
+        std::erase_if(frames, [&](StackId id) {
+            const Symbol function = trace_.sources().frame(id).function;
+            return function == "_call_impl" || function == "_wrapped_call_impl";
+        });
         constexpr std::size_t kAtEachEnd = 8;
         for (std::size_t depth = 0; depth < frames.size(); ++depth) {
             if (depth == kAtEachEnd && frames.size() > 2 * kAtEachEnd) {
@@ -168,27 +178,26 @@ private:
             }
             const Frame& frame = trace_.sources().frame(frames[depth]);
             const QString file = frame.file ? quoter_.path(trace_.sources().file(frame.file).path()) : QString();
-            const Symbol module = depth == 0 ? frame.module : Symbol();
+
             grid.rows.push_back(
                 {{depth == 0 ? plain(QString::number(number)) : Text(),
-                  plain(file + u':' + QString::number(frame.span.line)), code(quoter_.verbatim(frame.function.str())),
-                  module.empty() ? Text() : code(quoter_.verbatim(module.str()))},
+                  plain(file.section(QStringLiteral("-packages/"), -1) + u':' + QString::number(frame.span.line)),
+                  code(quoter_.verbatim(frame.function.str()))},
                  depth == 0});
         }
     }
 
     void addStacks(const Finding& finding, std::vector<Section>& sections) const {
-        Grid grid{
-            {QStringLiteral("Story"), QStringLiteral("Frame"), QStringLiteral("Function"), QStringLiteral("Module")}};
+        Grid grid{{QStringLiteral("Story"), QStringLiteral("Frame"), QStringLiteral("Function")}};
         int number = 0;
         for (const StoryStep& step : finding.story) {
             ++number;
             if (step.stack && trace_.sources().frame(step.stack).caller) {
-                addFrames(number, trace_.sources().unwind(step.stack), grid);
+                addFrames(number, step.stack, grid);
             }
         }
         if (!grid.rows.empty()) {
-            sections.push_back({Kind::Stacks, QStringLiteral("Call stacks"), {withoutEmptyColumn(std::move(grid))}});
+            sections.push_back({Kind::Stacks, QStringLiteral("Call stacks"), {std::move(grid)}});
         }
     }
 
@@ -222,8 +231,11 @@ private:
             grid.rows.push_back({{plain(name), std::move(value)}});
         };
         add(QStringLiteral("File"), code(quoter_.path(trace_.path)));
-        add(QStringLiteral("Size"),
-            plainOf(listText({counted(trace_.ops.size(), "op"), counted(trace_.calls.size(), "backward call")})));
+        const auto ops = std::count_if(trace_.ops.begin(), trace_.ops.end(),
+                                       [](const OpRecord& op) { return op.phase == Phase::Program; });
+        const auto calls =
+            std::count_if(trace_.calls.begin(), trace_.calls.end(), [](const CallRecord& call) { return !call.outer; });
+        add(QStringLiteral("Size"), plainOf(counted(ops, "op") + ", " + counted(calls, "backward call")));
         if (trace_.replay) {
             add(QStringLiteral("Replay"), quoter_.prose(replayText()));
         } else {

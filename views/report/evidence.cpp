@@ -223,6 +223,11 @@ StepId closingStep(const Trace& trace, const Finding* finding) {
     return last;
 }
 
+std::string inModule(const Trace& trace, StackId stack) {
+    const Symbol module = trace.sources().moduleOf(stack);
+    return module.empty() ? "" : " in " + asCode(module.str());
+}
+
 std::vector<std::pair<std::string, std::string>> versionsOf(const Trace& trace) {
     auto versions = trace.versions;
     versions.emplace_back("Retrograde", RETROGRADE_VERSION);

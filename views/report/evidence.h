@@ -45,6 +45,9 @@ std::vector<ShownStep> backwardSteps(const Trace& trace, const Finding* finding,
 /// The step at which a finding's story has been told; with no finding, the last one.
 StepId closingStep(const Trace& trace, const Finding* finding);
 
+/// " in `encoder.layers.2`", or nothing outside modules. One line of the user's code often runs a whole model.
+std::string inModule(const Trace& trace, StackId stack);
+
 /// The names and versions of this program and of whatever made its input.
 std::vector<std::pair<std::string, std::string>> versionsOf(const Trace& trace);
 

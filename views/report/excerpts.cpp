@@ -1,5 +1,6 @@
 #include "core/analysis/findings/wording.h"
 #include "views/report/contents.h"
+#include "views/report/evidence.h"
 
 #include <algorithm>
 #include <map>
@@ -12,13 +13,14 @@ constexpr qsizetype kLongestLine = 240;
 
 struct Told {
     int number;
-    const StoryStep* step;
+    Role role;
     Span span;
+    std::string label;
 };
 
 /// Columns are bytes of the file, and quoting can change a line's length, so they are measured on quoted text.
 Excerpt::Mark markOf(const Told& told, std::string_view raw, const QString& line, const Quoter& quoter) {
-    Excerpt::Mark mark{told.number, told.step->role, quoter.prose(told.step->label), 0, line.size()};
+    Excerpt::Mark mark{told.number, told.role, quoter.prose(told.label), 0, line.size()};
     const auto offsetOf = [&](int column) {
         return std::min(line.size(), quoter.verbatim(raw.substr(0, static_cast<std::size_t>(column))).size());
     };
@@ -98,7 +100,10 @@ std::vector<Excerpt> excerptsOf(const Trace& trace, const Finding& finding, cons
         if (file == files.end()) {
             file = files.insert(file, {place.file, {}});
         }
-        file->second.push_back({++number, &step, place.span});
+        const std::string module = inModule(trace, step.stack);
+        const bool addsModule = !module.empty() && step.label.find(module.substr(1)) == std::string::npos;
+        const std::string label = addsModule ? step.label + " (" + module.substr(1) + ")" : step.label;
+        file->second.push_back({++number, step.role, place.span, label});
     }
     const SourceFile unknown("unknown place", "", false);
     std::vector<Excerpt> excerpts;

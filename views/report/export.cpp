@@ -30,7 +30,8 @@ QByteArray pictureOf(const Trace& trace, const std::vector<Finding>& findings, F
     const Finding* finding = options.pictured < findings.size() ? &findings[options.pictured] : nullptr;
     Neighbourhood part = neighbourhoodOf(trace, finding, quoter, kBoxesInPicture);
     const std::string verdict = finding != nullptr ? finding->message : summarize(findings) + ".";
-    const Text heading = quoter.prose(verdict);
+    Text heading = quoter.prose(verdict);
+    heading.push_back({u'\n' + part.caption});
     if (format == Format::Dot) {
         return dotOf(part.scene, heading);
     }

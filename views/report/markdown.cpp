@@ -30,24 +30,22 @@ QString fenced(const QString& text, const QString& language) {
     return fence + language + u'\n' + text + (text.endsWith(u'\n') ? QString() : QStringLiteral("\n")) + fence;
 }
 
+QString backslashed(QString text) {
+    // An underscore inside a word starts no emphasis.
+    static const QRegularExpression markup(QStringLiteral(R"((?=[\\`*\[\]<>&~$#]|(?<![a-zA-Z\d])_|_(?![a-zA-Z\d])))"));
+    return text.replace(markup, QStringLiteral("\\"));
+}
+
 /// GitHub turns mentions, issue numbers and addresses into links whatever the escapes, except in code.
 QString escaped(const QString& text) {
     static const QRegularExpression linking(QStringLiteral(R"(\S*(?:@\w|#\d|://|www\.)\S*)"));
-    const auto escape = [&](const QString& part) {
-        QString result;
-        for (const QChar character : part) {
-            result +=
-                QStringView(u"\\`*_[]<>&~$#").contains(character) ? u'\\' + QString(character) : QString(character);
-        }
-        return result;
-    };
     QString result;
     qsizetype done = 0;
     for (const QRegularExpressionMatch& word : linking.globalMatch(text)) {
-        result += escape(text.mid(done, word.capturedStart() - done)) + codeSpan(word.captured());
+        result += backslashed(text.mid(done, word.capturedStart() - done)) + codeSpan(word.captured());
         done = word.capturedEnd();
     }
-    return result + escape(text.mid(done));
+    return result + backslashed(text.mid(done));
 }
 
 /// On one line, so that nothing in the text can start a block.

@@ -124,11 +124,14 @@ private:
         }
         writeSourceRow(line.number > 0 ? QString::number(line.number) : QString(), source);
         for (const Excerpt::Mark& mark : line.marks) {
-            constexpr qsizetype kDeepestIndent = 32;
-            writeSourceRow({}, QStringLiteral("%1<span style='color:%2; font-family:sans-serif'><b>↑ %3</b> %4</span>")
-                                   .arg(QString(std::min(mark.first, kDeepestIndent), u' '),
-                                        theme_.tint(mark.role).ink.name(), QString::number(mark.number),
-                                        inlineHtml(mark.label)));
+            constexpr qsizetype kDeepestIndent = 48;
+            constexpr double kCharacterWidth = 6.62;
+            const int indent = qRound(kCharacterWidth * static_cast<double>(std::min(mark.first, kDeepestIndent)));
+            writeSourceRow(
+                {},
+                QStringLiteral("<p style='margin:0 0 2px %1px; color:%2; font-family:sans-serif'><b>↑ %3</b> %4</p>")
+                    .arg(QString::number(indent), theme_.tint(mark.role).ink.name(), QString::number(mark.number),
+                         inlineHtml(mark.label)));
         }
     }
 

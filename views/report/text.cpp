@@ -34,12 +34,34 @@ QString withoutFolders(QString text) {
     return text.replace(quoted, QStringLiteral("\\1")).remove(folders);
 }
 
-QString withoutValues(QString text) {
-    static const QRegularExpression printed(QStringLiteral(R"(\b(tensor|array)\((?:[^()]|\([^()]*\))*\))"));
-    // Sizes in bytes, percentages and version numbers stay.
+bool isWrittenInSource(const Sources& sources, const std::string& text) {
+    for (std::size_t index = 0; index < sources.fileCount(); ++index) {
+        const SourceFile& file = sources.file(FileId(index));
+        if (file.isUser() && file.text().find(text) != std::string::npos) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/// Sizes in bytes, percentages and version numbers stay, and so do the literals of quoted code.
+QString withoutValues(QString text, const Sources& sources) {
+    static const QRegularExpression printed(QStringLiteral(R"(\b(tensor|array)\((?:[^()]++|\([^()]*\))*+\))"));
     static const QRegularExpression number(
         QStringLiteral(R"((?<![\w.])-?\d+(?:\.\d+(?:e[-+]?\d+)?|e[-+]?\d+)(?!\w|\.\d|%| [KMGT]B))"));
-    return text.replace(printed, QStringLiteral("\\1(…)")).replace(number, QStringLiteral("…"));
+    text.replace(printed, QStringLiteral("\\1(…)"));
+    QString result;
+    qsizetype done = 0;
+    bool isCode = false;
+    for (const QRegularExpressionMatch& match : number.globalMatch(text)) {
+        const QStringView before = QStringView(text).sliced(done, match.capturedStart() - done);
+        isCode = isCode != (before.count(u'`') % 2 == 1);
+        result += before;
+        result += isCode && isWrittenInSource(sources, match.captured().toStdString()) ? match.captured()
+                                                                                       : QStringLiteral("…");
+        done = match.capturedEnd();
+    }
+    return result + text.mid(done);
 }
 
 QString fileNameOf(const QString& path) {
@@ -73,7 +95,7 @@ QString inlineHtml(const Text& text) {
     return html;
 }
 
-Quoter::Quoter(const Trace& trace, bool redact) : redact_(redact) {
+Quoter::Quoter(const Trace& trace, bool redact) : sources_(trace.sources()), redact_(redact) {
     QStringList paths{printable(trace.path)};
     for (std::size_t file = 0; file < trace.sources().fileCount(); ++file) {
         paths.append(printable(trace.sources().file(FileId(file)).path()));
@@ -117,7 +139,7 @@ QString Quoter::verbatim(std::string_view text) const {
 }
 
 QString Quoter::sentences(std::string_view text) const {
-    return redact_ ? withoutValues(verbatim(text)) : verbatim(text);
+    return redact_ ? withoutValues(verbatim(text), sources_) : verbatim(text);
 }
 
 Text Quoter::prose(std::string_view text) const {

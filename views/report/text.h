@@ -36,6 +36,7 @@ public:
     Text prose(std::string_view text) const;
 
 private:
+    const Sources& sources_;
     bool redact_;
     /// The absolute folders of the run's files, longest first.
     QStringList folders_;
