@@ -167,7 +167,8 @@ private Q_SLOTS:
     void everyDifferentiableOpHasASample() {
         QStringList missing;
         for (const OpDef& op : builtinOps().all()) {
-            if (op.derivative && op.samples.empty()) {
+            // A fused backward op is checked through the second derivative of its forward op, whose results it needs.
+            if (op.derivative && op.samples.empty() && !op.schema.name.ends_with("_backward")) {
                 missing << QString::fromStdString(op.schema.overload.str());
             }
         }

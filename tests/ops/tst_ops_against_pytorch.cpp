@@ -1,10 +1,11 @@
 // Runs every op's samples, and variants of them, and has against_pytorch.py do the same under PyTorch.
 
 #include "core/ops/ops.h"
-#include "core/ops/support/functional.h"
+#include "core/ops/support/definition.h"
 #include "tests/ops/samples.h"
 #include "tests/support/processes.h"
 
+#include <QFile>
 #include <QJsonArray>
 #include <QJsonDocument>
 #include <QJsonObject>
@@ -250,6 +251,24 @@ QJsonObject describeSchema(const OpDef& op) {
         {"overload", text(op.schema.overload.str())}, {"parameters", parameters}, {"composite", bool(op.composite)}};
 }
 
+/// The op with its calls from further_calls.txt as more samples.
+OpDef withFurtherCalls(OpDef op) {
+    static const QList<QByteArray> lines = [] {
+        QFile file("tests/ops/further_calls.txt");
+        if (!file.open(QIODevice::ReadOnly)) {
+            qFatal("cannot read %s", qPrintable(file.fileName()));
+        }
+        return file.readAll().split('\n');
+    }();
+    const QByteArray prefix = QByteArray::fromStdString(op.schema.overload.str() + ": ");
+    for (const QByteArray& line : lines) {
+        if (line.startsWith(prefix)) {
+            op.samples.push_back(arguments(line.sliced(prefix.size()).toStdString()));
+        }
+    }
+    return op;
+}
+
 } // namespace
 
 class TestOpsAgainstPyTorch : public QObject {
@@ -264,7 +283,8 @@ private Q_SLOTS:
         const auto write = [&](const QJsonObject& row) {
             lines += row.isEmpty() ? "" : QJsonDocument(row).toJson(QJsonDocument::Compact) + '\n';
         };
-        for (const OpDef& op : builtinOps().all()) {
+        for (const OpDef& defined : builtinOps().all()) {
+            const OpDef op = withFurtherCalls(defined);
             if (!wanted.isEmpty() && !wanted.contains(text(op.schema.overload.str()))) {
                 continue;
             }

@@ -300,7 +300,7 @@ void defineAttention(Registry& registry) {
             "Tensor out, Tensor logsumexp, float dropout_p, bool is_causal, *, Tensor? attn_mask=None, float? "
             "scale=None)")
         .forward(attendBackward)
-        .node("NotImplemented", {"grad_out", "query", "key", "value", "out", "logsumexp", "attn_mask"})
+        .node("NotImplemented", {"grad_out", "query", "key", "value", "out"})
         .tag(kHeavy);
 }
 
