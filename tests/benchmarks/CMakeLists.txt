@@ -8,4 +8,5 @@ endfunction()
 add_custom_target(benchmarks)
 
 retrograde_add_benchmark(bench_bookkeeping retrograde::load retrograde::test_support)
+retrograde_add_benchmark(bench_kernels retrograde::engine retrograde::kernels retrograde::load retrograde::test_support)
 retrograde_add_benchmark(bench_partition retrograde::partition retrograde::load retrograde::test_support)
