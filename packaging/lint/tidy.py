@@ -28,6 +28,8 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "retr
 INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
 # The other flags only steer code generation, and some are unknown to Clang.
 KEPT_FLAGS = ("-D", "-U", "-I", "-W", "-std=", "-fPIC")
+# GCC's own warning flags, what the empty moc files leave undefined, and libstdc++ 12's stable_sort.
+FALSE_ALARMS = ("-Wno-unknown-warning-option", "-Wno-undefined-internal", "-Wno-deprecated-declarations")
 DIAGNOSTIC = re.compile(r"^(.+?):\d+:\d+: error:", re.MULTILINE)
 BATCH_SIZE = 12
 BUILD_TYPE_FLAGS = ("-DNDEBUG", "-DQT_NO_DEBUG")
@@ -138,7 +140,7 @@ def run_tidy(batch: list[Unit]) -> subprocess.CompletedProcess[str]:
         joined = Path(scratch) / "batch.cpp"
         joined.write_text("".join(f'#include "{unit.file}" // NOLINT\n' for unit in batch))
         options = ["--quiet", f"--config-file={ROOT / '.clang-tidy'}", f"--header-filter=^{re.escape(str(ROOT))}/"]
-        flags = [*batch[0].flags, f"-I{scratch}", "-Wno-unknown-warning-option"]
+        flags = [*batch[0].flags, f"-I{scratch}", *FALSE_ALARMS]
         command = [CLANG_TIDY, *options, str(joined), "--", *flags]
         return subprocess.run(command, capture_output=True, text=True, check=False)
 
