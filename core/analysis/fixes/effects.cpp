@@ -30,17 +30,6 @@ bool differ(const Array& a, const Array& b) {
     return !std::equal(left.begin(), left.end(), right.begin(), close);
 }
 
-/// The newest living tensor of each name.
-std::map<std::string, TensorId> namedBefore(const Trace& trace, EventId event) {
-    std::map<std::string, TensorId> named;
-    for (const TensorRecord& tensor : trace.tensors) {
-        if (!tensor.name.empty() && tensor.born <= event && tensor.died > event) {
-            named[tensor.name.str()] = trace.tensors.idOf(tensor);
-        }
-    }
-    return named;
-}
-
 /// By the leaf's name, or else by its rank among the nameless.
 std::map<std::string, Array> lastGradients(const Trace& trace) {
     std::map<TensorId, Array> byLeaf;
@@ -78,17 +67,20 @@ std::string changedForwardValue(const Trace& original, EventId from, const Trace
     const EventId now = hasCall ? after[index]->start : edited.lastEvent;
     for (std::size_t i = 0; hasCall && i < std::min(before[index]->roots.size(), after[index]->roots.size()); ++i) {
         if (differ(original.valueAt(before[index]->roots[i], then), edited.valueAt(after[index]->roots[i], now))) {
-            return "the loss";
+            return kTheLoss;
         }
     }
-    // In an edited program, the copy that stands for a variable has no name.
-    if (original.inputKind == InputKind::ModelFile) {
-        const auto variables = namedBefore(edited, now);
-        for (const auto& [name, tensor] : namedBefore(original, then)) {
-            if (variables.contains(name) &&
-                differ(original.valueAt(tensor, then), edited.valueAt(variables.at(name), now))) {
-                return "`" + name + "`";
-            }
+    // An edited program has no variables, only registers, and a copy that stands for one has no name.
+    std::map<std::string, TensorId> variables;
+    for (const NamedTensor& variable : original.inputKind == InputKind::ModelFile ? edited.variables : std::vector<NamedTensor>()) {
+        if (edited.tensors[variable.tensor].born <= now) {
+            variables[variable.name] = variable.tensor;
+        }
+    }
+    for (const NamedTensor& variable : original.variables) {
+        const auto found = variables.find(variable.name);
+        if (found != variables.end() && original.tensors[variable.tensor].born <= then && differ(original.valueAt(variable.tensor, then), edited.valueAt(found->second, now))) {
+            return "`" + variable.name + "`";
         }
     }
     return {};

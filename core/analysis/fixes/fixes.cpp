@@ -60,7 +60,9 @@ struct Trial {
     bool hides = false;
     std::optional<std::string> source;
     TracePtr trace;
-    std::string changedValue;
+        std::string changedValue;
+
+    auto rank() const { return std::tuple(hides, result, changedValue == kTheLoss, !changedValue.empty()); }
 };
 
 class Fixer {
@@ -76,14 +78,18 @@ public:
         for (const Remedy& remedy : remediesFor(original_, finding)) {
             Trial trial = attempt(original_, finding, remedy, 0);
             const auto same = [&](const Trial& other) { return trial.source && other.source == trial.source; };
-            if (trial.result != Trial::Result::Useless && std::none_of(trials.begin(), trials.end(), same)) {
-                measure(finding, trial);
+            measure(finding, trial);
+            const bool deletesWrite = remedy.mustKeepLoss && trial.changedValue == kTheLoss;
+            if (trial.result != Trial::Result::Useless && !deletesWrite && std::none_of(trials.begin(), trials.end(), same)) {
                 trials.push_back(std::move(trial));
             }
         }
+        // That a fix leads to another error is worth telling only if it is the tempting one, or all there is.
+        if (std::any_of(trials.begin(), trials.end(), [](const Trial& trial) { return trial.result == Trial::Result::Clean; })) {
+            std::erase_if(trials, [](const Trial& trial) { return trial.result == Trial::Result::OtherProblem && !trial.hides; });
+        }
         std::stable_sort(trials.begin(), trials.end(), [](const Trial& a, const Trial& b) {
-            return std::tuple(a.hides, a.result, !a.changedValue.empty()) <
-                   std::tuple(b.hides, b.result, !b.changedValue.empty());
+            return a.rank() < b.rank();
         });
         trials.resize(std::min(trials.size(), kMostFixes));
         std::vector<Fix> fixes(trials.size());
@@ -192,7 +198,7 @@ private:
                                       "other code that never ran in the recording.");
             return trial;
         }
-        for (const Finding& found : diagnose(after, options_)) {
+                for (const Finding& found : diagnose(after, options_)) {
             const auto wasThere = [&](const Finding& old) { return isSame(original_, old, after, found); };
             const bool remains = isSame(before, target, after, found);
             if (found.severity == Severity::Note ||
@@ -230,7 +236,7 @@ private:
     Trial followUp(Trial trial, const Finding& next, bool isSameFault, int depth) {
         const Trace& trace = *trial.trace;
         for (const Remedy& remedy : depth < kMostFollowUps ? remediesFor(trace, next) : std::vector<Remedy>()) {
-            Trial further = remedy.hides && !trial.hides ? Trial() : attempt(trace, next, remedy, depth + 1);
+            Trial further = remedy.hides != trial.hides ? Trial() : attempt(trace, next, remedy, depth + 1);
             if (further.result == Trial::Result::Clean) {
                 further.summary[0] = static_cast<char>(std::tolower(further.summary[0]));
                 further.summary = trial.summary + "; then " + further.summary;

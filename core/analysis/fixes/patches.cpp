@@ -86,7 +86,9 @@ private:
             return underNoGrad();
         case EditKind::MoveAfter:
             return moveAfter();
-        case EditKind::LeaveNoGrad:
+        case EditKind::SingleViews:
+ return singleViews();
+ case EditKind::LeaveNoGrad:
             return renameMode("enable_grad");
         case EditKind::SoftenToNoGrad:
             return renameMode("no_grad");
@@ -211,6 +213,8 @@ private:
         return false;
     }
 
+    bool takesList() const { return edit_.op && !trace_.argumentsOf(edit_.op).empty() && trace_.argumentsOf(edit_.op)[0].isTensorList(); }
+
     /// Those that may be the edit's tensor, and whether that is a guess.
     std::pair<std::vector<const Expr*>, bool> candidates() const {
         const std::vector<const Expr*> all = operands();
@@ -225,7 +229,7 @@ private:
                 }
             });
         }
-        const bool isOnly = all.size() == 1 && trace_.sources().userFrame(edit_.stack) == edit_.stack;
+        const bool isOnly = all.size() == 1 && trace_.sources().userFrame(edit_.stack) == edit_.stack && !takesList();
         return {known.empty() ? all : known, known.empty() && !isOnly};
     }
 
@@ -249,7 +253,7 @@ private:
 
     void changeResult(const std::string& suffix) {
         const bool isInPlace = edit_.op && trace_.ops[edit_.op].inPlace;
-        const Expr* written = site_.expr == nullptr && !site_.stmt->targets.empty() ? site_.stmt->targets[0]
+        const Expr* written = site_.expr == nullptr && site_.stmt->kind == StmtKind::Augmented ? site_.stmt->targets[0]
                               : isInPlace && isWholeStatement()                     ? subject()
                                                                                     : nullptr;
         const std::string name = tensorName(trace_, edit_.tensor);
@@ -343,6 +347,30 @@ private:
         return site_.stmt->kind == StmtKind::Expression && site_.stmt->value == expr;
     }
 
+    void singleViews() {
+        constexpr std::size_t kMostViews = 8;
+        const auto views = trace_.outputsOf(edit_.op);
+        if (subject() == nullptr || !isAssignable(*subject()) || views.size() > kMostViews) {
+            return;
+        }
+        const auto arguments = trace_.argumentsOf(edit_.op);
+        const std::int64_t rank = trace_.layoutOf(arguments[0].tensor()).dim();
+        const std::int64_t dim = wrapDim(arguments.back().integer(), rank);
+        std::string prefix = map_.text(subject()->span) + "[";
+        for (std::int64_t skipped = 0; skipped < dim; ++skipped) {
+            prefix += ":, ";
+        }
+        std::string code;
+        std::int64_t start = 0;
+        for (const TensorId view : views) {
+            const bool isSlice = trace_.layoutOf(view).dim() == rank;
+            const std::int64_t end = start + (isSlice ? trace_.layoutOf(view).size(dim) : 1);
+            code += fmt::format("{}{}{}{}]", code.empty() ? "" : ", ", prefix, start, isSlice ? fmt::format(":{}", end) : "");
+            start = end;
+        }
+        offer({{call()->span, site_.stmt->value == call() ? code : "(" + code + ")"}});
+    }
+
     void underNoGrad() {
         Replacements replacements;
         const std::string manager = map_.torchMember("no_grad()", replacements);
@@ -383,12 +411,16 @@ private:
         const Site backward = map_.find(trace_.calls[edit_.call].stack);
         for (const Site& use : backward ? map_.unwind(edit_.stack) : std::vector<Site>()) {
             if (map_.functionOf(*use.stmt) == map_.functionOf(*backward.stmt)) {
-                Replacements replacements;
-                for (const std::string& name : carriedNames(use)) {
-                    replacements.push_back(map_.insertAfter(*backward.stmt, fmt::format("{0} = {0}.detach()", name)));
-                }
-                if (!replacements.empty()) {
-                    offer(replacements, replacements.size() > 1);
+                const std::vector<std::string> names = carriedNames(use);
+                // The variable may hold the tensor, or a list or tuple of such tensors.
+                for (const char* form : {"{0} = {0}.detach()", "{0} = [part.detach() for part in {0}]"}) {
+                    Replacements replacements;
+                    for (const std::string& name : names) {
+                        replacements.push_back(map_.insertAfter(*backward.stmt, fmt::format(fmt::runtime(form), name)));
+                    }
+                    if (!names.empty()) {
+                        offer(std::move(replacements), names.size() > 1 || names[0] != tensorName(trace_, edit_.tensor));
+                    }
                 }
                 return;
             }
@@ -411,7 +443,7 @@ private:
             });
         }
         if (const auto [operands, isGuess] = candidates();
-            assigned.empty() && !isGuess && use.expr == site_.expr && isAssignable(*operands[0])) {
+            assigned.empty() && (!isGuess || operands.size() == 1) && use.expr == site_.expr && isAssignable(*operands[0])) {
             assigned.push_back(map_.text(operands[0]->span));
         }
         return assigned;

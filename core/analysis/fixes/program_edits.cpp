@@ -142,7 +142,9 @@ private:
         case EditKind::SoftenToNoGrad:
             at(id).operands[0] = edit.kind == EditKind::LeaveNoGrad;
             return true;
-        case EditKind::DropDirty:
+        case EditKind::SingleViews:
+ return singleViews(id);
+ case EditKind::DropDirty:
             return dropDirty(edit, id);
         case EditKind::Reconnect:
             return reconnect(id);
@@ -179,6 +181,26 @@ private:
             first = trace_.ops[view].instruction;
         }
         rebind(splices_[first].before, first, "clone", at(first).operands[0].tensor());
+        return true;
+    }
+
+    bool singleViews(InstructionId id) {
+        const OpId op = opOf(id);
+        if (!op || !trace_.argumentsOf(op).back().isNumber()) {
+            return false;
+        }
+        const Instruction together = at(id);
+        const std::int64_t rank = trace_.layoutOf(trace_.argumentsOf(op)[0].tensor()).dim();
+        const std::int64_t dim = trace_.argumentsOf(op).back().integer();
+        std::int64_t start = 0;
+        for (std::size_t i = 0; i < std::min(together.outputs.size(), trace_.outputsOf(op).size()); ++i) {
+            const Layout& view = trace_.layoutOf(trace_.outputsOf(op)[i]);
+            std::vector<Operand> operands{together.operands[0], dim, start};
+            start += view.dim() == rank ? view.size(dim) : 1;
+            operands.insert(operands.end(), view.dim() == rank ? 1 : 0, start);
+            splices_[id].after.push_back(make(id, Opcode::Op, view.dim() == rank ? "slice.Tensor" : "select.int", std::move(operands), {together.outputs[i]}));
+        }
+        splices_[id].removed = true;
         return true;
     }
 

@@ -38,6 +38,7 @@ public:
             {"graph-leak", &Proposer::graphLeak},
             {"checkpoint-mismatch", &Proposer::checkpointMismatch},
             {"wrong-gradient", &Proposer::wrongGradient},
+            {"backward-raised", &Proposer::backwardRaised},
         };
         if (const auto rule = kRules.find(finding_.kind); rule != kRules.end()) {
             (this->*rule->second)();
@@ -46,7 +47,11 @@ public:
     }
 
 private:
-    std::string place(StackId stack) const { return locationText(trace_, stack); }
+    std::string place(StackId stack) const {
+        const bool isOneFile = trace_.inputKind == InputKind::ModelFile && stack;
+        return isOneFile ? fmt::format("line {}", locate(trace_, stack).span.line) : locationText(trace_, stack);
+    }
+
     std::string describe(TensorId tensor) const { return describeTensor(trace_, tensor); }
     bool isInLibrary(StackId stack) const { return trace_.sources().userFrame(stack) != stack; }
 
@@ -172,8 +177,10 @@ private:
     }
 
     void detachCarried(std::vector<Edit> edits, CallId earlier) {
-        std::string summary = fmt::format("Detach {}, which {} carries over from the step before",
-                                          describe(edits[0].tensor), place(edits[0].stack));
+        const auto arguments = trace_.argumentsOf(edits[0].op);
+        std::string summary = !arguments.empty() && arguments[0].isTensorList() && edits.size() > 1
+                                  ? fmt::format("Detach the tensors of earlier steps in the list at {}, or better, empty the list after each backward", place(edits[0].stack))
+                                  : fmt::format("Detach {}, which {} carries over from the step before", describe(edits[0].tensor), place(edits[0].stack));
         if (trace_.calls[earlier].retainGraph && !trace_.calls[earlier].createGraph) {
             edits.push_back(onCall(EditKind::ReleaseGraph, earlier));
             summary += ", and drop `retain_graph=True`";
@@ -200,7 +207,7 @@ private:
             detachCarried(std::move(carried), earlier);
         }
         const OpId write = finding_.write ? trace_.writes[finding_.write].op : culpritOp();
-        const bool isUpdate = write && !trace_.ops[write].gradMode;
+        const bool isUpdate = write && !trace_.ops[write].gradMode && !trace_.ops[write].run;
         if (write && trace_.ops[write].inPlace) {
             outOfPlace(write);
         }
@@ -215,7 +222,7 @@ private:
             edit.call = call;
             add(fmt::format("Move {} at {} after the backward at {}", codeOr(trace_, edit.stack, "the write"),
                             place(edit.stack), place(trace_.calls[call].stack)),
-                {edit}, isUpdate ? "An update that reads `.grad` then sees the gradients of that backward too." : "");
+                {edit}, isUpdate ? "An update that reads `.grad` then sees the gradients of that backward too." : "").mustKeepLoss = true;
         }
         if (isUpdate && earlier && !isCarried) {
             add(fmt::format(
@@ -396,7 +403,7 @@ private:
             .cutFrom(finding_.tensor);
     }
 
-    void reconnect() {
+        void reconnect() {
         const std::optional<Cut> cut = blamedCut();
         if (!cut) {
             return;
@@ -428,6 +435,9 @@ private:
             break;
         case CutKind::NoCreateGraph:
             add(fmt::format("Pass `create_graph=True` to the call at {}", at));
+            break;
+        case CutKind::NonDifferentiable:
+            add(fmt::format("Compute the loss from another result of the Function, or drop the `mark_non_differentiable` at {}", at));
             break;
         case CutKind::Frozen:
             add(fmt::format("Let {} require grad again before the forward pass; it is frozen at {}",
@@ -501,7 +511,25 @@ private:
         if (write && trace_.ops[write].inPlace) {
             outOfPlace(write);
         }
-        cloneResult(finding_.tensor);
+                cloneResult(finding_.tensor);
+        keepTheAlias();
+    }
+
+    /// Unlike a copy, these let the write still reach the memory that it shares.
+    void keepTheAlias() {
+        for (TensorId view = finding_.tensor; view && trace_.tensors[view].base; view = trace_.tensors[view].source) {
+            const OpId op = trace_.tensors[view].op;
+            if (op && trace_.outputsOf(op).size() > 1) {
+                add(fmt::format("Take the views at {} one by one, by indexing", place(trace_.ops[op].stack)), {onOp(EditKind::SingleViews, op)});
+                return;
+            }
+            const ActionId mode = op && !trace_.ops[op].gradMode && !trace_.ops[op].function ? lastAction(trace_, Opcode::SetGradMode, {}, trace_.ops[op].start) : ActionId();
+            if (mode) {
+                add(fmt::format("Take the view at {} with grad mode on", place(trace_.ops[op].stack)), {onAction(EditKind::LeaveNoGrad, mode)},
+                    "Gradients then flow through everything in that block.");
+                return;
+            }
+        }
     }
 
     void overlappingWrite() {
@@ -543,10 +571,10 @@ private:
         }
     }
 
-    std::vector<Edit> detachAllOperands(OpId op, std::size_t first = 0) const {
+    std::vector<Edit> detachAllOperands(OpId op) const {
         std::vector<Edit> edits;
-        forEachInput(trace_, op, [&](std::size_t position, TensorId input) {
-            if (position >= first && trace_.tensors[input].requiresGrad) {
+        forEachInput(trace_, op, [&](std::size_t, TensorId input) {
+            if (trace_.tensors[input].requiresGrad) {
                 edits.push_back(onOp(EditKind::DetachOperand, op, input));
             }
         });
@@ -609,9 +637,13 @@ private:
     }
 
     void graphLeak() {
-        const OpId op = culpritOp();
-        std::vector<Edit> edits = op ? detachAllOperands(op, 1) : std::vector<Edit>();
-        if (!op && finding_.tensor) {
+                const OpId op = culpritOp();
+        const bool isInOp = op && trace_.ops[op].stack == finding_.causedAt;
+        std::vector<Edit> edits = isInOp ? detachAllOperands(op) : std::vector<Edit>();
+        if (edits.size() > 1) {
+            // Of `total + loss`, the older operand is the running total, which needs nothing.
+            edits = {*std::max_element(edits.begin(), edits.end(), [](const Edit& a, const Edit& b) { return a.tensor < b.tensor; })};
+        } else if (!isInOp && finding_.tensor) {
             edits.push_back({.kind = EditKind::DetachOperand, .stack = finding_.causedAt, .tensor = finding_.tensor});
         }
         add(fmt::format("Keep only the value at {}, with `detach()` or `item()`", place(finding_.causedAt)),
@@ -622,6 +654,10 @@ private:
         add(fmt::format("Make the checkpointed code at {} do the same each time: pass in, as arguments, whatever "
                         "changes between forward and backward",
                         place(finding_.causedAt)));
+    }
+
+    void backwardRaised() {
+        add(fmt::format("Correct the code at {}. It runs only in backward, so try it alone, on a gradient with the shape of forward's result", place(finding_.causedAt)));
     }
 
     void wrongGradient() {

@@ -16,6 +16,7 @@ enum class EditKind : std::uint8_t {
     DetachOutOfPlace, ///< The `detach_` becomes `detach`.
     UnderNoGrad,      ///< `op` runs with grad mode off.
     MoveAfter,        ///< The user's statement that holds `op` moves after the backward `call`.
+    SingleViews, ///< The views that `op` takes together are taken one by one.
     RetainGraph,
     ReleaseGraph,
     SumRoot,     ///< `call` starts from the sum of `tensor`.
@@ -54,6 +55,8 @@ struct Remedy {
     std::vector<Edit> edits;
     /// The error goes, but its cause stays.
     bool hides = false;
+    /// If it changes the loss, it amounts to deleting the write.
+    bool mustKeepLoss = false;
 };
 
 /// The likeliest first.

@@ -90,8 +90,11 @@ void SourceMap::index(const Expr* expr, const Expr* parent, const Stmt& stmt) {
 Site SourceMap::siteOf(const Frame& frame) const {
     const Span& span = frame.span;
     const auto hasLine = [&](int line) { return line >= 1 && line <= static_cast<int>(source().lineCount()); };
-    if (frame.file != file_ || span.column < 0 || !hasLine(span.line) || !hasLine(span.endLine)) {
+    if (frame.file != file_ || !hasLine(span.line) || (span.column >= 0 && !hasLine(span.endLine))) {
         return {};
+    }
+    if (span.column < 0) {
+        return siteOfLine(span.line);
     }
     const std::uint32_t begin = source().line(span.line).begin + span.column;
     Site best;
@@ -104,6 +107,20 @@ Site SourceMap::siteOf(const Frame& frame) const {
         }
     }
     return best;
+}
+
+/// Python before 3.11 gives no columns. The line's one simple statement is then the best that can be had.
+Site SourceMap::siteOfLine(int line) const {
+    Site found;
+    for (const auto& [stmt, place] : places_) {
+        if (stmt->kind <= StmtKind::Assert && static_cast<int>(source().position(stmt->span.begin).line) == line) {
+            if (found) {
+                return {};
+            }
+            found = {stmt, stmt->kind == StmtKind::Expression ? stmt->value : nullptr};
+        }
+    }
+    return found;
 }
 
 Site SourceMap::find(StackId stack) const {

@@ -81,6 +81,7 @@ private:
     void index(const script::Block& block, const Stmt* parent, const script::Function* function);
     void index(const Expr* expr, const Expr* parent, const Stmt& stmt);
     Site siteOf(const Frame& frame) const;
+    Site siteOfLine(int line) const;
     script::Span linesOf(const Stmt& stmt) const;
     bool isAloneOnItsLines(const Stmt& stmt) const;
     /// A line ending, and what stands before the statement on its line.

@@ -147,6 +147,9 @@ private:
         const WriteId write = source_.finding_.write;
         keepOneParameter(statement, write ? trace_.tensors[trace_.writes[write].through].reg : Register());
         if (statement.opcode == Opcode::Backward || statement.opcode == Opcode::Grad) {
+                        if (const auto anchor = source_.anchors_.find(id); anchor != source_.anchors_.end() && selection_.sumsLate) {
+                addLoss(anchor->second.second);
+            }
             reroot(statement, id);
         }
         const Register first =
@@ -160,7 +163,13 @@ private:
             standIn(statement, facts.op);
         }
         emit(scopes_.back(), std::move(statement));
-        addLossAfter(id);
+        for (const auto& [call, anchor] : source_.anchors_) {
+            // The sum goes where the call can see it, which is outside a checkpoint.
+            const bool isDone = anchor.first == id || source_.owners_[source_.facts_[anchor.first].block] == id;
+            if (isDone && !selection_.sumsLate && (scopes_.size() == 1 || facts.block == source_.facts_[call].block)) {
+                addLoss(anchor.second);
+            }
+        }
     }
 
     void addBodies(Statement& statement, const Instruction& instruction) {
@@ -180,7 +189,9 @@ private:
             const bool wasCallback = std::exchange(isCallback_, false);
             fill(body, instruction.body);
             isCallback_ = wasCallback;
-            statement.outputs = isCheckpoint ? body.results : statement.outputs;
+            if (isCheckpoint) {
+                statement.outputs = body.results = escapingFrom(body, instruction.body);
+            }
         }
         const BlockId callback = source_.callbackOf(instruction);
         if (callback && (!isCheckpoint || source_.failure_.kind == FaultKind::CheckpointMismatch)) {
@@ -190,6 +201,24 @@ private:
                  callback);
             isCallback_ = wasCallback;
         }
+    }
+
+    /// A recording does not say what a region returns: later instructions simply name its tensors.
+    Registers escapingFrom(const Body& region, BlockId block) const {
+        std::set<Register> wanted(region.results.begin(), region.results.end());
+        for (const InstructionId id : selection_.kept) {
+            if (const BlockId user = source_.facts_[id].block; user != block && source_.owners_[user] != source_.owners_[block]) {
+                forEachOperand(source_.program_.instructions[id].operands, [&](Register reg) { wanted.insert(reg); });
+            }
+        }
+        for (const auto& [call, anchor] : source_.anchors_) {
+            wanted.insert(anchor.second);
+        }
+        Registers escaping;
+        for (const Statement& statement : region.statements) {
+            std::copy_if(statement.outputs.begin(), statement.outputs.end(), std::back_inserter(escaping), [&](Register reg) { return reg && wanted.erase(reg) > 0; });
+        }
+        return escaping;
     }
 
     bool joinedGraphBefore(const TensorRecord& record, EventId event) const {
@@ -205,8 +234,7 @@ private:
         if (isVisible(reg)) {
             return;
         }
-        Scope& scope = reg.index < source_.isGlobal_.size() && source_.isGlobal_[reg.index] && isCallback_
-                           ? scopes_.front()
+        Scope& scope = reg.index < source_.isGlobal_.size() && source_.isGlobal_[reg.index] && (isCallback_ || scopes_.back().body->mode == Mode::Grad) ? scopes_.front()
                            : scopes_.back();
         Statement input{.opcode = Opcode::Input, .outputs = {reg}, .mode = scope.body->mode};
         const TensorId tensor = tensorOf(reg);
@@ -239,12 +267,10 @@ private:
         }
     }
 
-    void addLossAfter(InstructionId id) {
-        for (const auto& [call, anchor] : source_.anchors_) {
-            if (anchor.first == id && isVisible(anchor.second) && !losses_.contains(anchor.second)) {
-                const Register loss = losses_[anchor.second] = newRegister("loss");
-                emit(scopes_.back(), {.name = Symbol("sum"), .operands = {anchor.second}, .outputs = {loss}});
-            }
+    void addLoss(Register result) {
+        if (isVisible(result) && !losses_.contains(result)) {
+            const Register loss = losses_[result] = newRegister("loss");
+            emit(scopes_.back(), {.name = Symbol("sum"), .operands = {result}, .outputs = {loss}});
         }
     }
 

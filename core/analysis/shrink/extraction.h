@@ -14,6 +14,8 @@ struct Selection {
     std::set<Register> leaves;
     /// Put a Function of the same name, which saves the same tensors, in the place of each opaque op.
     bool standIns = true;
+    /// Sum a result just before the backward that needs it, as people do, and not as soon as it is made.
+    bool sumsLate = false;
 };
 
 /// Makes a whole program of any selection of a run's instructions. A tensor whose maker is left out is made up, and a

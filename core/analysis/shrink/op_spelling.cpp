@@ -116,6 +116,9 @@ std::string spellIdiom(const std::string& name, const std::vector<Operand>& oper
     if (const auto found = kRenamed.find(name); found != kRenamed.end()) {
         return fmt::format("{}.{}({})", arguments[0], found->second, arguments[1]);
     }
+    if (name == "_to_copy" && arguments.size() == 2 && operands[1].is<DType>()) {
+        return fmt::format("{}.to(torch.{})", arguments[0], dtypeName(operands[1].dtype()));
+    }
     if (name == "select.int" && operands[1].integer() == 0) {
         return fmt::format("{}[{}]", arguments[0], arguments.back());
     }

@@ -222,7 +222,7 @@ private:
         case Opcode::ReadGradFn:
             return spell(operands[0]) + ".grad_fn";
         case Opcode::ReadValue:
-            return spell(operands[0]) + ".tolist()";
+            return spell(operands[0]) + (statement.name == "item" ? ".item()" : ".tolist()");
         case Opcode::RetainGrad:
             return spell(operands[0]) + ".retain_grad()";
         case Opcode::SaveForBackward:
@@ -307,7 +307,8 @@ private:
         blank();
         for (const Body& body : statement.bodies) {
             passes.push_back(unique(passes.empty() ? "region" : "recomputed"));
-            function(passes.back() + "(" + joined(parametersOf(body, "x")) + ")", body);
+            const std::string parameters = body.parameters.empty() ? "*inputs" : joined(parametersOf(body, "x"));
+            function(fmt::format("{}({})", passes.back(), parameters), body);
         }
         if (passes.size() > 1) {
             line("passes = [" + joined(passes) + "]");

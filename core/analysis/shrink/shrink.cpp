@@ -45,6 +45,9 @@ public:
             simpler.leaves.insert(reg);
             adopt(std::move(simpler));
         }
+        Selection natural = selection_;
+        natural.sumsLate = true;
+        adopt(std::move(natural));
         selection_.standIns = false;
         Sketch sketch = extractor_.extract(selection_);
         Repro repro;

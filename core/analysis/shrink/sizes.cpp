@@ -74,6 +74,14 @@ std::set<std::int64_t, std::greater<>> largeSizes(const Sketch& sketch) {
     return sizes;
 }
 
+std::set<std::int64_t> splitSizes(Sketch sketch) {
+    std::set<std::int64_t> sizes;
+    forEachStatement(sketch.main, [&](Statement& statement) {
+        mapIntegers(statement, " split_size ", [&](std::int64_t size) { return size > 2 ? *sizes.insert(size).first : size; });
+    });
+    return sizes;
+}
+
 std::vector<Rescaling> rescalingsOf(std::int64_t size) {
     std::vector<Rescaling> rescalings;
     for (const std::int64_t to : {std::int64_t{2}, std::int64_t{3}, kSmallEnough, std::int64_t{6}, size / 2}) {
@@ -123,6 +131,10 @@ void shrinkSizes(Sketch& sketch, const std::function<bool(const Sketch&)>& still
         }
         return false;
     };
+    // Left to the search, a split would simply end up with one part.
+    for (const std::int64_t part : splitSizes(sketch)) {
+        adopt(rescaled(sketch, {part, 2, true, true}));
+    }
     for (const bool infer : {false, true}) {
         if (Sketch loose = sketch; infer && !largeSizes(sketch).empty()) {
             forEachStatement(loose.main, inferLargestSize);

@@ -22,6 +22,7 @@ def is_nonzero(input): return bool(input)
 def numel(input): return input.numel()
 def detach(input): return input.detach()
 def detach_(input): return input.detach_()
+def special__expit(input): return input.sigmoid()
 def get_default_dtype(): return torch.float32
 
 def as_tensor(data, dtype=None, device=None):

@@ -179,7 +179,9 @@ void defineSubmodules(Namespace& torch) {
 
     borrow(submodule(torch, "testing"), "assert_close");
     provide(submodule(torch, "linalg"), nullptr, {"linalg_"});
-    provide(submodule(torch, "special"), nullptr, {"special_", ""});
+    Namespace& special = submodule(torch, "special");
+    provide(special, nullptr, {"special_", ""});
+    borrow(special, "expit");
     provide(submodule(submodule(torch, "ops"), "aten"), nullptr, {""});
     submodule(torch, "random").define("manual_seed", manualSeed);
 }

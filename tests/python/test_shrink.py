@@ -1,0 +1,95 @@
+"""A shrunk script fails under real PyTorch as the original did."""
+
+import ast
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from pytorch_runs import run_under_pytorch
+
+CASES = Path(__file__).resolve().parents[1] / "cases"
+WORDS = {
+    "saved-tensor-modified": "modified by an inplace operation",
+    "graph-freed": "through the graph a second time",
+    "saved-tensor-detached": "has been detached in-place",
+}
+
+
+def failing_cases(group):
+    cases = json.loads((CASES / group / "expected.json").read_text())
+    findings = {name: case["finding"] for name, case in cases.items() if case["finding"]}
+    return {name: finding for name, finding in findings.items() if finding["severity"] == "error"}
+
+
+def shrunk(run_retrograde, path, folder, *options):
+    output = folder / "repro.py"
+    result = run_retrograde("shrink", path, "-o", output, *options, status=0)
+    return output, "only PyTorch has" in result.stderr
+
+
+def assert_opens_with(run_retrograde, repro, finding):
+    ours = json.loads(run_retrograde("check", "--json", repro, status=1).stdout)["findings"][0]
+    assert (ours["kind"], ours["node"]) == (finding["kind"], finding["node"])
+
+
+@pytest.mark.parametrize("name", failing_cases("semantics"))
+def test_a_model_file_shrinks(name, run_retrograde, tmp_path):
+    path = CASES / "semantics" / name
+    repro, _ = shrunk(run_retrograde, path, tmp_path)
+    finding = failing_cases("semantics")[name]
+    assert_opens_with(run_retrograde, repro, finding)
+    original, ending = run_under_pytorch(path.read_text()), run_under_pytorch(repro.read_text())
+    assert ending.error and ending.node == original.node
+    if finding["kind"] != "backward-raised":
+        assert ending.error[:40] == original.error[:40]
+
+
+@pytest.mark.parametrize("name", [name for name, finding in failing_cases("field").items() if finding["kind"] in WORDS])
+def test_a_field_case_shrinks_to_fifteen_statements(name, field_recording, run_retrograde, tmp_path):
+    finding = failing_cases("field")[name]
+    repro, needs_opaque_op = shrunk(run_retrograde, field_recording(Path(name).stem), tmp_path)
+    source = repro.read_text()
+    assert sum(isinstance(node, ast.stmt) for node in ast.walk(ast.parse(source))) <= 15
+    assert any(f"({name}:{line})" in source for line in finding["caused_at"])
+    ending = run_under_pytorch(source)
+    assert WORDS[finding["kind"]] in ending.error
+    assert ending.node == finding["node"]
+    assert all(value.numel() <= 64 for value in ending.variables.values() if torch.is_tensor(value))
+    assert needs_opaque_op == (finding["node"] == "MkldnnRnnLayerBackward0")
+    if not needs_opaque_op:
+        assert_opens_with(run_retrograde, repro, finding)
+
+
+def test_shapes_that_depend_on_each_other_shrink_together(run_retrograde, tmp_path):
+    path = tmp_path / "model.py"
+    path.write_text(
+        "import torch\nimport torch.nn.functional as F\n"
+        "features = torch.randn(8, 96 * 10 * 10, requires_grad=True) * 1\n"
+        "kernel = torch.randn(64, 32, 3, 3, requires_grad=True)\n"
+        "maps = F.conv2d(features.view(8, 96, 10, 10)[:, 32:64], kernel, padding=1)\n"
+        "features[5] = 0\nmaps.sum().backward()\n"
+    )
+    ending = run_under_pytorch(shrunk(run_retrograde, path, tmp_path)[0].read_text())
+    assert ending.node == "ConvolutionBackward0"
+    assert max(value.numel() for value in ending.variables.values() if torch.is_tensor(value)) <= 1000
+
+
+def test_no_data_is_kept_and_names_can_go_too(run_retrograde, tmp_path):
+    path = tmp_path / "payroll.py"
+    path.write_text(
+        "import torch\nsalary = torch.tensor([7193.0, 8251.0], requires_grad=True)\n"
+        "bonus = salary.sqrt()\nbonus.mul_(salary[0].item())\nbonus.sum().backward()\n"
+    )
+    source = shrunk(run_retrograde, path, tmp_path)[0].read_text()
+    assert "salary" in source and "7193" not in source and "8251" not in source
+    source = shrunk(run_retrograde, path, tmp_path, "--redact")[0].read_text()
+    assert not any(word in source for word in ("salary", "bonus", "payroll"))
+
+
+def test_a_run_without_an_error_is_refused_and_nothing_is_overwritten(run_retrograde, tmp_path):
+    path = tmp_path / "model.py"
+    path.write_text("x = 1\n")
+    assert "no error to reproduce" in run_retrograde("shrink", path, "-o", tmp_path / "out.py", status=2).stderr
+    assert "overwrite" in run_retrograde("shrink", path, "-o", path, status=2).stderr
+    assert [file.name for file in tmp_path.iterdir()] == ["model.py"] and path.read_text() == "x = 1\n"
