@@ -1,5 +1,6 @@
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -23,3 +24,17 @@ def run_retrograde(binary):
         return result
 
     return run
+
+
+@pytest.fixture(scope="session")
+def field_recording(run_retrograde, tmp_path_factory):
+    """Records a script of tests/cases/field, once, and returns the recording's path."""
+    folder = tmp_path_factory.mktemp("field")
+
+    def record(name):
+        path = folder / f"{name}.rgz"
+        if not path.exists():
+            run_retrograde("record", "--python", sys.executable, "-o", path, ROOT / f"tests/cases/field/{name}.py")
+        return path
+
+    return record
