@@ -99,11 +99,15 @@ FIRST_FIXES = {
     ),
     "non-scalar grad": ("torch.autograd.grad(x * x, x)", ["torch.autograd.grad((x * x).sum(), x)"]),
     "update": ("x.sum().backward()\nx.sub_(x.grad)", ["with torch.no_grad():", "x.sub_(x.grad)"]),
+    "update through data": ("y = x.sin()\nx.data.clamp_(max=0.1)\ny.sum().backward()", ["y = x.clone().sin()"]),
     "stale views": (
         "both = x[:2] * 1\na, b = both.unbind()\nboth.mul_(2)\n(a + b).backward()",
         ["a, b = both[0], both[1]"],
     ),
-    "copied losses": ("torch.tensor([x.sum(), x.mean()]).sum().backward()", ["torch.stack([x.sum(), x.mean()]).sum().backward()"]),
+    "copied losses": (
+        "torch.tensor([x.sum(), x.mean()]).sum().backward()",
+        ["torch.stack([x.sum(), x.mean()]).sum().backward()"],
+    ),
     "log of zero": ("x.log().sum().backward()", ["x.clamp(min=1e-12).log().sum().backward()"]),
     "leak": (
         "kept = []\nfor step in range(20):\n    loss = x.exp().sum()\n    loss.backward()\n    kept.append(loss)",
@@ -156,7 +160,9 @@ def test_a_fix_that_runs_on_for_ever_is_not_verified(run_retrograde, tmp_path):
 )
 def test_a_patch_keeps_the_style_of_the_file(saved, run_retrograde, tmp_path):
     path = tmp_path / "my model.py"
-    path.write_bytes(saved(START + "for step in range(2):\n    x.sum().backward()\n    x -= x.grad  # größe\n").encode())
+    path.write_bytes(
+        saved(START + "for step in range(2):\n    x.sum().backward()\n    x -= x.grad  # größe\n").encode()
+    )
     fix = findings_of(run_retrograde, path)[0]["fixes"][0]
     result = patched(path, fix["patch"], tmp_path)
     run_retrograde("check", result, status=0)

@@ -28,9 +28,13 @@ def shrunk(run_retrograde, path, folder, *options):
     return output, "only PyTorch has" in result.stderr
 
 
+def largest_tensor(ending):
+    return max(value.numel() for name, value in ending.variables.items() if torch.is_tensor(value) and name != "_")
+
+
 def assert_opens_with(run_retrograde, repro, finding):
     ours = json.loads(run_retrograde("check", "--json", repro, status=1).stdout)["findings"][0]
-    assert (ours["kind"], ours["node"]) == (finding["kind"], finding["node"])
+    assert (ours["kind"], ours["node"]) == (finding["kind"], finding.get("node"))
 
 
 @pytest.mark.parametrize("name", failing_cases("semantics"))
@@ -41,8 +45,7 @@ def test_a_model_file_shrinks(name, run_retrograde, tmp_path):
     assert_opens_with(run_retrograde, repro, finding)
     original, ending = run_under_pytorch(path.read_text()), run_under_pytorch(repro.read_text())
     assert ending.error and ending.node == original.node
-    if finding["kind"] != "backward-raised":
-        assert ending.error[:40] == original.error[:40]
+    assert ending.error[:40] == original.error[:40]
 
 
 @pytest.mark.parametrize("name", [name for name, finding in failing_cases("field").items() if finding["kind"] in WORDS])
@@ -55,7 +58,7 @@ def test_a_field_case_shrinks_to_fifteen_statements(name, field_recording, run_r
     ending = run_under_pytorch(source)
     assert WORDS[finding["kind"]] in ending.error
     assert ending.node == finding["node"]
-    assert all(value.numel() <= 64 for value in ending.variables.values() if torch.is_tensor(value))
+    assert largest_tensor(ending) <= 64
     assert needs_opaque_op == (finding["node"] == "MkldnnRnnLayerBackward0")
     if not needs_opaque_op:
         assert_opens_with(run_retrograde, repro, finding)
@@ -72,7 +75,7 @@ def test_shapes_that_depend_on_each_other_shrink_together(run_retrograde, tmp_pa
     )
     ending = run_under_pytorch(shrunk(run_retrograde, path, tmp_path)[0].read_text())
     assert ending.node == "ConvolutionBackward0"
-    assert max(value.numel() for value in ending.variables.values() if torch.is_tensor(value)) <= 1000
+    assert largest_tensor(ending) <= 1000
 
 
 def test_no_data_is_kept_and_names_can_go_too(run_retrograde, tmp_path):

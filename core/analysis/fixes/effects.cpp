@@ -72,14 +72,16 @@ std::string changedForwardValue(const Trace& original, EventId from, const Trace
     }
     // An edited program has no variables, only registers, and a copy that stands for one has no name.
     std::map<std::string, TensorId> variables;
-    for (const NamedTensor& variable : original.inputKind == InputKind::ModelFile ? edited.variables : std::vector<NamedTensor>()) {
+    for (const NamedTensor& variable :
+         original.inputKind == InputKind::ModelFile ? edited.variables : std::vector<NamedTensor>()) {
         if (edited.tensors[variable.tensor].born <= now) {
             variables[variable.name] = variable.tensor;
         }
     }
     for (const NamedTensor& variable : original.variables) {
         const auto found = variables.find(variable.name);
-        if (found != variables.end() && original.tensors[variable.tensor].born <= then && differ(original.valueAt(variable.tensor, then), edited.valueAt(found->second, now))) {
+        if (found != variables.end() && original.tensors[variable.tensor].born <= then &&
+            differ(original.valueAt(variable.tensor, then), edited.valueAt(found->second, now))) {
             return "`" + variable.name + "`";
         }
     }

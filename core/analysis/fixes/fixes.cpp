@@ -3,6 +3,7 @@
 
 #include "core/analysis/fixes/fixes.h"
 
+#include "core/analysis/findings/source_text.h"
 #include "core/analysis/findings/wording.h"
 #include "core/analysis/fixes/diff.h"
 #include "core/analysis/fixes/effects.h"
@@ -60,7 +61,7 @@ struct Trial {
     bool hides = false;
     std::optional<std::string> source;
     TracePtr trace;
-        std::string changedValue;
+    std::string changedValue;
 
     auto rank() const { return std::tuple(hides, result, changedValue == kTheLoss, !changedValue.empty()); }
 };
@@ -80,17 +81,19 @@ public:
             const auto same = [&](const Trial& other) { return trial.source && other.source == trial.source; };
             measure(finding, trial);
             const bool deletesWrite = remedy.mustKeepLoss && trial.changedValue == kTheLoss;
-            if (trial.result != Trial::Result::Useless && !deletesWrite && std::none_of(trials.begin(), trials.end(), same)) {
+            if (trial.result != Trial::Result::Useless && !deletesWrite &&
+                std::none_of(trials.begin(), trials.end(), same)) {
                 trials.push_back(std::move(trial));
             }
         }
         // That a fix leads to another error is worth telling only if it is the tempting one, or all there is.
-        if (std::any_of(trials.begin(), trials.end(), [](const Trial& trial) { return trial.result == Trial::Result::Clean; })) {
-            std::erase_if(trials, [](const Trial& trial) { return trial.result == Trial::Result::OtherProblem && !trial.hides; });
+        if (std::any_of(trials.begin(), trials.end(),
+                        [](const Trial& trial) { return trial.result == Trial::Result::Clean; })) {
+            std::erase_if(
+                trials, [](const Trial& trial) { return trial.result == Trial::Result::OtherProblem && !trial.hides; });
         }
-        std::stable_sort(trials.begin(), trials.end(), [](const Trial& a, const Trial& b) {
-            return a.rank() < b.rank();
-        });
+        std::stable_sort(trials.begin(), trials.end(),
+                         [](const Trial& a, const Trial& b) { return a.rank() < b.rank(); });
         trials.resize(std::min(trials.size(), kMostFixes));
         std::vector<Fix> fixes(trials.size());
         std::transform(trials.begin(), trials.end(), fixes.begin(),
@@ -198,7 +201,7 @@ private:
                                       "other code that never ran in the recording.");
             return trial;
         }
-                for (const Finding& found : diagnose(after, options_)) {
+        for (const Finding& found : diagnose(after, options_)) {
             const auto wasThere = [&](const Finding& old) { return isSame(original_, old, after, found); };
             const bool remains = isSame(before, target, after, found);
             if (found.severity == Severity::Note ||
@@ -264,7 +267,7 @@ private:
         const auto after =
             patches.empty() || patches[0].isGuess ? std::nullopt : applyReplacements(before, patches[0].replacements);
         const std::vector<std::string> lines = after ? Diff(before, *after).addedLines() : std::vector<std::string>();
-        return lines.size() == 1 ? ": " + asCode(lines[0]) : "";
+        return lines.size() == 1 ? ": " + asCode(codeOf(lines[0])) : "";
     }
 
     void measure(const Finding& finding, Trial& trial) {

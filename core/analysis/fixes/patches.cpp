@@ -87,8 +87,8 @@ private:
         case EditKind::MoveAfter:
             return moveAfter();
         case EditKind::SingleViews:
- return singleViews();
- case EditKind::LeaveNoGrad:
+            return singleViews();
+        case EditKind::LeaveNoGrad:
             return renameMode("enable_grad");
         case EditKind::SoftenToNoGrad:
             return renameMode("no_grad");
@@ -213,7 +213,9 @@ private:
         return false;
     }
 
-    bool takesList() const { return edit_.op && !trace_.argumentsOf(edit_.op).empty() && trace_.argumentsOf(edit_.op)[0].isTensorList(); }
+    bool takesList() const {
+        return edit_.op && !trace_.argumentsOf(edit_.op).empty() && trace_.argumentsOf(edit_.op)[0].isTensorList();
+    }
 
     /// Those that may be the edit's tensor, and whether that is a guess.
     std::pair<std::vector<const Expr*>, bool> candidates() const {
@@ -254,8 +256,8 @@ private:
     void changeResult(const std::string& suffix) {
         const bool isInPlace = edit_.op && trace_.ops[edit_.op].inPlace;
         const Expr* written = site_.expr == nullptr && site_.stmt->kind == StmtKind::Augmented ? site_.stmt->targets[0]
-                              : isInPlace && isWholeStatement()                     ? subject()
-                                                                                    : nullptr;
+                              : isInPlace && isWholeStatement()                                ? subject()
+                                                                                               : nullptr;
         const std::string name = tensorName(trace_, edit_.tensor);
         const bool isOneOfMany = edit_.op ? trace_.outputsOf(edit_.op).size() > 1
                                           : edit_.function && trace_.functions[edit_.function].outputs.size() > 1;
@@ -365,7 +367,8 @@ private:
         for (const TensorId view : views) {
             const bool isSlice = trace_.layoutOf(view).dim() == rank;
             const std::int64_t end = start + (isSlice ? trace_.layoutOf(view).size(dim) : 1);
-            code += fmt::format("{}{}{}{}]", code.empty() ? "" : ", ", prefix, start, isSlice ? fmt::format(":{}", end) : "");
+            code += fmt::format("{}{}{}{}]", code.empty() ? "" : ", ", prefix, start,
+                                isSlice ? fmt::format(":{}", end) : "");
             start = end;
         }
         offer({{call()->span, site_.stmt->value == call() ? code : "(" + code + ")"}});
@@ -419,7 +422,8 @@ private:
                         replacements.push_back(map_.insertAfter(*backward.stmt, fmt::format(fmt::runtime(form), name)));
                     }
                     if (!names.empty()) {
-                        offer(std::move(replacements), names.size() > 1 || names[0] != tensorName(trace_, edit_.tensor));
+                        offer(std::move(replacements),
+                              names.size() > 1 || names[0] != tensorName(trace_, edit_.tensor));
                     }
                 }
                 return;
@@ -442,8 +446,8 @@ private:
                 return name == "self" || std::count(read.begin(), read.end(), name) == 0;
             });
         }
-        if (const auto [operands, isGuess] = candidates();
-            assigned.empty() && (!isGuess || operands.size() == 1) && use.expr == site_.expr && isAssignable(*operands[0])) {
+        if (const auto [operands, isGuess] = candidates(); assigned.empty() && (!isGuess || operands.size() == 1) &&
+                                                           use.expr == site_.expr && isAssignable(*operands[0])) {
             assigned.push_back(map_.text(operands[0]->span));
         }
         return assigned;

@@ -143,8 +143,8 @@ private:
             at(id).operands[0] = edit.kind == EditKind::LeaveNoGrad;
             return true;
         case EditKind::SingleViews:
- return singleViews(id);
- case EditKind::DropDirty:
+            return singleViews(id);
+        case EditKind::DropDirty:
             return dropDirty(edit, id);
         case EditKind::Reconnect:
             return reconnect(id);
@@ -198,7 +198,8 @@ private:
             std::vector<Operand> operands{together.operands[0], dim, start};
             start += view.dim() == rank ? view.size(dim) : 1;
             operands.insert(operands.end(), view.dim() == rank ? 1 : 0, start);
-            splices_[id].after.push_back(make(id, Opcode::Op, view.dim() == rank ? "slice.Tensor" : "select.int", std::move(operands), {together.outputs[i]}));
+            splices_[id].after.push_back(make(id, Opcode::Op, view.dim() == rank ? "slice.Tensor" : "select.int",
+                                              std::move(operands), {together.outputs[i]}));
         }
         splices_[id].removed = true;
         return true;

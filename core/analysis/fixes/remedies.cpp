@@ -179,8 +179,11 @@ private:
     void detachCarried(std::vector<Edit> edits, CallId earlier) {
         const auto arguments = trace_.argumentsOf(edits[0].op);
         std::string summary = !arguments.empty() && arguments[0].isTensorList() && edits.size() > 1
-                                  ? fmt::format("Detach the tensors of earlier steps in the list at {}, or better, empty the list after each backward", place(edits[0].stack))
-                                  : fmt::format("Detach {}, which {} carries over from the step before", describe(edits[0].tensor), place(edits[0].stack));
+                                  ? fmt::format("Detach the tensors of earlier steps in the list at {}, or better, "
+                                                "empty the list after each backward",
+                                                place(edits[0].stack))
+                                  : fmt::format("Detach {}, which {} carries over from the step before",
+                                                describe(edits[0].tensor), place(edits[0].stack));
         if (trace_.calls[earlier].retainGraph && !trace_.calls[earlier].createGraph) {
             edits.push_back(onCall(EditKind::ReleaseGraph, earlier));
             summary += ", and drop `retain_graph=True`";
@@ -207,8 +210,8 @@ private:
             detachCarried(std::move(carried), earlier);
         }
         const OpId write = finding_.write ? trace_.writes[finding_.write].op : culpritOp();
-        const bool isUpdate = write && !trace_.ops[write].gradMode && !trace_.ops[write].run;
-        if (write && trace_.ops[write].inPlace) {
+        const bool isUpdate = write && !trace_.ops[write].run && (!trace_.ops[write].gradMode || writesToLeaf(write));
+        if (write && trace_.ops[write].inPlace && !isUpdate) {
             outOfPlace(write);
         }
         const std::size_t before = remedies_.size();
@@ -222,13 +225,24 @@ private:
             edit.call = call;
             add(fmt::format("Move {} at {} after the backward at {}", codeOr(trace_, edit.stack, "the write"),
                             place(edit.stack), place(trace_.calls[call].stack)),
-                {edit}, isUpdate ? "An update that reads `.grad` then sees the gradients of that backward too." : "").mustKeepLoss = true;
+                {edit}, isUpdate ? "An update that reads `.grad` then sees the gradients of that backward too." : "")
+                .mustKeepLoss = true;
         }
         if (isUpdate && earlier && !isCarried) {
             add(fmt::format(
                 "Run the forward at {} again after the update, so that the later backward has a graph of its own",
                 place(finding_.createdAt)));
         }
+    }
+
+    /// As `weight.data.clamp_()` does. A copy in the leaf's place would collect no gradient.
+    bool writesToLeaf(OpId write) const {
+        for (TensorId alias = argumentOf(write, 0); alias; alias = trace_.tensors[alias].source) {
+            if (trace_.tensors[alias].requiresGrad && !trace_.tensors[alias].gradFn) {
+                return true;
+            }
+        }
+        return false;
     }
 
     CallId callAfter(WriteId write) const {
@@ -403,7 +417,7 @@ private:
             .cutFrom(finding_.tensor);
     }
 
-        void reconnect() {
+    void reconnect() {
         const std::optional<Cut> cut = blamedCut();
         if (!cut) {
             return;
@@ -437,7 +451,9 @@ private:
             add(fmt::format("Pass `create_graph=True` to the call at {}", at));
             break;
         case CutKind::NonDifferentiable:
-            add(fmt::format("Compute the loss from another result of the Function, or drop the `mark_non_differentiable` at {}", at));
+            add(fmt::format(
+                "Compute the loss from another result of the Function, or drop the `mark_non_differentiable` at {}",
+                at));
             break;
         case CutKind::Frozen:
             add(fmt::format("Let {} require grad again before the forward pass; it is frozen at {}",
@@ -511,7 +527,7 @@ private:
         if (write && trace_.ops[write].inPlace) {
             outOfPlace(write);
         }
-                cloneResult(finding_.tensor);
+        cloneResult(finding_.tensor);
         keepTheAlias();
     }
 
@@ -520,13 +536,16 @@ private:
         for (TensorId view = finding_.tensor; view && trace_.tensors[view].base; view = trace_.tensors[view].source) {
             const OpId op = trace_.tensors[view].op;
             if (op && trace_.outputsOf(op).size() > 1) {
-                add(fmt::format("Take the views at {} one by one, by indexing", place(trace_.ops[op].stack)), {onOp(EditKind::SingleViews, op)});
+                add(fmt::format("Take the views at {} one by one, by indexing", place(trace_.ops[op].stack)),
+                    {onOp(EditKind::SingleViews, op)});
                 return;
             }
-            const ActionId mode = op && !trace_.ops[op].gradMode && !trace_.ops[op].function ? lastAction(trace_, Opcode::SetGradMode, {}, trace_.ops[op].start) : ActionId();
+            const ActionId mode = op && !trace_.ops[op].gradMode && !trace_.ops[op].function
+                                      ? lastAction(trace_, Opcode::SetGradMode, {}, trace_.ops[op].start)
+                                      : ActionId();
             if (mode) {
-                add(fmt::format("Take the view at {} with grad mode on", place(trace_.ops[op].stack)), {onAction(EditKind::LeaveNoGrad, mode)},
-                    "Gradients then flow through everything in that block.");
+                add(fmt::format("Take the view at {} with grad mode on", place(trace_.ops[op].stack)),
+                    {onAction(EditKind::LeaveNoGrad, mode)}, "Gradients then flow through everything in that block.");
                 return;
             }
         }
@@ -637,12 +656,13 @@ private:
     }
 
     void graphLeak() {
-                const OpId op = culpritOp();
+        const OpId op = culpritOp();
         const bool isInOp = op && trace_.ops[op].stack == finding_.causedAt;
         std::vector<Edit> edits = isInOp ? detachAllOperands(op) : std::vector<Edit>();
         if (edits.size() > 1) {
             // Of `total + loss`, the older operand is the running total, which needs nothing.
-            edits = {*std::max_element(edits.begin(), edits.end(), [](const Edit& a, const Edit& b) { return a.tensor < b.tensor; })};
+            edits = {*std::max_element(edits.begin(), edits.end(),
+                                       [](const Edit& a, const Edit& b) { return a.tensor < b.tensor; })};
         } else if (!isInOp && finding_.tensor) {
             edits.push_back({.kind = EditKind::DetachOperand, .stack = finding_.causedAt, .tensor = finding_.tensor});
         }
@@ -657,7 +677,9 @@ private:
     }
 
     void backwardRaised() {
-        add(fmt::format("Correct the code at {}. It runs only in backward, so try it alone, on a gradient with the shape of forward's result", place(finding_.causedAt)));
+        add(fmt::format("Correct the code at {}. It runs only in backward, so try it alone, on a gradient with the "
+                        "shape of forward's result",
+                        place(finding_.causedAt)));
     }
 
     void wrongGradient() {

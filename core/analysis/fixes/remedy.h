@@ -16,7 +16,7 @@ enum class EditKind : std::uint8_t {
     DetachOutOfPlace, ///< The `detach_` becomes `detach`.
     UnderNoGrad,      ///< `op` runs with grad mode off.
     MoveAfter,        ///< The user's statement that holds `op` moves after the backward `call`.
-    SingleViews, ///< The views that `op` takes together are taken one by one.
+    SingleViews,      ///< The views that `op` takes together are taken one by one.
     RetainGraph,
     ReleaseGraph,
     SumRoot,     ///< `call` starts from the sum of `tensor`.

@@ -147,7 +147,8 @@ private:
         const WriteId write = source_.finding_.write;
         keepOneParameter(statement, write ? trace_.tensors[trace_.writes[write].through].reg : Register());
         if (statement.opcode == Opcode::Backward || statement.opcode == Opcode::Grad) {
-                        if (const auto anchor = source_.anchors_.find(id); anchor != source_.anchors_.end() && selection_.sumsLate) {
+            if (const auto anchor = source_.anchors_.find(id);
+                anchor != source_.anchors_.end() && selection_.sumsLate) {
                 addLoss(anchor->second.second);
             }
             reroot(statement, id);
@@ -207,7 +208,8 @@ private:
     Registers escapingFrom(const Body& region, BlockId block) const {
         std::set<Register> wanted(region.results.begin(), region.results.end());
         for (const InstructionId id : selection_.kept) {
-            if (const BlockId user = source_.facts_[id].block; user != block && source_.owners_[user] != source_.owners_[block]) {
+            if (const BlockId user = source_.facts_[id].block;
+                user != block && source_.owners_[user] != source_.owners_[block]) {
                 forEachOperand(source_.program_.instructions[id].operands, [&](Register reg) { wanted.insert(reg); });
             }
         }
@@ -216,7 +218,8 @@ private:
         }
         Registers escaping;
         for (const Statement& statement : region.statements) {
-            std::copy_if(statement.outputs.begin(), statement.outputs.end(), std::back_inserter(escaping), [&](Register reg) { return reg && wanted.erase(reg) > 0; });
+            std::copy_if(statement.outputs.begin(), statement.outputs.end(), std::back_inserter(escaping),
+                         [&](Register reg) { return reg && wanted.erase(reg) > 0; });
         }
         return escaping;
     }
@@ -234,7 +237,9 @@ private:
         if (isVisible(reg)) {
             return;
         }
-        Scope& scope = reg.index < source_.isGlobal_.size() && source_.isGlobal_[reg.index] && (isCallback_ || scopes_.back().body->mode == Mode::Grad) ? scopes_.front()
+        Scope& scope = reg.index < source_.isGlobal_.size() && source_.isGlobal_[reg.index] &&
+                               (isCallback_ || scopes_.back().body->mode == Mode::Grad)
+                           ? scopes_.front()
                            : scopes_.back();
         Statement input{.opcode = Opcode::Input, .outputs = {reg}, .mode = scope.body->mode};
         const TensorId tensor = tensorOf(reg);

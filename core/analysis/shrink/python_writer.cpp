@@ -245,10 +245,20 @@ private:
         case Opcode::Grad:
             return backward(statement);
         default:
-            return fmt::format("raise {}(\"raised by the model\")",
-                               script::Type::derives(statement.name.str(), "Exception") ? statement.name.str()
-                                                                                        : "RuntimeError");
+            return raise(statement);
         }
+    }
+
+    /// A message is kept only if it stands in the source as it is, and so holds no values.
+    std::string raise(const Statement& statement) const {
+        const std::string& message = statement.operands[0].string();
+        const Location place = locate(trace_, statement.stack);
+        const bool isLiteral =
+            place && !anonymous_ &&
+            trace_.sources().file(place.file).excerpt(place.span).find(message) != std::string_view::npos;
+        const bool isBuiltIn = script::Type::derives(statement.name.str(), "Exception");
+        return fmt::format("raise {}({})", isBuiltIn ? statement.name.str() : "RuntimeError",
+                           script::String(isLiteral ? message : "raised by the model").repr());
     }
 
     std::string madeUp(const Statement& statement) {

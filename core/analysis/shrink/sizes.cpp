@@ -77,7 +77,8 @@ std::set<std::int64_t, std::greater<>> largeSizes(const Sketch& sketch) {
 std::set<std::int64_t> splitSizes(Sketch sketch) {
     std::set<std::int64_t> sizes;
     forEachStatement(sketch.main, [&](Statement& statement) {
-        mapIntegers(statement, " split_size ", [&](std::int64_t size) { return size > 2 ? *sizes.insert(size).first : size; });
+        mapIntegers(statement, " split_size ",
+                    [&](std::int64_t size) { return size > 2 ? *sizes.insert(size).first : size; });
     });
     return sizes;
 }

@@ -25,7 +25,11 @@ Budget::~Budget() {
 
 void Budget::spend(uint64_t steps) {
     Budget* budget = current;
-    if (budget == nullptr || (budget->steps_ += steps) < budget->nextCheck_) {
+    if (budget == nullptr) {
+        return;
+    }
+    budget->steps_ += steps;
+    if (budget->steps_ < budget->nextCheck_) {
         return;
     }
     if (budget->steps_ > budget->maxSteps_) {

@@ -46,7 +46,10 @@ public:
         for (uint32_t slot = 0; slot < function_.parameters.size(); ++slot) {
             const std::string& name = function_.parameters[slot].name;
             Value& value = parameter(frame, slot);
-            if (!value.isBound() && !(value = defaults_[slot]).isBound()) {
+            if (!value.isBound()) {
+                value = defaults_[slot];
+            }
+            if (!value.isBound()) {
                 raise("TypeError", fmt::format("{}() is missing the argument '{}'", function_.name, name));
             }
             if (environment_.isUser) {

@@ -142,7 +142,7 @@ public:
 
 private:
     Value method(const std::string& name) {
-        const Value found = members[name].isBound() || name != "backward" ? members[name] : members["vjp"];
+        Value found = members[name].isBound() || name != "backward" ? members[name] : members["vjp"];
         if (!found.isBound()) {
             raise("NotImplementedError", fmt::format("{} does not implement {}", name_, name));
         }

@@ -276,10 +276,14 @@ Value tryOverload(const OpDef& op, Matcher matcher, const Arguments& arguments, 
 
 /// PyTorch has overloads of these that the engine lacks, so a call that fits none of ours may still be right.
 bool mayFitUnknownOverload(std::string_view name, const Arguments& arguments) {
-    static constexpr auto kNames = std::to_array<std::string_view>({"bitwise_and", "bitwise_or", "bitwise_xor", "copysign", "gru", "lstm", "randint_like", "random_", "remainder", "tensor_split", "xlogy", "xlogy_"});
+    static constexpr auto kNames =
+        std::to_array<std::string_view>({"bitwise_and", "bitwise_or", "bitwise_xor", "copysign", "gru", "lstm",
+                                         "randint_like", "random_", "remainder", "tensor_split", "xlogy", "xlogy_"});
     const bool reinterprets = name == "view" && !arguments.positional.empty() && dtypeOf(arguments.positional[0]);
-    const bool reduces = std::any_of(arguments.keywords.begin(), arguments.keywords.end(), [](const auto& entry) { return entry.first == "reduce"; });
-    return reinterprets || (reduces && name.starts_with("scatter")) || std::find(kNames.begin(), kNames.end(), name) != kNames.end();
+    const bool reduces = std::any_of(arguments.keywords.begin(), arguments.keywords.end(),
+                                     [](const auto& entry) { return entry.first == "reduce"; });
+    return reinterprets || (reduces && name.starts_with("scatter")) ||
+           std::find(kNames.begin(), kNames.end(), name) != kNames.end();
 }
 
 bool makesTensors(const std::vector<const OpDef*>& overloads) {

@@ -44,7 +44,7 @@ Value to(const Tensor& self, Arguments& args) {
         }
     }
     args.expectNone("to");
-    const Value result = wrap(convert(self, dtype, copy));
+    Value result = wrap(convert(self, dtype, copy));
     if (!memoryFormat.isGiven() || str(memoryFormat) == "torch.preserve_format") {
         return result;
     }
