@@ -31,7 +31,8 @@ def run_under_pytorch(source):
             node = pending.pop()
             if node is not None and node not in seen:
                 seen.add(node)
-                node.register_prehook(lambda _, name=type(node).__name__: started.append(name))
+                name = type(node).__name__
+                node.register_prehook(lambda _, name=name: started.append(name))
                 pending += [following for following, _ in node.next_functions]
         results = run_backward(roots, *arguments, **options)
         started.append(None)

@@ -267,7 +267,7 @@ private:
         const auto after =
             patches.empty() || patches[0].isGuess ? std::nullopt : applyReplacements(before, patches[0].replacements);
         const std::vector<std::string> lines = after ? Diff(before, *after).addedLines() : std::vector<std::string>();
-        return lines.size() == 1 ? ": " + asCode(codeOf(lines[0])) : "";
+        return lines.size() == 1 ? ": " + asCode(codeOf(SourceFile("", lines[0], true), {.line = 1})) : "";
     }
 
     void measure(const Finding& finding, Trial& trial) {
