@@ -36,6 +36,7 @@ constexpr Alias kFamilies[] = {
     {"concatenate", "cat"},
     {"moveaxis", "movedim"},
     {"ger", "outer"},
+    {"row_stack", "vstack"},
     {"__and__", "bitwise_and"},
     {"__or__", "bitwise_or"},
     {"__xor__", "bitwise_xor"},

@@ -31,6 +31,7 @@ void defineRandomOps(Registry& registry);
 
 void defineAdvancedIndexingOps(Registry& registry);
 void defineGatherOps(Registry& registry);
+void defineSearchOps(Registry& registry);
 
 void defineForeachOps(Registry& registry);
 void defineFusedOptimizerOps(Registry& registry);

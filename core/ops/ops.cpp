@@ -26,6 +26,7 @@ void defineAll(Registry& registry) {
     ops::defineRandomOps(registry);
     ops::defineAdvancedIndexingOps(registry);
     ops::defineGatherOps(registry);
+    ops::defineSearchOps(registry);
     ops::defineForeachOps(registry);
     ops::defineFusedOptimizerOps(registry);
     defineNnOps(registry);

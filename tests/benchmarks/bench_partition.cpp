@@ -13,12 +13,12 @@
 
 namespace {
 
-/// Gives PyTorch's joint graph 8,000 nodes.
+/// Gives PyTorch's joint graph 8,000 nodes. The program's argument, if it has one, replaces it.
 constexpr int kBlocks = 47;
 constexpr int kRepeats = 5;
 
 /// Defines `stack` and its `inputs`.
-std::string stackedBlocks() {
+std::string stackedBlocks(int blocks) {
     QFile file(QStringLiteral("tests/cases/partition/transformer_block.py"));
     if (!file.open(QIODevice::ReadOnly)) {
         throw std::runtime_error("run this from the repository's root");
@@ -31,7 +31,7 @@ std::string stackedBlocks() {
                        "    for i in range(0, len(all_weights), 12):\n"
                        "        x = model(x, *all_weights[i:i + 12])\n"
                        "    return (x * x).mean()\n",
-                       block.left(block.indexOf("loss =")).toStdString(), kBlocks);
+                       block.left(block.indexOf("loss =")).toStdString(), blocks);
 }
 
 constexpr const char* kPyTorchTimer = R"(
@@ -56,7 +56,7 @@ print(*results[-1])
 int main(int argc, char** argv) {
     using namespace retrograde;
     const QCoreApplication application(argc, argv);
-    const std::string model = stackedBlocks();
+    const std::string model = stackedBlocks(argc > 1 ? std::stoi(argv[1]) : kBlocks);
     const TracePtr trace = runSource("stack.py", model + "stack(*inputs).backward()\n", {{.shapesOnly = true}});
     double seconds = 1e9;
     std::size_t nodes = 0;

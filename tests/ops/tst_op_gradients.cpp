@@ -201,8 +201,9 @@ private Q_SLOTS:
         QFETCH(QString, overload);
         QFETCH(int, sample);
         const OpDef& op = *builtinOps().find(overload.toStdString());
-        static const QStringList needValues{"index",   "index_put",     "index_put_", "masked_select",
-                                            "nonzero", "nonzero_numpy", "where",      "repeat_interleave"};
+        static const QStringList needValues{"index",    "index_put",     "index_put_",   "masked_select",
+                                            "nonzero",  "nonzero_numpy", "where",        "repeat_interleave",
+                                            "argwhere", "bincount",      "tril_indices", "triu_indices"};
         if (const auto layouts = layoutsOf(op, sample, true)) {
             QVERIFY(layouts == layoutsOf(op, sample, false));
         } else {

@@ -47,6 +47,15 @@ Array special(const Array& array, std::size_t tensor) {
     return withValues(array, DType::Float32, [&](double, std::size_t i) { return values[(i * (tensor + 1)) % 8]; });
 }
 
+Array withoutElements(const Array& array, std::size_t) {
+    Shape sizes = array.sizes;
+    if (sizes.empty()) {
+        return array;
+    }
+    sizes[0] = 0;
+    return Array::empty(sizes, array.dtype);
+}
+
 enum class Needs : std::uint8_t { All, First, Last };
 
 struct Variant {
@@ -73,6 +82,8 @@ const Variant kVariants[] = {
          return withValues(a, a.dtype, [](double x, std::size_t) { return std::trunc(x) + 0.0; });
      }},
     {"special", special},
+    {"no-dims", [](const Array& a, std::size_t) { return a.numel() == 0 ? a : Array::full({}, a.dtype, a.at(0)); }},
+    {"no-elements", withoutElements},
 };
 
 QString text(std::string_view view) {

@@ -3,6 +3,7 @@
 #include "core/ops/families.h"
 #include "core/ops/support/elementwise.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace retrograde::ops {
@@ -175,9 +176,57 @@ void defineBinary(Registry& registry) {
         .sample(arguments("real(2,3), real(3)"));
 }
 
+void cross(OpCall& op) {
+    const Array self = op.array("self");
+    const Array other = op.array("other");
+    const std::int64_t dim = wrapDim(op["dim"].integer(), self.dim());
+    if (self.dim() != other.dim() || self.dim() == 0 || self.sizes[dim] != 3 || other.sizes[dim] != 3 ||
+        self.dtype != other.dtype) {
+        refuse("a cross product needs one dtype and 3 elements along dimension {}, but the shapes are {} and {}", dim,
+               shapeText(self.sizes), shapeText(other.sizes));
+    }
+    const Array result = op.output(broadcastShapes(self.sizes, other.sizes), self.dtype);
+    if (op.hasValues()) {
+        const std::vector<double> a = self.viewed(self.expanded(result.sizes)).toDoubles();
+        const std::vector<double> b = other.viewed(other.expanded(result.sizes)).toDoubles();
+        std::vector<double> products(a.size());
+        for (std::int64_t i = 0, step = result.strides[dim]; i < std::ssize(a); ++i) {
+            const auto turned = [&](std::int64_t by) { return i + ((i / step + by) % 3 - i / step % 3) * step; };
+            products[i] = a[turned(1)] * b[turned(2)] - a[turned(2)] * b[turned(1)];
+        }
+        copyInto(result, Array::fromDoubles(result.sizes, DType::Float64, products));
+    }
+}
+
+/// With no `dim`, the first dimension of size 3.
+Tensor crossAlongAnyDim(const Arguments& op) {
+    const Shape& sizes = op.tensor("self").sizes();
+    const std::int64_t first = std::find(sizes.begin(), sizes.end(), 3) - sizes.begin();
+    if (op["dim"].isNone() && first == std::ssize(sizes)) {
+        refuse("a cross product needs a dimension of size 3, but the shape is {}", shapeText(sizes));
+    }
+    return aten("linalg_cross", op["self"], op["other"], op["dim"].isNone() ? first : op["dim"].integer());
+}
+
+void defineCross(Registry& registry) {
+    registry.op("linalg_cross(Tensor self, Tensor other, *, int dim=-1)")
+        .forward(cross)
+        .node("LinalgCrossBackward0", {"self", "other"})
+        .saves("other", {"self"})
+        .saves("self", {"other"})
+        .derivative(
+            formulas({{"self", [](Node n) { return aten("linalg_cross", n.saved("other"), n.grad(), n["dim"]); }},
+                      {"other", [](Node n) { return aten("linalg_cross", n.grad(), n.saved("self"), n["dim"]); }}}))
+        .sample(arguments("real(2,3), real(1,3)"));
+    registry.op("cross(Tensor self, Tensor other, int? dim=None)")
+        .composite(crossAlongAnyDim)
+        .sample(arguments("real(3,2), real(3,2)"));
+}
+
 } // namespace
 
 void defineCompoundOps(Registry& registry) {
+    defineCross(registry);
     defineTernary(registry);
     defineBinary(registry);
 }

@@ -132,6 +132,10 @@ void runningExtreme(OpCall& op) {
 template <int Wanted>
 void median(OpCall& op) {
     const bool isReal = isFloating(op.tensor("self").dtype());
+    if (Wanted == kValues && isReal && op.tensor("self").numel() == 0) {
+        copiedOutput(op, Layout::contiguous({}, op.tensor("self").dtype()), numberArray(double{NAN}));
+        return;
+    }
     pickOne(op, Wanted, {false, kNanFirst}, [isReal](Keys keys, Positions picked) {
         pickFirst(keys, picked);
         if (!isReal || keys[picked[0]] != kNanFirst) {

@@ -175,6 +175,9 @@ void norm(OpCall& op) {
     const Value& dtype = optionalArgument(op, "dtype");
     const double order = orderOf(op.at(1));
     requireFloating(op, op.tensor("self").dtype());
+    if (order < 0 || std::isinf(order)) {
+        reduction.requireElements(op);
+    }
     const DType resultType = dtype.isNone() ? op.tensor("self").dtype() : dtype.dtype();
     requireFloating(op, resultType);
     reduceLanes(op, reduction, resultType, [order](auto lane) { return normOf(lane, order); });

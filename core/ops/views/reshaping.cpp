@@ -148,6 +148,44 @@ Tensor differences(Op op) {
     return result;
 }
 
+Tensor atLeast(const Tensor& tensor, std::int64_t rank) {
+    if (tensor.dim() == 0) {
+        return reshape(tensor, Shape(rank, 1));
+    }
+    const Tensor matrix = tensor.dim() == 1 && rank > 1 ? unsqueeze(tensor, 0) : tensor;
+    return matrix.dim() < rank ? unsqueeze(matrix, -1) : matrix;
+}
+
+Tensor flippedRows(Op op) {
+    if (self(op).dim() == 0) {
+        refuse("flipud needs at least one dimension");
+    }
+    return aten("flip", self(op), Shape{0});
+}
+
+Tensor kroneckerProduct(Op op) {
+    const std::int64_t rank = std::max(self(op).dim(), std::ssize(otherSizes(op)));
+    Shape left;
+    Shape right;
+    Shape sizes;
+    for (std::int64_t d = -rank; d < 0; ++d) {
+        const auto sizeOf = [d](const Tensor& tensor) { return -d <= tensor.dim() ? tensor.size(d) : 1; };
+        left.insert(left.end(), {sizeOf(self(op)), 1});
+        right.insert(right.end(), {1, sizeOf(op.at(1).tensor())});
+        sizes.push_back(sizeOf(self(op)) * right.back());
+    }
+    const Tensor blocks = aten("_unsafe_view", self(op), left);
+    return aten("_unsafe_view", contiguous(blocks * aten("_unsafe_view", op.at(1), right)), sizes);
+}
+
+/// For the ops that do something only to a complex tensor.
+Tensor unchangedIfReal(Op op) {
+    if (isComplex(self(op).dtype())) {
+        throw Unsupported(op.schema().name + " is not supported on complex tensors");
+    }
+    return self(op);
+}
+
 struct Composite {
     const char* schema;
     Tensor (*rule)(Op);
@@ -176,6 +214,19 @@ const Composite kComposites[] = {
     {"outer(Tensor self, Tensor vec2)", outerProduct, "real(2), real(3)"},
     {"sum_to_size(Tensor self, SymInt[] size)", summedToSize, "real(2,3,2), [3, 1]"},
     {"diff(Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None)", differences, "real(2,4), 2"},
+    {"atleast_1d(Tensor self)", [](Op op) { return atLeast(self(op), 1); }, "real()"},
+    {"atleast_2d(Tensor self)", [](Op op) { return atLeast(self(op), 2); }, "real(3)"},
+    {"atleast_3d(Tensor self)", [](Op op) { return atLeast(self(op), 3); }, "real(3)"},
+    {"fliplr(Tensor self)", [](Op op) { return aten("flip", self(op), Shape{1}); }, "real(2,3)"},
+    {"flipud(Tensor self)", flippedRows, "real(2,3)"},
+    {"kron(Tensor self, Tensor other)", kroneckerProduct, "real(2,2), real(3)"},
+    {"msort(Tensor self)", [](Op op) { return aten("sort", self(op), 0); }, "real(3,2)"},
+    {"argwhere(Tensor self)", [](Op op) { return aten("nonzero", self(op)); }, "mask(3,3)"},
+    {"positive(Tensor self)", [](Op op) { return self(op); }, "real(2)"},
+    {"real(Tensor self)", unchangedIfReal, "real(2)"},
+    {"conj(Tensor self)", unchangedIfReal, "real(2)"},
+    {"resolve_conj(Tensor self)", unchangedIfReal, "real(2)"},
+    {"resolve_neg(Tensor self)", unchangedIfReal, "real(2)"},
     {"lift_fresh(Tensor self)", [](Op op) { return self(op); }, "mask(2)"},
     {"lift_fresh_copy(Tensor self)", [](Op op) { return aten("clone", self(op)); }, "mask(2)"},
 };
