@@ -73,8 +73,7 @@ std::string describeDifference(const Difference& difference, const Array& a, con
     case Agreement::NoValues:
         return "the same shape; no values to compare";
     }
-    const std::string values =
-        fmt::format("{:.7g} against {:.7g}", a.at(difference.position), b.at(difference.position));
+    std::string values = fmt::format("{:.7g} against {:.7g}", a.at(difference.position), b.at(difference.position));
     if (a.numel() == 1) {
         return values;
     }

@@ -125,7 +125,8 @@ void unusedInput(const Trace& trace, const Failure& failure, Story& story) {
     if (!failure.tensor || !failure.call) {
         story.say("{}", failure.message);
         blameFailure(failure, story, asked);
-        return finish();
+        finish();
+        return;
     }
     const TensorRecord& input = trace.tensors[failure.tensor];
     const std::vector<TensorId>& roots = trace.calls[failure.call].roots;
@@ -163,8 +164,7 @@ void unusedInput(const Trace& trace, const Failure& failure, Story& story) {
 
 void invalidGradient(const Trace& trace, const Failure& failure, Story& story) {
     const bool inHook = failure.message.starts_with("a hook");
-    story.say("{} an invalid gradient: {}", inHook ? "a hook gives" : nodeName(trace, failure.node) + " gives",
-              failure.message);
+    story.say("{}{}", inHook ? "" : nodeName(trace, failure.node) + " gives an invalid gradient: ", failure.message);
     addNode(trace, failure.node, story);
     if (failure.blame) {
         const std::string label =
