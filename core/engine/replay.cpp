@@ -4,6 +4,7 @@
 #include "core/autograd/runtime.h"
 #include "core/engine/engine.h"
 #include "core/engine/replay_check.h"
+#include "core/engine/replay_corrections.h"
 #include "core/engine/replay_opaque.h"
 
 #include <fmt/core.h>
@@ -15,24 +16,6 @@ namespace {
 struct Unknown {
     std::string what;
 };
-
-/// Gives a kernel's result the strides that PyTorch's had, on which later views depend, and for a random
-/// op its values too.
-void conform(Array& result, const ObservedTensor& observed, bool takesValues, bool isFresh) {
-    if (!observed.exists || observed.array.sizes != result.sizes) {
-        return;
-    }
-    Layout layout = result;
-    if (isFresh && observed.array.isDense() && observed.array.offset == 0) {
-        layout.strides = observed.array.strides;
-    }
-    if (takesValues || layout.strides != result.strides) {
-        const Array source = takesValues ? observed.values() : result;
-        layout.offset = 0;
-        result = source.hasValues() ? Array::empty(layout) : Array::shapeOnly(layout);
-        copyInto(result, source);
-    }
-}
 
 class Replayer {
 public:
@@ -248,22 +231,6 @@ private:
         }
     }
 
-    void reload(const ObservedValues& values) {
-        const Tensor& tensor = registers_[values.tensor.index];
-        if (!tensor || engine_.options().shapesOnly || !reloadValues(tensor, values.seen.values())) {
-            return;
-        }
-        // The trace is to show the values that the run went on with.
-        Trace& trace = engine_.trace();
-        for (; writesSeen_ < trace.writes.size(); ++writesSeen_) {
-            lastWrites_[trace.writes[WriteId(writesSeen_)].storage] = WriteId(writesSeen_);
-        }
-        const Storage& storage = *tensor.variable()->storage;
-        const auto write = lastWrites_.find(storage.id);
-        (write == lastWrites_.end() ? trace.storages[storage.id].values : trace.writes[write->second].values) =
-            storage.buffer;
-    }
-
     Tensors runFunction(const Instruction& instruction, const Values& operands) {
         Tensors arguments;
         for (const Value& operand : operands) {
@@ -303,9 +270,7 @@ private:
         }
         const bool isRecorded = instruction.observation && instruction.observation->recorded;
         if (isRecorded) {
-            for (const ObservedValues& values : instruction.observation->reloads) {
-                reload(values);
-            }
+            corrections_.apply(engine_.runtime(), *instruction.observation, registers_);
         }
         Tensors outputs = check_ ? performChecked(instruction, operands) : perform(instruction, std::move(operands));
         if (isRecorded) {
@@ -416,8 +381,7 @@ private:
     std::vector<TensorId> lastBound_;
     std::vector<std::size_t> callCounts_;
     std::vector<HookHandle> hooks_;
-    std::unordered_map<StorageId, WriteId> lastWrites_;
-    std::size_t writesSeen_ = 0;
+    Corrections corrections_;
     std::optional<SelfCheck> check_;
     const CheckOptions* checkOptions_ = nullptr;
     const std::set<std::string>* distrusted_ = nullptr;

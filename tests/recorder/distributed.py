@@ -1,4 +1,7 @@
-"""Two forwards before one backward: DistributedDataParallel's second broadcast overwrites a saved buffer."""
+"""Two forwards before one backward: DistributedDataParallel's second broadcast overwrites a saved buffer.
+
+PyTorch 2.6 raises for it. Later versions hide the write from autograd, and the gradient is silently wrong.
+"""
 
 import torch
 import torch.distributed as dist
@@ -12,6 +15,7 @@ class Scaled(nn.Module):
         self.register_buffer("scale", torch.full((3,), 2.0))
 
     def forward(self, x):
+        self.scale = x.std(dim=0)  # Each rank's own, until the next broadcast.
         return self.linear(x) * self.scale
 
 

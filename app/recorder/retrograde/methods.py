@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 
-from .ops import OpObserver
+from .ops import OpObserver, flatten
 from .patches import Patches, forget_cached_descriptors
 from .recorder import Recorder
 from .schemas import OpSchema
 from .switch import Tapping, is_recording, is_tapping, native
-from .tensors import read_grad, read_grad_fn
+from .tensors import read_grad, read_grad_fn, version_of
 
 Tensor = torch.Tensor
 _BASE = native.TensorBase
@@ -43,6 +43,7 @@ class MethodObserver:
         patches.wrap(Tensor, "__new__", _unobserved)
         patches.wrap(torch._tensor_str, "_str", self._print)
         patches.wrap(torch.utils, "swap_tensors", self._swap)
+        patches.wrap(native._autograd, "_unsafe_set_version_counter", self._set_versions)
         forget_cached_descriptors()
 
     def _perform(self, kind: str, action: Callable[[], Any], tensor: Tensor, **fields: Any) -> Any:
@@ -171,6 +172,16 @@ class MethodObserver:
             return _unobserved(original, tensor, cls)
         with Tapping(False), native.DisableTorchFunction():
             return self._ops(self._alias, lambda _: original(tensor, cls), (tensor,), {})
+
+    def _set_versions(self, original: Callable[..., Any], tensors: Any, versions: Any) -> Any:
+        """DistributedDataParallel and FSDP hide their writes from autograd by putting the counters back."""
+        recorder = self._recorder
+        if recorder.active and is_recording():
+            with recorder.observing():
+                for tensor, version in zip(flatten(tensors), flatten(versions)):
+                    if (steps := (version_of(tensor) or 0) - version) > 0:
+                        recorder.emit({"e": "rewind", "tensor": self._tensors.use(tensor, reads=False), "by": steps})
+        return original(tensors, versions)
 
     def _swap(self, original: Callable[..., Any], first: Tensor, second: Tensor) -> Any:
         # Swapping refuses tensors that have weak references.

@@ -34,6 +34,7 @@ void Translator::translate(const Json& event) {
         {"cut", [](Translator& t, const Json& e) { t.cut(e); }},
         {"item", [](Translator& t, const Json& e) { t.item(e); }},
         {"silent_write", [](Translator& t, const Json& e) { t.silentWrite(e); }},
+        {"rewind", [](Translator& t, const Json& e) { t.rewind(e); }},
         {"step", [](Translator& t, const Json& e) { t.optimizerStep(e); }},
         {"requires_grad", [](Translator& t, const Json& e) { t.tensorAction(Opcode::SetRequiresGrad, e); }},
         {"detach_", [](Translator& t, const Json& e) { t.tensorAction(Opcode::DetachInPlace, e); }},
@@ -327,6 +328,13 @@ void Translator::silentWrite(const Json& event) {
         instruction.operands = {tensor};
         observe(instruction)->outputs = {{.array = values_.at(event["values"])}};
         commit(std::move(instruction), event);
+    }
+}
+
+void Translator::rewind(const Json& event) {
+    if (const Register tensor = use(event["tensor"])) {
+        const auto writes = static_cast<std::int64_t>(event["by"].index(UINT32_MAX));
+        reloads_.push_back({tensor, {.version = writes, .exists = false}}); // See Corrections::apply.
     }
 }
 

@@ -69,6 +69,7 @@ private:
     void contextAction(Opcode opcode, const Json& event);
     void item(const Json& event);
     void silentWrite(const Json& event);
+    void rewind(const Json& event);
     void savedTensors(const Json& event);
     void addHook(Register tensor, std::int64_t hook, StackId stack);
     void removeHook(const Json& event);
@@ -108,6 +109,7 @@ private:
     std::unordered_map<std::int64_t, CallbackId> callbacks_;
     /// The tensor that each item() read.
     std::unordered_map<std::int64_t, Register> reads_;
+    /// These go with the next instruction that has an observation.
     std::vector<ObservedValues> reloads_;
     std::vector<std::pair<Register, TensorName>> unnamed_;
     std::vector<std::pair<Register, TensorName>> named_;
