@@ -201,13 +201,16 @@ class OpObserver:
 
     def _mark_unread(self, event: OpEvent) -> None:
         schema = event.schema
-        if schema.is_view and not (isinstance(event.args[0], Tracked) and event.args[0].unread):
-            return
-        # A collective fills its arguments after it has returned.
-        filled = flatten(event.args) if schema.is_collective else []
-        for tracked in filled + [output.tracked for output in event.outputs if output]:
-            if isinstance(tracked, Tracked):
-                tracked.unread = True
+        source = event.args[0] if event.args else None
+        unread = isinstance(source, Tracked) and source.unread if schema.is_view else True
+        for output in event.outputs if unread else ():
+            if output is not None:
+                output.tracked.unread = unread
+        # A collective writes to its first argument, at some time after it has returned.
+        if schema.is_collective and schema.base.endswith("_"):
+            for tracked in flatten(source):
+                if isinstance(tracked, Tracked):
+                    tracked.unread = event.stack
 
     def _mark_written(self, tensor: Tensor, tracked: Tracked) -> None:
         if tracked.unread:

@@ -63,7 +63,8 @@ class Tracked:
         self.requires_grad = tensor.requires_grad
         self.step: Step | None = table.recorder.steps.current  # The last step that made or declared it.
         # Its memory may be filled behind the dispatcher's back, so its values are copied when they are first read.
-        self.unread = False
+        # A stack says which call writes to it.
+        self.unread: bool | Stack = False
         self.grad: Tracked | None = None
         self.snapshot: tuple[weakref.ref[Snapshot], int | None] | None = None
 
@@ -167,7 +168,9 @@ class Tensors:
         is_parameter = tensor.requires_grad and not tensor._is_view() and tensor.is_leaf
         wants_values = is_new or is_parameter or recorder.steps.self_contained
         event = self._declaration(tensor, tracked, reads if tracked.unread else wants_values)
-        tracked.unread = tracked.unread and not reads
+        writer = tracked.unread if reads else None
+        tracked.unread = False if reads else tracked.unread
+        written = event.pop("values") if isinstance(writer, Stack) else None
         if is_new and "node" in event:
             event["sources"] = self._sources(tensor)
         if is_parameter:
@@ -175,6 +178,8 @@ class Tensors:
             if (is_new or recorder.steps.self_contained) and (grad := read_grad(tensor)) is not None:
                 event["grad"] = tracked.grad = self.use(grad)
         recorder.emit(event)
+        if isinstance(writer, Stack):
+            recorder.emit({"e": "silent_write", "tensor": tracked, "values": written, "stack": writer, "exact": True})
         if tracked.requires_grad is not tensor.requires_grad:
             return self._notice_flag(tensor, tracked)
         return tracked
