@@ -187,6 +187,11 @@ def test_a_recording_is_fixed_on_its_replay(name, field_recording, run_retrograd
     assert "recorded part" in fix["caveat"]
 
 
+def test_recorded_nans_do_not_spoil_the_fix_that_prevents_them(field_recording, run_retrograde):
+    fix = findings_of(run_retrograde, field_recording("siamese_duplicate_pairs"))[0]["fixes"][0]
+    assert fix["verified"] and "squared.clamp(min=1e-12).sqrt()" in fix["summary"]
+
+
 def test_a_fix_that_needs_a_backward_that_never_ran_is_not_verified(run_retrograde, tmp_path):
     path = tmp_path / "model.py"
     path.write_text(

@@ -3,8 +3,10 @@
 #include "core/analysis/fixes/program_edits.h"
 
 #include "core/analysis/findings/queries.h"
+#include "core/program/observation.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <set>
 #include <utility>
@@ -33,6 +35,22 @@ public:
         default:
             const std::vector<InstructionId> all = repeatsOf(edit.instruction);
             return std::all_of(all.begin(), all.end(), [&](InstructionId id) { return applyAt(edit, id); });
+        }
+    }
+
+    /// A recording reloads its parameters at each step, which would bring back the NaNs that a fix has prevented.
+    void forgetSpoiledValues() {
+        const auto isSpoiled = [](const ObservedValues& reload) {
+            const Array values = reload.seen.values();
+            const std::vector<double> all = values.hasValues() ? values.toDoubles() : std::vector<double>();
+            return std::any_of(all.begin(), all.end(), [](double value) { return !std::isfinite(value); });
+        };
+        for (Instruction& instruction : program_->instructions) {
+            if (instruction.observation && !instruction.observation->reloads.empty()) {
+                auto cleaned = std::make_shared<Observation>(*instruction.observation);
+                std::erase_if(cleaned->reloads, isSpoiled);
+                instruction.observation = std::move(cleaned);
+            }
         }
     }
 
@@ -423,7 +441,13 @@ std::shared_ptr<Program> editProgram(const Trace& trace, const Remedy& remedy) {
     Editor editor(trace);
     const bool applied =
         std::all_of(remedy.edits.begin(), remedy.edits.end(), [&](const Edit& edit) { return editor.apply(edit); });
-    return applied && !remedy.edits.empty() ? editor.finish() : nullptr;
+    if (!applied || remedy.edits.empty()) {
+        return nullptr;
+    }
+    if (remedy.edits[0].kind == EditKind::ClampOperand) {
+        editor.forgetSpoiledValues();
+    }
+    return editor.finish();
 }
 
 } // namespace retrograde::fixes

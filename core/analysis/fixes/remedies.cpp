@@ -220,7 +220,12 @@ private:
             remedies_.back().hides = true;
             remedies_.back().caveat = "This only hides the error: every backward still goes through all earlier steps.";
         }
-        if (const CallId call = callAfter(finding_.write); call && write && !isCarried) {
+        const CallId call = write && !isCarried ? callAfter(finding_.write) : CallId();
+        if (call && !trace_.ops[write].inPlace) {
+            // The write is the side effect of a forward op, such as a batch norm's statistics.
+            add(fmt::format("Run the backward through {} before the op at {} changes what it saved",
+                            place(finding_.createdAt), place(trace_.ops[write].stack)));
+        } else if (call) {
             Edit edit = onOp(EditKind::MoveAfter, write);
             edit.call = call;
             add(fmt::format("Move {} at {} after the backward at {}", codeOr(trace_, edit.stack, "the write"),
@@ -433,7 +438,11 @@ private:
                             cut->kind == CutKind::Data     ? "`.data`"
                             : cut->kind == CutKind::Detach ? "`detach`"
                                                            : "conversion to a number"),
-                {edit});
+                {edit},
+                cut->kind == CutKind::Read
+                    ? ""
+                    : "Gradients then flow there to everything before it. If the cut is meant, as in a "
+                      "straight-through estimator, reach the tensor through another term of the loss.");
             break;
         case CutKind::Copied:
             add(fmt::format("Use `torch.stack` in place of `torch.tensor` at {}", at), {edit});
