@@ -207,7 +207,7 @@ private:
             row.height = std::max(row.height, graph_.boxes[box].height);
         }
         // Flat curves are hard to follow, so a gap grows with the sideways reach of its edges.
-        constexpr double kSlope = 0.05;
+        constexpr double kSlope = 0.1;
         for (int edge = 0; edge < edgeCount(); ++edge) {
             for (int depth = 1; !skeleton_.detours[edge] && depth <= span(edge); ++depth) {
                 const double wanted = kRowGap + std::round(kSlope * std::abs(xAt(edge, depth) - xAt(edge, depth - 1)));

@@ -272,7 +272,14 @@ Place GraphPanel::selectedPlace() const {
     if (picked_ && selection == pickedSelection_) {
         return picked_;
     }
+    if (selection == Selection()) {
+        return {};
+    }
     const StepId step = document_.step();
+    if (const auto& finding = outline_->finding;
+        finding && finding->node && finding->node == selection.node && finding->step == step) {
+        return outline_->placeOf(finding->node);
+    }
     const Place current = outline_->placeOf(step);
     if (current && selection.stack == outline_->trace.steps[step].stack &&
         selection.node == nodeOfStep(outline_->trace, step)) {

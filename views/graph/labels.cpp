@@ -85,7 +85,8 @@ QString detailOf(const Outline& outline, Place place) {
         detail = tailOf(trace.sources().moduleOf(unit.stack).str());
     }
     if (tensor) {
-        detail += (detail.empty() ? "" : " ") + shapeText(trace.layoutOf(tensor).sizes);
+        const Shape& sizes = trace.layoutOf(tensor).sizes;
+        detail += detail.empty() ? sizes.empty() ? "scalar" : shapeText(sizes) : " " + shapeText(sizes);
     }
     // An accumulator is made wherever its leaf is first used, which is not worth a word.
     const bool isAccumulator =
@@ -128,7 +129,7 @@ Box boxFor(const Outline& outline, Place place) {
 }
 
 void addNote(Box& box, int number, Role role, const std::string& words) {
-    QString rest = text(words).remove(u'`').simplified();
+    QString rest = text(words).remove(u'`').replace(u'\n', u' ');
     for (int line = 1; !rest.isEmpty(); ++line) {
         const qsizetype space =
             rest.size() <= kNoteColumns || line == kMostNoteLines ? -1 : rest.lastIndexOf(u' ', kNoteColumns);
@@ -138,11 +139,8 @@ void addNote(Box& box, int number, Role role, const std::string& words) {
 }
 
 void addNote(Box& box, int number, const Trace& trace, const StoryStep& told) {
-    // "Here" points at an underline, and a box has none.
-    static const QRegularExpression here(QStringLiteral(" here\\b(?=(?:[^`]*`[^`]*`)*[^`]*$)"));
-    const std::string label = text(told.label).remove(here).toStdString();
     const int line = lineOf(trace, told.stack);
-    addNote(box, number, told.role, line > 0 ? "line " + std::to_string(line) + ": " + label : label);
+    addNote(box, number, told.role, line > 0 ? told.label + " (line\u00a0" + std::to_string(line) + ")" : told.label);
 }
 
 QString describe(const Outline& outline, Place place, StepId step) {

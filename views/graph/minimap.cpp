@@ -1,6 +1,7 @@
 #include "views/graph/minimap.h"
 
 #include "views/graph/canvas.h"
+#include "views/graph/symbols.h"
 
 #include <QMouseEvent>
 #include <QPainter>
@@ -72,7 +73,8 @@ void Minimap::renderScene() {
     }
     for (int box = 0; box < std::ssize(scene.boxes); ++box) {
         if (!scene.boxes[box].notes.empty() && scene.boxes[box].notes.front().number > 0) {
-            painter.fillRect(atLeast(transform.mapRect(scene.boxRect(box)), 6, 3), theme.amber.ink);
+            painter.fillRect(atLeast(transform.mapRect(scene.boxRect(box)), 6, 3),
+                             penOf(EdgeKind::Cause, theme).color());
         } else if (scene.boxes.size() <= kMostBoxesDrawn) {
             painter.fillRect(atLeast(transform.mapRect(scene.boxRect(box)), 1, 1), theme.faded.ink);
         }

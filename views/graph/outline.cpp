@@ -293,7 +293,8 @@ private:
     }
 
     Place placeStoryStep(const StoryStep& told) {
-        const bool isAboutNode = told.role == Role::Saved || told.role == Role::Failed;
+        const bool isAboutCall = told.step && trace_.steps[told.step].kind == StepKind::CallStart;
+        const bool isAboutNode = told.role == Role::Saved || (told.role == Role::Failed && !isAboutCall);
         if (const Place node = outline_.placeOf(told.node); node && (isAboutNode || !told.step)) {
             return node;
         }
@@ -319,7 +320,8 @@ private:
             outline_.focus =
                 told.role == Role::Failed && outline_.story.back() ? outline_.story.back() : outline_.focus;
         }
-        if (const Place node = outline_.placeOf(finding.node); node && !outline_.focus) {
+        if (const Place node = outline_.placeOf(finding.node);
+            node && (!outline_.focus || finding.severity == Severity::Error)) {
             outline_.focus = node;
         }
         if (!outline_.focus) {

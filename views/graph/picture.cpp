@@ -246,6 +246,9 @@ private:
             // A write that has no node would otherwise drift up beside its tensor, out of the order of time.
             const Unit& unit = outline_.units[outline_.story[i].unit];
             scene_.boxes[box].startsRow = scene_.boxes[box].startsRow || (!unit.node && !unit.floats);
+            if (outline_.finding->story[i].role == Role::Context) {
+                continue;
+            }
             if (previous >= 0 && previous != box) {
                 scene_.edges.push_back({previous, box, EdgeKind::Cause});
             }

@@ -48,6 +48,8 @@ struct Box {
     /// Names of saved slots.
     QStringList chips;
     std::vector<Note> notes;
+    /// Colours the box while it has no state to show.
+    std::optional<Role> accent;
     Look look;
     /// As in layout::Box.
     int column = 0;

@@ -248,6 +248,11 @@ private:
                  label.width(), edge.label);
     }
 
+    const Tint& tintOf(const Box& box, const Look& look) const {
+        const bool isAtRest = look.state == NodeState::Idle || look.state == NodeState::Waiting;
+        return box.accent && isAtRest ? theme_.tint(*box.accent) : theme_.tint(look.state);
+    }
+
     QColor fillOf(const Box& box, const Look& look) const {
         if (look.heat >= 0) {
             return theme_.heat(0.1 + 0.9 * look.heat);
@@ -255,11 +260,11 @@ private:
         if (box.kind == BoxKind::Group && (look.state == NodeState::Idle || look.state == NodeState::Waiting)) {
             return theme_.group.fill;
         }
-        return theme_.tint(look.state).fill;
+        return tintOf(box, look).fill;
     }
 
     QPen borderOf(int index, const Look& look) const {
-        const Tint& tint = theme_.tint(look.state);
+        const Tint& tint = tintOf(scene_.boxes[index], look);
         if (standsOut(look)) {
             return {tint.ink, 2};
         }
@@ -285,7 +290,7 @@ private:
         const Look look = options_.look ? options_.look(index) : box.look;
         const QRectF rect = scene_.boxRect(index);
         if (detail_ == Detail::Blocks) {
-            const Tint& tint = theme_.tint(look.state);
+            const Tint& tint = tintOf(box, look);
             const QColor color = look.heat >= 0 ? fillOf(box, look) : mix(tint.fill, tint.ink, 0.5);
             painter_.fillRect(rect, standsOut(look) ? tint.ink : color);
         } else {

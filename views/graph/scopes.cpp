@@ -136,13 +136,19 @@ private:
 
     void findLoops(int scope) {
         const std::vector<Member> members = std::exchange(drafts_[scope].members, {});
-        const auto startsStatement = [&](size_t i) { return i == 0 || siteOf(members[i]) != siteOf(members[i - 1]); };
+        // What is there only for the story counts as part of the statement before it.
+        std::vector<StackId> sites(members.size());
+        for (size_t i = 0; i < members.size(); ++i) {
+            const Unit::Kind kind = members[i].isScope ? Unit::Kind::None : units_[members[i].index].kind;
+            const bool isExtra = i > 0 && (kind == Unit::Kind::Action || kind == Unit::Kind::Failure);
+            sites[i] = isExtra ? sites[i - 1] : siteOf(members[i]);
+        }
         // For each statement, where its stack next comes back, or zero.
         std::vector<size_t> next(members.size());
         std::unordered_map<StackId, size_t> latest;
         for (size_t i = members.size(); i-- > 0;) {
-            if (startsStatement(i) && siteOf(members[i])) {
-                next[i] = std::exchange(latest[siteOf(members[i])], i);
+            if (sites[i] && (i == 0 || sites[i] != sites[i - 1])) {
+                next[i] = std::exchange(latest[sites[i]], i);
             }
         }
         for (size_t i = 0; i < members.size();) {
@@ -156,10 +162,11 @@ private:
             }
             std::unordered_set<StackId> body;
             for (; i < starts.back(); ++i) {
-                body.insert(siteOf(members[i]));
+                body.insert(sites[i]);
             }
+            // The last iteration ends with the last statement that the others had, unless that is far off.
             for (size_t rest = i; rest < members.size() && rest < i + body.size() + 1; ++rest) {
-                i = body.contains(siteOf(members[rest])) ? rest + 1 : i;
+                i = body.contains(sites[rest]) ? rest + 1 : i;
             }
             starts.push_back(i);
             for (size_t k = 1; k < starts.size(); ++k) {
