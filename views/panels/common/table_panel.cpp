@@ -1,10 +1,10 @@
 #include "views/panels/common/table_panel.h"
 
+#include "views/panels/common/row_table.h"
 #include "views/panels/common/text.h"
 
 #include <QApplication>
 #include <QBoxLayout>
-#include <QHeaderView>
 #include <QLabel>
 #include <QScopedValueRollback>
 #include <QTableView>
@@ -142,33 +142,7 @@ TablePanel::TablePanel(Document& document, const QString& title, const std::vect
 }
 
 void TablePanel::setUpTable(const std::vector<Column>& columns) {
-    table_->setModel(model_);
-    table_->setAccessibleName(windowTitle());
-    table_->setFrameShape(QFrame::NoFrame);
-    table_->setShowGrid(false);
-    table_->setWordWrap(false);
-    table_->setTextElideMode(Qt::ElideMiddle);
-    table_->setTabKeyNavigation(false);
-    table_->setSelectionBehavior(QAbstractItemView::SelectRows);
-    table_->setSelectionMode(QAbstractItemView::SingleSelection);
-    table_->setHorizontalScrollMode(QAbstractItemView::ScrollPerPixel);
-    table_->verticalHeader()->hide();
-    table_->verticalHeader()->setMinimumSectionSize(1);
-    table_->verticalHeader()->setDefaultSectionSize(fontMetrics().height() + 6);
-
-    // Fixed widths keep the columns still while stepping.
-    QHeaderView* header = table_->horizontalHeader();
-    const int character = fontMetrics().horizontalAdvance(u'0');
-    header->setHighlightSections(false);
-    header->setMinimumSectionSize(4 * character);
-    for (int i = 0; i < std::ssize(columns); ++i) {
-        if (columns[i].width == 0) {
-            header->setSectionResizeMode(i, QHeaderView::Stretch);
-        } else {
-            header->resizeSection(i, columns[i].width * character + 8);
-        }
-    }
-
+    showRows(*table_, *model_, columns, windowTitle());
     connect(table_->selectionModel(), &QItemSelectionModel::currentRowChanged, this, [this](const QModelIndex& now) {
         // Qt also makes a row current when the table merely gains the focus; that one is not selected.
         if (!updating_ && now.isValid() && QApplication::mouseButtons() == Qt::NoButton &&
