@@ -1,5 +1,6 @@
 // The graph panel on large runs at 1920x1080, beside Graphviz's dot on the whole graph.
 // Times are CPU time, that of the layout process included. Exits with 1 if a target is missed.
+// With --small it runs small models only, to show that it works.
 
 #include "core/load/load.h"
 #include "views/graph/canvas.h"
@@ -187,6 +188,11 @@ private:
 int main(int argc, char** argv) {
     const QApplication application(argc, argv);
     Bench bench;
+    if (QApplication::arguments().contains(QLatin1String("--small"))) {
+        bench.panelOn("LSTM of 200 steps", lstm(200), 2);
+        Bench::besideDot("Transformer, 2 layers", transformer(2));
+        return runSource("model.py", denseNet())->failures.empty() ? 0 : 1;
+    }
     bench.panelOn("Transformer", transformer(1400), 2);
     bench.panelOn("LSTM of 6,000 steps", lstm(6000), 2);
     bench.panelOn("DenseNet-121", denseNet(), 1);

@@ -31,6 +31,31 @@ double snugCenter(double center, double from, double to, double visible) {
     return to - from <= visible ? (from + to) / 2 : std::clamp(center, from + visible / 2, to - visible / 2);
 }
 
+/// Names the open groups whose titles have scrolled off the top.
+void paintTrail(QPainter& painter, const Scene& scene, const PaintOptions& options) {
+    QStringList titles;
+    for (const int frame : scene.frameIndex.query({options.exposed.topLeft(), QSizeF(options.exposed.width(), 0)})) {
+        const QString& title = scene.frames[frame].title;
+        // A module's path already holds its parent's.
+        if (!titles.isEmpty() && title.startsWith(titles.last() + u'.')) {
+            titles.removeLast();
+        }
+        titles << title;
+    }
+    if (titles.isEmpty()) {
+        return;
+    }
+    const QFontMetrics metrics = painter.fontMetrics();
+    const int room = qRound(0.7 * options.exposed.width() * options.zoom);
+    const QString text = metrics.elidedText(titles.join(QStringLiteral(" › ")), Qt::ElideLeft, room);
+    const QRect tag(-1, -1, metrics.horizontalAdvance(text) + 16, metrics.height() + 6);
+    painter.setPen(options.theme->border);
+    painter.setBrush(options.theme->group.fill);
+    painter.drawRect(tag);
+    painter.setPen(options.theme->mutedText);
+    painter.drawText(tag, Qt::AlignCenter, text);
+}
+
 } // namespace
 
 Canvas::Canvas(QWidget* parent) : QAbstractScrollArea(parent), minimap_(new Minimap(*this)) {
@@ -222,6 +247,8 @@ void Canvas::paintEvent(QPaintEvent* /*event*/) {
     painter.translate(std::round(origin.x()), std::round(origin.y()));
     painter.scale(zoom_, zoom_);
     paintScene(painter, *scene_, options);
+    painter.resetTransform();
+    paintTrail(painter, *scene_, options);
 }
 
 void Canvas::resizeEvent(QResizeEvent* /*event*/) {

@@ -23,11 +23,11 @@ int lineOf(const Trace& trace, StackId stack) {
     return frame ? trace.sources().frame(frame).span.line : 0;
 }
 
-/// The last two parts of a dotted path: the frames round a box already give the rest.
+/// The end of a long dotted path: the frames round a box give the rest.
 std::string tailOf(const std::string& path) {
-    const size_t last = path.rfind('.');
-    const size_t before = last == std::string::npos || last == 0 ? std::string::npos : path.rfind('.', last - 1);
-    return before == std::string::npos ? path : path.substr(before + 1);
+    constexpr size_t kLongest = 28;
+    const size_t dot = path.size() > kLongest ? path.find('.', path.size() - kLongest) : std::string::npos;
+    return dot == std::string::npos ? path : path.substr(dot + 1);
 }
 
 Symbol symbolOf(const Outline& outline, Place place) {

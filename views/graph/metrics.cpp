@@ -27,7 +27,7 @@ double Typeface::widthOf(const QString& text) const {
         }
         float& advance = advances_[character.unicode()];
         if (advance == 0) {
-            advance = static_cast<float>(metrics_.horizontalAdvance(QString(character)));
+            advance = static_cast<float>(metrics_.horizontalAdvance(character));
         }
         width += advance;
     }

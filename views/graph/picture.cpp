@@ -13,7 +13,7 @@ namespace {
 /// A graph of up to this many rows starts open throughout.
 constexpr int kSmallGraph = 60;
 /// With no story to follow, the largest scopes open until there is this much to see.
-constexpr int kFewestRows = 8;
+constexpr int kFewestRows = 16;
 /// A module as small as a Linear is not worth a frame.
 constexpr int kSmallModule = 6;
 
