@@ -1,11 +1,13 @@
 retrograde_add_library(window QT
     PUBLIC retrograde::panels retrograde::graph_view retrograde::recorder
     PRIVATE
+        retrograde::compare_view
         retrograde::diagnosis
         retrograde::findings
         retrograde::fixes
         retrograde::formats
         retrograde::load
+        retrograde::partition_view
         retrograde::report
         retrograde::shrink
         Qt6::Svg

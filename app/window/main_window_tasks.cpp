@@ -9,7 +9,10 @@
 #include "core/analysis/findings/wording.h"
 #include "core/analysis/shrink/shrink.h"
 #include "core/load/formats/files.h"
+#include "core/load/load.h"
+#include "views/compare/compare_view.h"
 #include "views/panels/common/text.h"
+#include "views/partition/partition_panel.h"
 #include "views/report/export.h"
 
 #include <QDesktopServices>
@@ -18,6 +21,21 @@
 #include <QPlainTextEdit>
 
 namespace retrograde {
+namespace {
+
+/// For a view that needs more room than the centre has.
+void showAsWindow(QWidget* view) {
+    if (!view->isWindow()) {
+        view->setWindowFlag(Qt::Window);
+        view->resize(view->parentWidget()->size() * 0.94);
+        view->addAction(MainWindow::tr("Close"), QKeySequence::Close, view, &QWidget::close);
+    }
+    view->show();
+    view->raise();
+    view->activateWindow();
+}
+
+} // namespace
 
 bool MainWindow::settleEdits() {
     if (!session_.model().isModified()) {
@@ -178,7 +196,39 @@ void MainWindow::shrink() {
     task_.start(work, done, beginTask(tr("Shrinking")));
 }
 
-void MainWindow::compare() {}
-void MainWindow::showPartition() {}
+void MainWindow::compare() {
+    const QString path = askForFile(tr("Compare with"));
+    if (path.isEmpty()) {
+        return;
+    }
+    task_.start(
+        [path = path.toStdString(), options = session_.options()](const JobRunner::ProgressPtr& progress) mutable {
+            options.progress = progress;
+            options.print = {};
+            return runFile(path, options);
+        },
+        [this, shown = session_.document().trace()](const TracePtr& other) {
+            auto* view = new CompareView(shown, other, this);
+            view->setAttribute(Qt::WA_DeleteOnClose);
+            showAsWindow(view);
+        },
+        beginTask(tr("Running %1").arg(QFileInfo(path).fileName())));
+}
+
+void MainWindow::showPartition() {
+    auto* view = findChild<PartitionPanel*>();
+    if (view == nullptr) {
+        view = new PartitionPanel(session_.document(), this);
+        connect(view, &PartitionPanel::debuggingStarted, this, [this] {
+            notices_->post(
+                Notices::Topic::Run, Severity::Note,
+                tr("This is the partitioned run: `Compiled` saves the cut, and its backward recomputes the rest."),
+                {{tr("Back to the Eager Run"), [this] { session_.run(); }}});
+            raise();
+            activateWindow();
+        });
+    }
+    showAsWindow(view);
+}
 
 } // namespace retrograde
