@@ -141,7 +141,7 @@ public:
         for (const double zoom : {1.0, 0.6, 0.4, 0.1, 0.0}) {
             canvas.setZoom(zoom);
             const auto pan = [&] { canvas.centerOn(canvas.visibleArea().center() + QPointF(0, 30 / canvas.zoom())); };
-            report(fmt::format("frame at {:.2g}% zoom", 100 * canvas.zoom()), frameTime(panel, pan), 16, "ms");
+            report(fmt::format("frame at {:.3g}% zoom", 100 * canvas.zoom()), frameTime(panel, pan), 16, "ms");
         }
         canvas.setZoom(1);
         report("step forward", frameTime(panel, [&] { document.stepInto(Direction::Forward); }), 16, "ms");

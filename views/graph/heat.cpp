@@ -33,8 +33,9 @@ Heat::Heat(const Picture& picture, Colouring colouring, const std::atomic<bool>&
     } else if (colouring == Colouring::SavedBytes) {
         readSavedBytes(picture);
     }
-    std::stable_sort(readings_.begin(), readings_.end(),
-                     [](const Reading& a, const Reading& b) { return a.box < b.box; });
+    std::stable_sort(readings_.begin(), readings_.end(), [](const Reading& a, const Reading& b) {
+        return std::pair(a.box, a.since) < std::pair(b.box, b.since);
+    });
     for (const Reading& reading : readings_) {
         if (reading.value > 0 && std::isfinite(reading.value)) {
             lowest_ = lowest_ > 0 ? std::min(lowest_, reading.value) : reading.value;
@@ -43,18 +44,22 @@ Heat::Heat(const Picture& picture, Colouring colouring, const std::atomic<bool>&
     }
 }
 
-/// A collapsed scope shows the largest norm so far in the call.
+/// One reading for each box and call, which holds from the start of the call, so that the picture is coloured as a
+/// whole before any step is taken. A collapsed scope shows its largest norm.
 void Heat::readGradients(const Picture& picture, const std::atomic<bool>& cancel) {
     const Trace& trace = picture.outline->trace;
-    std::vector<std::pair<CallId, double>> largest(picture.scene.boxes.size());
+    std::vector<std::pair<CallId, size_t>> latest(picture.scene.boxes.size());
     for (size_t i = 0; i < trace.runs.size() && !cancel; ++i) {
         const RunRecord& run = trace.runs[RunId(i)];
         const int box = picture.boxOf(picture.outline->placeOf(run.node));
         if (const auto norm = box < 0 ? std::nullopt : normOf(trace, trace.incomingOf(RunId(i)), run.start)) {
-            auto& [call, value] = largest[box];
-            value = call != run.call || std::isnan(*norm) ? *norm : std::max(value, *norm);
-            call = run.call;
-            readings_.push_back({box, run.start, value});
+            auto& [call, index] = latest[box];
+            if (std::exchange(call, run.call) != run.call) {
+                index = readings_.size();
+                readings_.push_back({box, trace.calls[run.call].start, *norm});
+            }
+            double& value = readings_[index].value;
+            value = std::isnan(*norm) ? *norm : std::max(value, *norm);
         }
     }
 }

@@ -311,6 +311,7 @@ private Q_SLOTS:
         view.panel.setColouring(Colouring::GradientNorm);
         view.settle();
         QCOMPARE(view.canvas.lookOf(exp).figure, "6");
+        view.document.resume(Direction::Forward);
         view.panel.setColouring(Colouring::SavedBytes);
         view.settle();
         QCOMPARE(view.canvas.lookOf(exp).figure, QString());
