@@ -57,6 +57,7 @@ public:
         std::vector<int> byTime(units_.size());
         std::iota(byTime.begin(), byTime.end(), 0);
         std::stable_sort(byTime.begin(), byTime.end(), [&](int a, int b) { return units_[a].time < units_[b].time; });
+        anchorRepeatedOps();
         openNestedScopes();
         for (const int unit : byTime) {
             keys_[unit].time = units_[unit].time;
@@ -99,6 +100,21 @@ private:
             adopt(scope, member);
         }
         return {true, scope};
+    }
+
+    /// The ops that prepare the first batch look like set-up, but they belong to the first iteration.
+    void anchorRepeatedOps() {
+        std::unordered_set<StackId> anchored;
+        for (const Unit& unit : units_) {
+            if (unit.kind == Unit::Kind::Op && !unit.floats && unit.stack) {
+                anchored.insert(unit.stack);
+            }
+        }
+        for (Unit& unit : units_) {
+            if (unit.kind == Unit::Kind::Op && !unit.node && anchored.contains(unit.stack)) {
+                unit.floats = false;
+            }
+        }
     }
 
     void openNestedScopes() {

@@ -197,6 +197,19 @@ private Q_SLOTS:
         QCOMPARE(scene.boxes[0].title, "AccumulateGrad");
     }
 
+    void theFirstBatchBelongsToTheFirstIteration() {
+        const Scene scene = sceneOf(examine("import torch\n"
+                                            "w = torch.ones(2, requires_grad=True)\n"
+                                            "for step in range(2):\n"
+                                            "    batch = torch.rand(2) * 2\n"
+                                            "    (batch * w).sum().backward()\n"),
+                                    Mode::Forward);
+        QCOMPARE(frameTitlesOf(scene), QStringList({"iteration 1", "iteration 2"}));
+        for (const GroupFrame& frame : scene.frames) {
+            QCOMPARE(titlesOf(scene).mid(frame.first, frame.end - frame.first).filter("mul").size(), 2);
+        }
+    }
+
     void aNeighbourhoodIsSmall() {
         const Run run = examine(loopOf(200, 100));
         const Scene scene = sceneAround(*run.trace, {}, {.finding = run.findings.data()}, 9);
