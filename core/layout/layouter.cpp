@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <stdexcept>
 
 namespace retrograde::layout {
@@ -102,6 +103,18 @@ void stack(const Part& part, const Placement& placement, std::vector<double>& x)
     }
 }
 
+/// Moves a part up against the gutter, so that one wide piece does not hold the columns apart all the way down.
+void hugGutter(const Part& part, int column, std::vector<double>& x) {
+    const double outward = column == 0 ? -1 : 1;
+    double slack = std::numeric_limits<double>::infinity();
+    for (size_t i = 0; i < part.members.size(); ++i) {
+        slack = std::min(slack, outward * x[part.members[i]] - part.piece.vertices[i].width / 2.0);
+    }
+    for (const int member : part.members) {
+        x[member] -= outward * slack;
+    }
+}
+
 bool isSingleFile(const Piece& piece) {
     const auto rows = piece.rows();
     return std::all_of(rows.begin(), rows.end(), [](const auto& row) { return row.size() <= 1; });
@@ -130,9 +143,14 @@ std::optional<Layout> Layouter::layOut(const Graph& graph, const Options& option
     skeleton.detours = chooseDetours(graph, skeleton.rows);
     const std::vector<Part> parts = splitIntoParts(graph, skeleton);
     Job job{DotProcess(program_), std::chrono::steady_clock::now() + options.timeLimit, options.cancel};
-    for (const Part& part : parts) {
-        if (!part.members.empty()) {
-            stack(part, place(part.piece, job), skeleton.x);
+    const bool twoColumns =
+        std::any_of(graph.boxes.begin(), graph.boxes.end(), [](const Box& box) { return box.column; });
+    for (size_t i = 0; i < parts.size(); ++i) {
+        if (!parts[i].members.empty()) {
+            stack(parts[i], place(parts[i].piece, job), skeleton.x);
+        }
+        if (twoColumns) {
+            hugGutter(parts[i], static_cast<int>(i % 2), skeleton.x);
         }
         if (options.cancel != nullptr && *options.cancel) {
             return std::nullopt;

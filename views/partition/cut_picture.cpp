@@ -62,6 +62,25 @@ private:
                 list(JointId(i));
             }
         }
+        hoistDerivativeOps();
+    }
+
+    /// Pieces of derivatives that the cut moved into forward come last there. They are drawn next to their inputs.
+    void hoistDerivativeOps() {
+        for (const JointId id : left_) {
+            const JointNode& node = graph_.nodes[id];
+            if (node.madeInBackward && !node.inputs.empty()) {
+                leftPosition_[id] = 0;
+                for (const JointId input : node.inputs) {
+                    leftPosition_[id] = std::max(leftPosition_[id], leftPosition_[input]);
+                }
+            }
+        }
+        std::stable_sort(left_.begin(), left_.end(),
+                         [&](JointId a, JointId b) { return leftPosition_[a] < leftPosition_[b]; });
+        for (int position = 0; position < std::ssize(left_); ++position) {
+            leftPosition_[left_[position]] = position;
+        }
     }
 
     /// The right side is drawn in reverse, and the left keeps pace, so that a saved value is level with its readers.

@@ -123,13 +123,14 @@ void PartitionPanel::showCut(std::shared_ptr<const Cut> cut) {
     legend_->explain(scene);
     const int box = cut_->picture.boxOf(selected_);
     canvas_->setSelected(box);
+    listNodes();
     if (scene.focus >= 0 || !keepsView) {
-        canvas_->present(scene.focus >= 0 ? scene.focus : box);
+        const int largest = listed_.empty() ? -1 : cut_->picture.boxOf(listed_.front());
+        canvas_->present(scene.focus >= 0 ? scene.focus : box >= 0 ? box : largest);
     } else if (held >= 0 && box >= 0) {
         canvas_->pin(scene.boxRect(box).center(), position);
     }
     memory_->setCurves({cut_, &cut_->curves});
-    listNodes();
     traceBudgets();
     checkGradients();
     showBudgetCurve();

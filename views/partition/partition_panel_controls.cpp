@@ -176,8 +176,8 @@ QWidget* PartitionPanel::createBody() {
     table_ = new QTableView;
     model_ = showRows(*table_,
                       {{tr("Node"), tr("What crosses the cut, largest first, and then what is recomputed")},
-                       {tr("Fate"), tr("What the partition does with it"), 19},
-                       {tr("Size"), tr("Of its own elements"), 10, true}},
+                       {tr("Fate"), tr("What the partition does with it"), 13},
+                       {tr("Size"), tr("Of its own elements"), 8, true}},
                       tr("Saved and recomputed nodes"));
 
     connect(table_->selectionModel(), &QItemSelectionModel::selectionChanged, this, [this](const QItemSelection& rows) {
