@@ -75,7 +75,16 @@ public:
     }
 
     int pixelMetric(PixelMetric metric, const QStyleOption* option, const QWidget* widget) const override {
-        return metric == PM_MenuPanelWidth ? 1 : QProxyStyle::pixelMetric(metric, option, widget);
+        switch (metric) {
+        case PM_MenuPanelWidth:
+            return 1;
+        case PM_FocusFrameHMargin: // Also the padding of a table's cells.
+            return 3;
+        case PM_HeaderMargin:
+            return 4;
+        default:
+            return QProxyStyle::pixelMetric(metric, option, widget);
+        }
     }
 
     int styleHint(StyleHint hint, const QStyleOption* option, const QWidget* widget,

@@ -448,7 +448,8 @@ Square.apply(torch.tensor([2.0, 3.0], requires_grad=True)).sum().backward()
         QVERIFY(open(path));
         QVERIFY(click(*window_, "✓ Verified fix…"));
         QVERIFY(named<QPlainTextEdit>(*dialog(), "Patch")->toPlainText().contains("\n-y.add_(1)\n+"));
-        QVERIFY(click(*dialog(), "Apply and Run") && settle());
+        QTest::keyClick(dialog(), Qt::Key_Return);
+        QVERIFY(settle());
         QCOMPARE(kind(), "none");
         QCOMPARE(window_->session().model().bytes().count("\r\n"), window_->session().model().bytes().count('\n'));
         QCOMPARE(contentsOf(path), original);
@@ -470,6 +471,25 @@ Square.apply(torch.tensor([2.0, 3.0], requires_grad=True)).sum().backward()
         QVERIFY(click(window_->notices(), "Open it") && settle());
         QCOMPARE(window_->session().fileName(), "m_minimal.py");
         QCOMPARE(kind(), "saved-tensor-modified");
+    }
+
+    void inputsDialogSetsTheRunOptions() {
+        QVERIFY(open(write("model.onnx", "not a model")));
+        QVERIFY(click(window_->notices(), "Choose inputs…"));
+        QTest::keyClicks(named<QLineEdit>(*dialog(), "Dynamic sizes"), "batch=8, seq");
+        QVERIFY(!click(*dialog(), "Run"));
+        QTest::keyClicks(named<QLineEdit>(*dialog(), "Dynamic sizes"), " = 128");
+        named<QLineEdit>(*dialog(), "Inputs")->setText(folder_->filePath("inputs.npz"));
+        named<QLineEdit>(*dialog(), "Seed")->setText("7");
+        QVERIFY(click(*dialog(), "Run") && settle());
+        const RunOptions& options = window_->session().options();
+        QVERIFY(options.dynamicSizes == (std::map<std::string, std::int64_t>{{"batch", 8}, {"seq", 128}}));
+        QCOMPARE(QString::fromStdString(options.inputsPath), folder_->filePath("inputs.npz"));
+        QCOMPARE(options.seed, 7);
+
+        // They are choices for one model.
+        QVERIFY(open(write("m.py", kClean)));
+        QVERIFY(options.dynamicSizes.empty() && options.inputsPath.empty());
     }
 
     void exportsAReport() {

@@ -139,7 +139,7 @@ HistoryPanel::Told HistoryPanel::tellUnpack(UnpackId id) const {
             unpack.result ? nullptr : &Theme::of(palette()).tint(Role::Failed),
             slot.tensor,
             slot.node,
-            slot.stack,
+            unpack.run ? trace().calls[trace().runs[unpack.run].call].stack : slot.stack,
             unpack.run ? trace().runs[unpack.run].step : trace().stepOf(unpack.event)};
 }
 

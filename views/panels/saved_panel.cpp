@@ -14,7 +14,7 @@ SavedPanel::SavedPanel(Document& document)
     : TablePanel(document, tr("Saved tensors"),
                  {{tr("Slot"), tr("The name under which the derivative reads it")},
                   {tr("Tensor"), tr("What was saved")},
-                  {tr("Saved"), tr("Its version when it was saved"), 5, true},
+                  {tr("Saved"), tr("Its version when it was saved"), 6, true},
                   {tr("Now"), tr("Its version at this step. Backward fails if the two differ."), 4, true},
                   {tr("Bytes"), tr("The size of the storage that the slot keeps alive"), 8, true},
                   {tr("State"), {}, 14}}),

@@ -30,7 +30,7 @@ ExportDialog::ExportDialog(const QString& stem, QWidget* parent)
 
     auto* buttons = new QDialogButtonBox(QDialogButtonBox::Cancel);
     export_ = buttons->addButton(QString(), QDialogButtonBox::AcceptRole);
-    export_->setDefault(true);
+
     auto* form = new QFormLayout(this);
     form->addRow(tr("&Format:"), format_);
     form->addRow(tr("Save &as:"), path_);
@@ -38,6 +38,7 @@ ExportDialog::ExportDialog(const QString& stem, QWidget* parent)
     form->addRow(QString(), partition_);
     form->addRow(QString(), remark_);
     form->addRow(buttons);
+    export_->setDefault(true);
 
     connect(format_, &QComboBox::activated, this, &ExportDialog::changeExtension);
     connect(path_->edit(), &QLineEdit::textChanged, this, &ExportDialog::checkPath);

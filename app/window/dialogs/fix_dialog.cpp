@@ -54,13 +54,14 @@ FixDialog::FixDialog(std::vector<Fix> fixes, int first, bool canApply, QWidget* 
 
     auto* buttons = new QDialogButtonBox(QDialogButtonBox::Close);
     apply_ = buttons->addButton(tr("&Apply and Run"), QDialogButtonBox::AcceptRole);
-    apply_->setDefault(true);
+
     auto* layout = new QVBoxLayout(this);
     layout->setSpacing(10);
     layout->addWidget(choice_);
     layout->addWidget(description_);
     layout->addWidget(patch_, 1);
     layout->addWidget(buttons);
+    apply_->setDefault(true);
 
     connect(choice_, &QComboBox::currentIndexChanged, this, &FixDialog::showFix);
     connect(buttons, &QDialogButtonBox::accepted, this, &QDialog::accept);

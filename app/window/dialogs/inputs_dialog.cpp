@@ -52,13 +52,14 @@ InputsDialog::InputsDialog(const QString& model, const RunOptions& options, QWid
 
     auto* buttons = new QDialogButtonBox(QDialogButtonBox::Cancel);
     QPushButton* run = buttons->addButton(tr("&Run"), QDialogButtonBox::AcceptRole);
-    run->setDefault(true);
+
     auto* form = new QFormLayout(this);
     form->addRow(tr("&Inputs:"), inputs_);
     form->addRow(tr("&Dynamic sizes:"), sizes_);
     form->addRow(tr("&Loss:"), loss_);
     form->addRow(tr("&Seed:"), seed_);
     form->addRow(buttons);
+    run->setDefault(true);
 
     connect(sizes_, &QLineEdit::textChanged, run, [this, run] { run->setEnabled(sizes_->hasAcceptableInput()); });
     connect(buttons, &QDialogButtonBox::accepted, this, &QDialog::accept);

@@ -45,12 +45,13 @@ RecordDialog::RecordDialog(const QString& script, const QString& python, QWidget
 
     auto* buttons = new QDialogButtonBox(QDialogButtonBox::Cancel);
     record_ = buttons->addButton(QString(), QDialogButtonBox::ActionRole);
-    record_->setDefault(true);
+
     auto* layout = new QVBoxLayout(this);
     layout->addWidget(form_);
     layout->addWidget(output_, 1);
     layout->addWidget(status_);
     layout->addWidget(buttons);
+    record_->setDefault(true);
 
     // Its own process group, so that stopping it also stops its data loaders.
     process_.setChildProcessModifier([] { ::setsid(); });

@@ -176,7 +176,7 @@ private Q_SLOTS:
                                            "saved by ExpBackward0 as result|y|0|3\n"
                                            "aliased by select|row|0|4\n"
                                            "written by add_|row|1|5\n"
-                                           "✕ needed by ExpBackward0|y|1|3");
+                                           "✕ needed by ExpBackward0|y|1|6");
         QCOMPARE(desk.source->editor()->marks().selected.line, 5);
     }
 

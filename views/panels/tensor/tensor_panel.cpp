@@ -130,6 +130,8 @@ void TensorPanel::refresh() {
     const bool differs = saved.hasValues() && (saved.buffer != now.buffer || saved.layout() != now.layout());
     const auto moment = differs ? static_cast<Moment>(moment_->currentIndex()) : Moment::Now;
     moment_->setVisible(differs);
+    const bool isTable = static_cast<Form>(form_->currentIndex()) == Form::Table;
+    moment_->setItemText(static_cast<int>(Moment::Against), isTable ? tr("Saved → now") : tr("Now − saved"));
     const Array& shown = moment == Moment::Saved ? saved : now;
     if (!shown.hasValues()) {
         const std::uint8_t flags = trace().tensors[tensor].nonFinite;
