@@ -3,6 +3,7 @@ retrograde_add_library(window QT
     PRIVATE
         retrograde::compare_view
         retrograde::diagnosis
+        retrograde::exported
         retrograde::findings
         retrograde::fixes
         retrograde::formats

@@ -86,8 +86,9 @@ void HistoryPanel::listEntries() {
     }
     entries_.push_back({storage.died, Kind::Freed, 0});
     std::erase_if(entries_, [](const Entry& entry) { return !entry.event; });
-    std::stable_sort(entries_.begin(), entries_.end(),
-                     [](const Entry& a, const Entry& b) { return a.event < b.event; });
+    std::sort(entries_.begin(), entries_.end(), [](const Entry& a, const Entry& b) {
+        return std::tie(a.event, a.kind, a.subject) < std::tie(b.event, b.kind, b.subject);
+    });
 }
 
 void HistoryPanel::refresh() {

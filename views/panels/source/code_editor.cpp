@@ -81,8 +81,8 @@ void CodeEditor::setMarks(CodeMarks marks) {
         }
     };
     std::vector<CodeMark> story = marks_.story;
-    std::stable_sort(story.begin(), story.end(),
-                     [](const CodeMark& a, const CodeMark& b) { return weightOf(a.role) < weightOf(b.role); });
+    std::sort(story.begin(), story.end(),
+              [](const CodeMark& a, const CodeMark& b) { return weightOf(a.role) < weightOf(b.role); });
     shadeLine(marks_.selected.line, theme.window);
     for (const CodeMark& mark : story) {
         shadeLine(mark.line, theme.tint(mark.role).fill);
