@@ -196,6 +196,16 @@ private Q_SLOTS:
         }
     }
 
+    void thePartitionCasesOpen() {
+        const QFileInfoList cases = QDir("tests/cases/partition").entryInfoList({"*.py"});
+        QVERIFY(cases.size() >= 13);
+        for (const QFileInfo& each : cases) {
+            QVERIFY2(open(each.absoluteFilePath()) && document().trace(), qPrintable(notice(Topic::Run)));
+            press(Qt::Key_F10);
+            QVERIFY2(highlighted() != "none", qPrintable(each.fileName()));
+        }
+    }
+
     void opensOnTheFailingNodeAndTheCulpritLine() {
         QVERIFY(open(write("a [*] b.py", kOverwritten)));
         QCOMPARE(window_->windowHandle()->title(), "a [*] b.py");

@@ -155,9 +155,8 @@ QString VerdictBar::allClearText() const {
     if (trace().calls.empty()) {
         return tr("The run ended without calling backward, so there is only its forward to look at.");
     }
-    return tr("%1 ran %2 without a fault.")
-        .arg(toQString(counted(trace().calls.size(), "backward call")),
-             toQString(counted(trace().runs.size(), "node")));
+    return tr("%1 ran to the end. F10 steps through the run.")
+        .arg(toQString(counted(trace().calls.size(), "backward call")));
 }
 
 void VerdictBar::showVerdict() {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "core/load/run_options.h"
-
 #include "views/document/job_runner.h"
 
 #include <QDialog>

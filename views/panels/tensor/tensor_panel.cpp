@@ -17,6 +17,26 @@
 #include <algorithm>
 
 namespace retrograde {
+namespace {
+
+/// A gradient has no name of its own, so it is called after the selected node that it passes through.
+std::optional<QString> gradientName(const Trace& trace, const Selection& selection, StepId step) {
+    const RunId run = selection.node && step ? latestRunAt(trace, selection.node, step) : RunId();
+    if (!run) {
+        return std::nullopt;
+    }
+    const auto isAmong = [&](std::span<const TensorId> tensors) {
+        return std::find(tensors.begin(), tensors.end(), selection.tensor) != tensors.end();
+    };
+    const QString node = toQString(trace.nodes[selection.node].name.str());
+    if (isAmong(trace.incomingOf(run))) {
+        return TensorPanel::tr("gradient into %1").arg(node);
+    }
+    return isAmong(trace.outgoingOf(run)) ? std::optional(TensorPanel::tr("gradient out of %1").arg(node))
+                                          : std::nullopt;
+}
+
+} // namespace
 
 struct TensorPanel::Measured {
     Statistics statistics;
@@ -160,7 +180,8 @@ void TensorPanel::describe(TensorId tensor, const Layout& layout) {
     } else if (record.requiresGrad && !record.gradFn) {
         facts.append(record.isParameter ? tr("parameter") : tr("leaf"));
     }
-    name_->setText(toQString(tensorLabel(trace(), tensor)));
+    name_->setText(gradientName(trace(), document().selection(), document().step())
+                       .value_or(toQString(tensorLabel(trace(), tensor))));
     facts_->setText(facts.join(QStringLiteral(" · ")));
     name_->setToolTip(plainToolTip(name_->text()));
     facts_->setToolTip(plainToolTip(facts_->text()));
