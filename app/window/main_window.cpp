@@ -69,6 +69,11 @@ MainWindow::~MainWindow() {
     // The panels look at the session, which as a member would otherwise go before them.
     delete takeCentralWidget();
     delete status_;
+    for (const QWidget* child : findChildren<QWidget*>(Qt::FindDirectChildrenOnly)) {
+        if (child->isWindow()) {
+            delete child;
+        }
+    }
 }
 
 void MainWindow::createPages() {
@@ -152,7 +157,6 @@ void MainWindow::open(const QString& path) {
 
 void MainWindow::showFile() {
     notices_->dismissAll();
-    workbench_->removeView(QStringLiteral("compare"));
     if (session_.isOpen() && !session_.isExample()) {
         settings_.addRecentFile(session_.path());
         storeSettings();

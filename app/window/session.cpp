@@ -57,6 +57,8 @@ private:
 Session::Session(RunOptions options, QObject* parent) : QObject(parent), options_(std::move(options)) {
     printTimer_.setInterval(100ms);
     connect(&printTimer_, &QTimer::timeout, this, &Session::flushPrinted);
+    // The partition view, too, can put another run in the document.
+    connect(&document_, &Document::runChanged, &fixer_, &JobRunner::cancel);
     connect(&fixer_, &JobRunner::busyChanged, this, &Session::tryingFixesChanged);
 
     // An editor saves in several steps, often by renaming; wait until it is done.

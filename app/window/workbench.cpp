@@ -16,8 +16,6 @@
 #include <QBoxLayout>
 #include <QDockWidget>
 #include <QEvent>
-#include <QTabBar>
-#include <QTabWidget>
 
 namespace retrograde {
 namespace {
@@ -34,7 +32,7 @@ QWidget* blankTitleBar() {
 } // namespace
 
 Workbench::Workbench(Document& document, ModelText& model)
-    : views_(new QTabWidget), graph_(new GraphPanel(document)), source_(new SourcePanel(document, model)),
+    : graph_(new GraphPanel(document)), source_(new SourcePanel(document, model)),
       findings_(new FindingsPanel(document)), breakpoints_(new BreakpointsPanel(document)),
       output_(new QPlainTextEdit) {
     setWindowFlags(Qt::Widget);
@@ -44,14 +42,7 @@ Workbench::Workbench(Document& document, ModelText& model)
     setTabPosition(Qt::AllDockWidgetAreas, QTabWidget::North);
     setCorner(Qt::BottomRightCorner, Qt::RightDockWidgetArea);
 
-    views_->setAccessibleName(tr("Views"));
-    views_->setDocumentMode(true);
-    views_->setTabBarAutoHide(true);
-    views_->setTabsClosable(true);
-    views_->addTab(graph_, tr("Graph"));
-    views_->tabBar()->setTabButton(0, QTabBar::RightSide, nullptr);
-    connect(views_, &QTabWidget::tabCloseRequested, this, [this](int tab) { delete views_->widget(tab); });
-    setCentralWidget(views_);
+    setCentralWidget(graph_);
 
     output_->setWindowTitle(tr("Output"));
     output_->setAccessibleName(tr("Output"));
@@ -171,20 +162,8 @@ void Workbench::reveal(QWidget* panel) {
     if (auto* holder = qobject_cast<QDockWidget*>(panel->parentWidget())) {
         holder->show();
         holder->raise();
-    } else {
-        views_->setCurrentWidget(panel);
     }
     panel->setFocus(Qt::ShortcutFocusReason);
-}
-
-void Workbench::addView(QWidget* view, const QString& title) {
-    removeView(view->objectName());
-    views_->addTab(view, withoutMnemonics(title));
-    reveal(view);
-}
-
-void Workbench::removeView(const QString& objectName) {
-    delete views_->findChild<QWidget*>(objectName);
 }
 
 } // namespace retrograde

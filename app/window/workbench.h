@@ -5,7 +5,6 @@
 #include <QMainWindow>
 
 class QPlainTextEdit;
-class QTabWidget;
 
 namespace retrograde {
 
@@ -30,11 +29,8 @@ public:
     /// In the order of their shortcuts.
     const QList<QDockWidget*>& docks() const { return docks_; }
 
-    /// Brings a panel or a central view to the front and gives it the keyboard.
+    /// Brings a panel or the graph to the front and gives it the keyboard.
     void reveal(QWidget* panel);
-    /// Adds a closable view beside the graph, in place of an earlier one of the same object name.
-    void addView(QWidget* view, const QString& title);
-    void removeView(const QString& objectName);
 
     /// Tabbed panels need no title bar of their own, except to be dragged by.
     void setRearranging(bool rearranging);
@@ -50,7 +46,6 @@ private:
     void shareOutSpace();
     void updateTitleBars();
 
-    QTabWidget* views_;
     GraphPanel* graph_;
     SourcePanel* source_;
     FindingsPanel* findings_;

@@ -502,6 +502,15 @@ Square.apply(torch.tensor([2.0, 3.0], requires_grad=True)).sum().backward()
         QVERIFY(options.dynamicSizes.empty() && options.inputsPath.empty());
     }
 
+    void partitionOpensInAWindowOfItsOwn() {
+        QVERIFY(open(write("m.py", kClean)));
+        press(Qt::Key_P, Qt::ControlModifier);
+        const QWidgetList windows = QApplication::topLevelWidgets();
+        QVERIFY(std::any_of(windows.begin(), windows.end(), [](const QWidget* window) {
+            return window->inherits("retrograde::PartitionPanel") && window->isVisible();
+        }));
+    }
+
     void exportsAReport() {
         QVERIFY(open(write("m.py", kOverwritten)));
         press(Qt::Key_E, Qt::ControlModifier);

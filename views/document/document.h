@@ -60,6 +60,7 @@ public:
     StepId step() const { return timeline_.step(); }
     /// The time at which values and versions are shown.
     EventId event() const;
+    using QObject::event;
     NodeState stateOf(NodeId node) const { return nodeStateAt(*run_.trace, node, step()); }
 
     // Each move selects the node and tensor of the step that it arrives at.
