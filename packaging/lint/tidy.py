@@ -158,7 +158,9 @@ def check(batch: list[Unit], build: Path) -> list[Unit]:
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
         flagged = {Path(name) for name in DIAGNOSTIC.findall(result.stdout)}
-        failed = [unit for unit in batch if unit.inputs & flagged] or batch
+        # A complaint in a file that no unit names, such as a library's inner header, could be anyone's.
+        placed = flagged and flagged <= {file for unit in batch for file in unit.inputs}
+        failed = [unit for unit in batch if not placed or unit.inputs & flagged]
     for unit, key in zip(batch, keys, strict=True):
         if unit not in failed:
             (CACHE / key).touch()
