@@ -73,6 +73,12 @@ GraphTask::Entry& GraphTask::enter(const NodePtr& node) {
 }
 
 void GraphTask::discover() {
+    // Growing copies every entry. The graph is seldom much older than the previous call.
+    const Trace& trace = runtime_.trace();
+    const EventId since = call_.index > 0 ? trace.calls[CallId(call_.index - 1)].start : EventId(0);
+    const auto firstNew = std::partition_point(trace.nodes.begin(), trace.nodes.end(),
+                                               [&](const NodeRecord& node) { return node.born < since; });
+    entries_.reserve(static_cast<std::size_t>(trace.nodes.end() - firstNew));
     for (const Edge& root : roots_) {
         if (root.node) {
             ++enter(root.node).waitingFor;

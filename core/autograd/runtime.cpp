@@ -3,6 +3,7 @@
 #include "core/autograd/runtime.h"
 
 #include <fmt/core.h>
+#include <sys/mman.h>
 
 namespace retrograde {
 namespace {
@@ -23,6 +24,25 @@ bool isWorthAStep(Opcode opcode) {
         return false;
     default:
         return true;
+    }
+}
+
+/// Moving a table to a larger block costs more than filling it, and capacity that is never touched costs
+/// nothing. So a long run grows its tables eightfold, on huge pages where the system has them.
+constexpr std::int64_t kGrowth = 8;
+
+bool isTimeToGrow(std::int64_t work) {
+    return work == 1 << 12 || work == 1 << 15 || work == 1 << 18;
+}
+
+template <class Row>
+void grow(std::vector<Row>& table, std::int64_t work) {
+    table.reserve(kGrowth * std::max(table.size(), static_cast<std::size_t>(work / 2)));
+    constexpr std::size_t kHugePage = std::size_t{2} << 20;
+    void* start = table.data();
+    std::size_t room = table.capacity() * sizeof(Row);
+    if (std::align(kHugePage, kHugePage, start, room) != nullptr) {
+        madvise(start, room - room % kHugePage, MADV_HUGEPAGE);
     }
 }
 
@@ -91,6 +111,15 @@ void Runtime::countWork() {
     if (++work_ > options.limits.ops) {
         throw LimitExceeded(
             fmt::format("the run takes more than the limit of {} ops; raise it with --max-ops", options.limits.ops));
+    }
+    if (isTimeToGrow(work_)) {
+        Trace& log = *trace_;
+        const auto growAll = [&](auto&... tables) { (grow(tables, work_), ...); };
+        growAll(log.steps, log.tensors, log.storages, log.ops, log.nodes, log.slots, log.unpacks, log.runs,
+                log.argumentPool);
+        if (writer_) {
+            growAll(writer_->program()->instructions);
+        }
     }
     if (options.progress) {
         options.progress->opsDone.store(work_, std::memory_order_relaxed);
