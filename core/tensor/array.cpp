@@ -25,21 +25,21 @@ bool isNarrow(DType dtype) {
     return itemSize(dtype) < heldSize(dtype);
 }
 
-const Array& withValues(const Array& array) {
+void requireValues(const Array& array) {
     if (!array.hasValues()) {
         throw NeedsValues("this needs a tensor's values, and the run has only its shape");
     }
-    return array;
 }
 
 template <class To>
 To elementAt(const Array& array, std::int64_t index) {
+    requireValues(array);
     std::int64_t position = 0;
     for (std::size_t d = array.sizes.size(); d-- > 0;) {
         position += index % array.sizes[d] * array.strides[d];
         index /= array.sizes[d];
     }
-    return withElement(array.dtype, [&]<class T>(T) { return convert<To>(withValues(array).data<T>()[position]); });
+    return withElement(array.dtype, [&]<class T>(T) { return convert<To>(array.data<T>()[position]); });
 }
 
 template <class T>
@@ -54,7 +54,8 @@ Array fromElements(const Shape& sizes, DType held, DType dtype, std::span<const 
 
 template <class T>
 std::vector<T> toElements(const Array& array, DType held) {
-    const Array packed = withValues(array).packed(held);
+    requireValues(array);
+    const Array packed = array.packed(held);
     return {packed.data<T>(), packed.data<T>() + packed.numel()};
 }
 
@@ -134,7 +135,8 @@ Array Array::fromBytes(const Shape& sizes, DType dtype, std::span<const std::byt
 }
 
 std::vector<std::byte> Array::toBytes() const {
-    const Array source = withValues(*this).packed();
+    requireValues(*this);
+    const Array source = packed();
     std::vector<std::byte> result(static_cast<std::size_t>(bytes()));
     withCodec(dtype, [&]<class Held>(Held, auto, auto encode) {
         const Held* data = source.data<Held>();
@@ -190,10 +192,11 @@ void copyInto(const Array& target, const Array& source) {
     if (!target.hasValues()) {
         return;
     }
+    requireValues(source);
     withElement(target.dtype, [&]<class To>(To) {
         withElement(source.dtype, [&]<class From>(From) {
             To* out = target.mutableData<To>();
-            const From* in = withValues(source).data<From>();
+            const From* in = source.data<From>();
             forEachRun<2>(target.sizes, {&target.strides, &from.strides},
                           [&](const auto& at, const auto& steps, std::int64_t count) {
                               if (std::is_same_v<To, From> && steps[0] == 1 && steps[1] == 1) {

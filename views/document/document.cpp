@@ -69,7 +69,7 @@ void Document::showStoryStep(int index) {
     goTo(told.step, {told.node, told.tensor, isAboutSlot ? current->slot : SlotId(), told.stack});
 }
 
-EventId Document::event() const {
+EventId Document::moment() const {
     if (!run_.trace) {
         return {};
     }
@@ -123,7 +123,7 @@ bool Document::runBackToWrite() {
 }
 
 StorageId Document::selectedStorage() const {
-    return selection_.tensor ? run_.trace->placementAt(selection_.tensor, event()).storage : StorageId();
+    return selection_.tensor ? run_.trace->placementAt(selection_.tensor, moment()).storage : StorageId();
 }
 
 void Document::select(const Selection& selection) {

@@ -59,8 +59,7 @@ public:
     /// None if nothing is open or the run has no steps.
     StepId step() const { return timeline_.step(); }
     /// The time at which values and versions are shown.
-    EventId event() const;
-    using QObject::event;
+    EventId moment() const;
     NodeState stateOf(NodeId node) const { return nodeStateAt(*run_.trace, node, step()); }
 
     // Each move selects the node and tensor of the step that it arrives at.

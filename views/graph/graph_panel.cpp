@@ -259,7 +259,7 @@ void GraphPanel::showStatus() {
 
 Look GraphPanel::lookOf(int box) const {
     Look look = picture_->lookAt(box, document_.step());
-    heat_.apply(look, box, document_.event());
+    heat_.apply(look, box, document_.moment());
     if (picture_->scene.boxes[box].kind == BoxKind::Node) {
         look.hasBreakpoint =
             document_.hasBreakpoint(Breakpoint::onNode(outline_->units[picture_->subjects[box].place.unit].node));

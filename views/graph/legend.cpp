@@ -56,7 +56,8 @@ void Legend::paintEvent(QPaintEvent* /*event*/) {
     painter.fillRect(QRect(0, 0, width(), 1), theme.border);
     painter.setRenderHint(QPainter::Antialiasing);
     painter.setFont(face.font());
-    const double y = height() / 2 + 0.5;
+    const int middle = height() / 2;
+    const double y = middle + 0.5;
     double x = 8;
     const auto write = [&](const QString& text, const QColor& color, double gap) {
         painter.setPen(color);

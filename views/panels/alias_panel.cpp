@@ -165,7 +165,7 @@ void AliasPanel::listEntries() {
 }
 
 Layout AliasPanel::layoutNow(TensorId tensor) const {
-    const Placement now = trace().placementAt(tensor, document().event());
+    const Placement now = trace().placementAt(tensor, document().moment());
     return now.storage == storage_ ? trace().layouts[now.layout] : trace().layoutOf(tensor);
 }
 
@@ -209,9 +209,9 @@ Row AliasPanel::rowOf(const Entry& entry) const {
     const QString branch =
         entry.depth == 0 ? QString() : QString(3 * (std::min(entry.depth, kDeepestShown) - 1), u' ') + tr("└ ");
     return {.cells = {branch + name, toQString(shapeText(layout.sizes)),
-                      countText(trace().versionAt(entry.tensor, document().event())),
+                      countText(trace().versionAt(entry.tensor, document().moment())),
                       tr("%1 of %2 elements").arg(countText(layout.numel()), countText(storageElements(layout)))},
-            .isMuted = tensor.born > document().event(),
+            .isMuted = tensor.born > document().moment(),
             .toolTip = tr("%1: %2, strides %3, offset %4\nMade at %5")
                            .arg(name, toQString(typeText(layout)), toQString(shapeText(layout.strides)),
                                 countText(layout.offset), toQString(locationText(trace(), tensor.stack)))};

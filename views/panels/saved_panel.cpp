@@ -38,8 +38,8 @@ void SavedPanel::refresh() {
 
 void SavedPanel::showAll() {
     const auto& slots = trace().slots;
-    const auto unsaved = std::partition_point(slots.begin(), slots.end(),
-                                              [&](const SlotRecord& slot) { return slot.saved <= document().event(); });
+    const auto unsaved = std::partition_point(
+        slots.begin(), slots.end(), [&](const SlotRecord& slot) { return slot.saved <= document().moment(); });
     const auto count = static_cast<int>(unsaved - slots.begin());
     setHeading(tr("%1 so far").arg(toQString(counted(count, "slot"))));
     if (count == 0) {

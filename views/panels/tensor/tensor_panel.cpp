@@ -123,7 +123,7 @@ void TensorPanel::reset() {
 /// The selected slot, or else the last one that has saved the selected tensor.
 SlotId TensorPanel::slotToCompare() const {
     const Selection& selection = document().selection();
-    const EventId now = document().event();
+    const EventId now = document().moment();
     if (selection.slot && trace().slots[selection.slot].tensor == selection.tensor) {
         return trace().slots[selection.slot].saved <= now ? selection.slot : SlotId();
     }
@@ -142,7 +142,7 @@ void TensorPanel::refresh() {
         showMessage(document().trace() ? tr("Select a node, a saved tensor or a gradient.") : QString());
         return;
     }
-    const Array now = trace().valueAt(tensor, document().event());
+    const Array now = trace().valueAt(tensor, document().moment());
     describe(tensor, now);
 
     const SlotId slot = slotToCompare();
@@ -168,7 +168,7 @@ void TensorPanel::refresh() {
 
 void TensorPanel::describe(TensorId tensor, const Layout& layout) {
     const TensorRecord& record = trace().tensors[tensor];
-    const EventId now = document().event();
+    const EventId now = document().moment();
     QStringList facts{toQString(typeText(layout)), tr("version %1").arg(trace().versionAt(tensor, now))};
     if (record.storage && !trace().storages[record.storage].device.empty()) {
         facts.append(toQString(trace().storages[record.storage].device.str()));

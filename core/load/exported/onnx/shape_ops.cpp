@@ -95,7 +95,7 @@ Tensors split(Op op) {
 
 /// ONNX counts a negative index from the end.
 Tensor wrapped(const Tensor& indices, Int size) {
-    const Tensor wide = ops::to(indices, DType::Int64);
+    Tensor wide = ops::to(indices, DType::Int64);
     if (wide.hasValues()) {
         const std::vector<Int> values = wide.array().toIntegers();
         if (std::any_of(values.begin(), values.end(), [](Int index) { return index < 0; })) {

@@ -397,7 +397,7 @@ const Value& known(const Value& number) {
         throw Rejection(Rejection::Reason::NeedsValues, {},
                         "this depends on a tensor's value, and the run has shapes only");
     }
-    return number;
+    return number; // NOLINT(bugprone-return-const-ref-from-parameter): callers read it at once.
 }
 
 int64_t truncate(double real) {
