@@ -43,11 +43,17 @@ OpNode::OpNode(Runtime& owner, const OpDef& definition, const Values& arguments)
 }
 
 void OpNode::collectEdges(const Values& arguments) {
+    // The node that stands in for a missing derivative has no edge for an input that needs no gradient.
+    static const Symbol kStandIn("NotImplemented");
+    const bool keepsEmptyEdges = op.node != kStandIn || op.derivative;
     for (const std::size_t position : op.differentiable) {
         std::size_t index = firstItem[position];
         for (const Tensor& tensor : itemsOf(op.schema.parameters[position], arguments[position])) {
-            items[index++].edge = static_cast<std::uint32_t>(edges.size());
-            edges.push_back(gradientEdge(tensor));
+            if (keepsEmptyEdges || tensor.requiresGrad()) {
+                items[index].edge = static_cast<std::uint32_t>(edges.size());
+                edges.push_back(gradientEdge(tensor));
+            }
+            ++index;
         }
     }
     runtime.recordEdges(*this);

@@ -18,6 +18,7 @@ void defineNnOps(Registry& registry) {
     nn::defineDropout(registry);
     nn::defineElementwiseLosses(registry);
     nn::defineClassLosses(registry);
+    nn::defineAllPairs(registry);
     nn::defineDistances(registry);
     nn::defineAttention(registry);
     nn::defineRecurrent(registry);

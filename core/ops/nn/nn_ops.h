@@ -24,6 +24,7 @@ void defineEmbedding(Registry& registry);
 void defineDropout(Registry& registry);
 void defineElementwiseLosses(Registry& registry);
 void defineClassLosses(Registry& registry);
+void defineAllPairs(Registry& registry);
 void defineDistances(Registry& registry);
 void defineAttention(Registry& registry);
 void defineRecurrent(Registry& registry);

@@ -301,6 +301,11 @@ void defineRemainder(Registry& registry, const char* name, const char* node, For
 void defineRemainders(Registry& registry) {
     defineRemainder(registry, "remainder", "RemainderBackward", modulusGradient<true>);
     defineRemainder(registry, "fmod", "FmodBackward", modulusGradient<false>);
+    registry.op("remainder.Scalar_Tensor(Scalar self, Tensor other)")
+        .forward(takeRemainder)
+        .node("NotImplemented", {"other"})
+        .tag(kPointwise)
+        .sample(arguments("5, positive(2,3)"));
     registry.op("floor_divide(Tensor self, Tensor other)")
         .forward([](OpCall& op) { divideRounding(op, true); })
         .alsoInPlace("floor_divide_.Tensor")
