@@ -108,6 +108,33 @@ FIRST_FIXES = {
         "torch.tensor([x.sum(), x.mean()]).sum().backward()",
         ["torch.stack([x.sum(), x.mean()]).sum().backward()"],
     ),
+    "rebound parameters": (
+        "b = torch.ones(1, requires_grad=True)\nfor step in range(3):\n    (x + b).exp().sum().backward()\n"
+        "    with torch.no_grad():\n        x = x - 0.1 * x.grad\n        b = b - 0.1 * b.grad",
+        ["x -= 0.1 * x.grad", "x.grad = None", "b -= 0.1 * b.grad", "b.grad = None"],
+    ),
+    "total that starts as a leaf": (
+        "total = torch.tensor(0.0, requires_grad=True)\nfor term in x.exp():\n    total += term\ntotal.backward()",
+        ["total = total + term"],
+    ),
+    "leaf that is normalised": ("x /= x.norm()\nx.sum().backward()", ["with torch.no_grad():", "x /= x.norm()"]),
+    "rows in a loop": (
+        "y = x.expand(2, 3) * 1\nfor row in y:\n    row += 1\ny.sum().backward()",
+        ["for row in [y[index] for index in range(len(y))]:"],
+    ),
+    "second derivative": (
+        "(g,) = torch.autograd.grad(x.exp().sum(), x)\ng.sum().backward()",
+        ["(g,) = torch.autograd.grad(x.exp().sum(), x, create_graph=True)"],
+    ),
+    "write to an expanded gradient": (
+        "x.register_hook(lambda g: g.mul_(2))\nx.sum().backward()",
+        ["x.register_hook(lambda g: g.mul(2))"],
+    ),
+    "grad through a reentrant checkpoint": (
+        "from torch.utils.checkpoint import checkpoint\ny = checkpoint(torch.sin, x, use_reentrant=True)\n"
+        "torch.autograd.grad(y.sum(), x)",
+        ["y = checkpoint(torch.sin, x, use_reentrant=False)"],
+    ),
     "log of zero": ("x.log().sum().backward()", ["x.clamp(min=1e-12).log().sum().backward()"]),
     "leak": (
         "kept = []\nfor step in range(20):\n    loss = x.exp().sum()\n    loss.backward()\n    kept.append(loss)",

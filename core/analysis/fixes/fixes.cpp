@@ -53,7 +53,7 @@ void addSentence(std::string& text, const std::string& sentence) {
 
 /// A remedy, and what became of it.
 struct Trial {
-    enum class Result : std::uint8_t { Clean, Untried, OtherProblem, Useless };
+    enum class Result : std::uint8_t { Clean, Untried, OtherProblem, Unwritten, Useless };
 
     Result result = Result::Untried;
     std::string summary;
@@ -85,6 +85,11 @@ public:
                 std::none_of(trials.begin(), trials.end(), same)) {
                 trials.push_back(std::move(trial));
             }
+        }
+        // A remedy that we cannot write as a patch is still advice, where there is no other.
+        const auto isUnwritten = [](const Trial& trial) { return trial.result == Trial::Result::Unwritten; };
+        if (!std::all_of(trials.begin(), trials.end(), isUnwritten)) {
+            std::erase_if(trials, isUnwritten);
         }
         // That a fix leads to another error is worth telling only if it is the tempting one, or all there is.
         if (std::any_of(trials.begin(), trials.end(),
@@ -120,8 +125,13 @@ private:
                                  [&] { return replay(program, limited(options_.engine)); }, depth)
                            : untried;
         }
+        std::vector<Patch> patches = patchesFor(trace, SourceMap(trace.sources(), FileId(0)), remedy);
+        if (patches.empty()) {
+            untried.result = Trial::Result::Unwritten;
+            return untried;
+        }
         Trial best{.result = Trial::Result::Useless};
-        for (Patch& patch : patchesFor(trace, SourceMap(trace.sources(), FileId(0)), remedy)) {
+        for (Patch& patch : patches) {
             Trial trial = untried;
             trial.source = applyReplacements(sourceOf(trace), std::move(patch.replacements));
             if (trial.source && canAfford(trace, trial)) {

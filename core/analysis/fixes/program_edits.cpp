@@ -153,6 +153,12 @@ private:
         case EditKind::ReleaseGraph:
             at(id).operands[3] = edit.kind == EditKind::RetainGraph;
             return true;
+        case EditKind::CreateGraph:
+            at(id).operands[3] = true;
+            at(id).operands[4] = true;
+            return true;
+        case EditKind::UpdateInPlace:
+            return false; // The rebinding of a variable leaves no instruction.
         case EditKind::AllowUnused:
             at(id).operands[5] = true;
             return true;

@@ -17,8 +17,10 @@ enum class EditKind : std::uint8_t {
     UnderNoGrad,      ///< `op` runs with grad mode off.
     MoveAfter,        ///< The user's statement that holds `op` moves after the backward `call`.
     SingleViews,      ///< The views that `op` takes together are taken one by one.
+    UpdateInPlace,    ///< The `w = w - step` at `op` becomes `w -= step`, and `w.grad` is reset.
     RetainGraph,
     ReleaseGraph,
+    CreateGraph,
     SumRoot,     ///< `call` starts from the sum of `tensor`.
     MeanRoot,    ///< Or from its mean.
     SeedOnes,    ///< `call` seeds `tensor` with ones.

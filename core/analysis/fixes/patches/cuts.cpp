@@ -1,0 +1,93 @@
+// Patches of custom Functions, grad modes and cuts in the graph.
+
+#include "core/analysis/fixes/patches/writer.h"
+
+#include <algorithm>
+
+namespace retrograde::fixes {
+
+void Writer::dropDirty(const Expr& call) {
+    if (call.operands.size() == 2 && isWholeStatement()) {
+        return offer({map_.remove(*site_.stmt)});
+    }
+    for (std::size_t i = 1; i < call.operands.size(); ++i) {
+        Patch patch{{map_.removeArgument(call, call[i])}, !isTheTensor(call[i])};
+        patches_.insert(patch.isGuess ? patches_.end() : patches_.begin(), std::move(patch));
+    }
+}
+
+void Writer::padGradients() {
+    const Expr* value = site_.stmt->kind == StmtKind::Return ? site_.stmt->value : nullptr;
+    if (value == nullptr) {
+        return;
+    }
+    const bool isTuple = value->kind == ExprKind::Tuple && !value->operands.empty();
+    std::string padding;
+    for (std::size_t i = isTuple ? value->operands.size() : 1; i < trace_.functions[edit_.function].inputs.size();
+         ++i) {
+        padding += ", None";
+    }
+    const std::uint32_t end = (isTuple ? value->operands.back() : value)->outer.end;
+    if (!padding.empty()) {
+        offer({{{end, end}, padding}});
+    }
+}
+
+void Writer::renameMode(const std::string& mode) {
+    // A recording places the change of mode at the whole `with`.
+    const Expr* manager = site_.expr == nullptr && site_.stmt->kind == StmtKind::With && site_.stmt->clauses.size() == 1
+                              ? site_.stmt->clauses[0].test
+                              : call();
+    const std::string name = manager != nullptr && manager->kind == ExprKind::Call ? (*manager)[0].text : "";
+    Replacements replacements;
+    if (name == "set_grad_enabled") {
+        setArgument(*manager, "mode", 0, "True");
+    } else if (name == "no_grad" || name == "inference_mode") {
+        const std::string code = map_.torchMember(mode + "()", replacements);
+        replacements.push_back({manager->span, code});
+        offer(std::move(replacements));
+    }
+}
+
+void Writer::reconnect() {
+    const std::string name = calleeName();
+    if (site_.expr != nullptr && site_.expr->kind == ExprKind::Attribute) {
+        offer({{{(*site_.expr)[0].outer.end, site_.expr->span.end}, ""}});
+    } else if (subject() == nullptr) {
+        return;
+    } else if (name == "detach_" && isWholeStatement()) {
+        offer({map_.remove(*site_.stmt)});
+    } else if ((name == "tensor" || name == "Tensor") &&
+               trace_.program->instructions[edit_.instruction].opcode == Opcode::Input) {
+        Replacements replacements;
+        const std::string code = map_.torchMember("stack(" + map_.text(subject()->span) + ")", replacements);
+        replacements.push_back({call()->span, code});
+        offer(std::move(replacements));
+    } else {
+        Replacements replacements{{call()->span, map_.primary(*subject())}};
+        unwrapReentries(replacements);
+        offer(std::move(replacements));
+    }
+}
+
+void Writer::unwrapReentries(Replacements& replacements) const {
+    for (const ActionRecord& action : trace_.actions) {
+        const Site use =
+            action.opcode == Opcode::UseValue && trace_.tensorsOf(trace_.actions.idOf(action))[0] == edit_.tensor
+                ? map_.find(action.stack)
+                : Site();
+        if (use.expr == nullptr || use.expr->kind != ExprKind::Call || (*use.expr)[0].text != "tensor" ||
+            use.expr->operands.size() < 2) {
+            continue;
+        }
+        const Expr& number = (*use.expr)[1];
+        const Replacement opening{{use.expr->span.begin, number.outer.begin},
+                                  number.kind == ExprKind::Binary ? "(" : ""};
+        if (number.kind != ExprKind::List && std::count(replacements.begin(), replacements.end(), opening) == 0) {
+            replacements.push_back(opening);
+            replacements.push_back({{number.outer.end, use.expr->span.end}, opening.text.empty() ? "" : ")"});
+        }
+    }
+}
+
+} // namespace retrograde::fixes

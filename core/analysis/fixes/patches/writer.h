@@ -1,0 +1,90 @@
+#pragma once
+
+#include "core/analysis/fixes/patches.h"
+
+namespace retrograde::fixes {
+
+using Patches = std::vector<Patch>;
+
+bool isAssignable(const Expr& expr);
+const Expr* keywordOf(const Expr& call, std::string_view name);
+/// The value passed for a parameter, by keyword or at its position.
+const Expr* argumentOf(const Expr& call, std::string_view name, std::size_t position);
+
+/// Writes one edit.
+class Writer {
+public:
+    Writer(const Trace& trace, const SourceMap& map, const Edit& edit)
+        : trace_(trace), map_(map), edit_(edit), site_(map.find(edit.stack)) {}
+
+    Patches run() {
+        if (site_) {
+            write();
+        }
+        return std::move(patches_);
+    }
+
+private:
+    // writer.cpp
+    void write();
+    void offer(Replacements replacements, bool isGuess = false);
+    const Expr* call() const;
+    std::string calleeName() const;
+    bool isWholeStatement() const;
+    /// The `x` of `x.method(...)`.
+    const Expr* receiver() const;
+    /// The first tensor that a call is given.
+    const Expr* subject() const;
+    bool isStore() const;
+    Replacement renameCallee(const std::string& name) const;
+    void setArgument(const Expr& call, const std::string& name, std::size_t position, const std::string& value);
+
+    // operands.cpp
+    void addOperand(const Expr* expr, std::vector<const Expr*>& operands) const;
+    std::vector<const Expr*> operands() const;
+    /// Whether the run shows that the expression gave the edit's tensor, or one that the op took a view of.
+    bool isTheTensor(const Expr& expr) const;
+    bool takesList() const;
+    /// Those that may be the edit's tensor, and whether that is a guess.
+    std::pair<std::vector<const Expr*>, bool> candidates() const;
+    void changeOperand(const std::string& suffix);
+    void changeResult(const std::string& suffix);
+
+    // writes.cpp
+    /// `x = x.clone()` before the statement, for the variable through which it writes.
+    void cloneBefore(const Expr* target);
+    void outOfPlace();
+    void dropUnderscore();
+    /// In `x.mul_(2).add_(1)` as a statement, the result of neither call is used.
+    bool isResultUnused() const;
+    void updateInPlace();
+    void singleViews();
+    void underNoGrad();
+    std::vector<const Stmt*> enclosingStatements(StackId stack) const;
+    void moveAfter();
+
+    // calls.cpp
+    void writeInCall(const Expr& call);
+    /// Detaching at the use would also cut between the time steps within one backward, so this is tried first.
+    void detachAfterBackward();
+    std::vector<std::string> carriedNames(const Site& use) const;
+    /// Of a list of roots or seeds, the one that goes with the edit's tensor.
+    const Expr* itemFor(const Expr* expr) const;
+    void changeRoot(const Expr& call);
+
+    // cuts.cpp
+    void dropDirty(const Expr& call);
+    void padGradients();
+    void renameMode(const std::string& mode);
+    void reconnect();
+    /// A number that was read comes back in through `torch.tensor(number)`, which would cut the graph again.
+    void unwrapReentries(Replacements& replacements) const;
+
+    const Trace& trace_;
+    const SourceMap& map_;
+    const Edit& edit_;
+    const Site site_;
+    Patches patches_;
+};
+
+} // namespace retrograde::fixes
