@@ -10,6 +10,9 @@
 namespace retrograde {
 namespace {
 
+/// What `@once_differentiable` passes its gradients through. Its node is called `Error`, and always fails.
+const Symbol kDelayedError("torch::autograd::DelayedError");
+
 bool holds(const auto& tensors, const Tensor& tensor) {
     return std::find(tensors.begin(), tensors.end(), tensor) != tensors.end();
 }
@@ -159,7 +162,8 @@ Tensors runFunction(Runtime& runtime, CustomFunction& function, const Tensors& a
                 edges.push_back(gradientEdge(argument));
             }
         }
-        node = new FunctionNode(runtime, Symbol(function.name.str() + "Backward"));
+        node = new FunctionNode(runtime,
+                                Symbol(function.name == kDelayedError ? "Error" : function.name.str() + "Backward"));
         node->edges = std::move(edges);
         for (const Tensor& argument : arguments) {
             node->isTensor.push_back(static_cast<bool>(argument));
@@ -193,6 +197,12 @@ Tensors runFunction(Runtime& runtime, CustomFunction& function, const Tensors& a
 FunctionNode::FunctionNode(Runtime& owner, Symbol name) : Node(owner, name, NodeKind::Function) {}
 
 Tensors FunctionNode::apply(Tensors& gradients) {
+    const Trace& trace = runtime.trace();
+    if (const FunctionId function = trace.nodes[id].function;
+        function && trace.functions[function].name == kDelayedError) {
+        runtime.fail({.kind = FaultKind::NotDifferentiable,
+                      .message = "a Function marked with @once_differentiable cannot be differentiated twice"});
+    }
     Tensors given = gradients;
     given.resize(ports.size());
     for (std::size_t i = 0; i < given.size(); ++i) {

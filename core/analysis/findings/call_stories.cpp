@@ -194,6 +194,36 @@ void backwardRaised(const Trace& trace, const Failure& failure, Story& story) {
     blameFailure(failure, story, "raised here");
 }
 
+namespace {
+
+/// The node whose derivative made this one, under `create_graph`; none if the user's own code made it.
+NodeId differentiatedNode(const Trace& trace, const NodeRecord& node) {
+    const auto run = std::find_if(trace.runs.rbegin(), trace.runs.rend(), [&](const RunRecord& candidate) {
+        return candidate.start <= node.born && candidate.end && node.born <= candidate.end;
+    });
+    const bool isMadeByPyTorch =
+        run != trace.runs.rend() && locate(trace, node.stack).onSameLineAs(locate(trace, trace.calls[run->call].stack));
+    return isMadeByPyTorch ? run->node : NodeId();
+}
+
+void noSecondDerivative(const Trace& trace, const Failure& failure, NodeId first, Story& story) {
+    const NodeRecord& node = trace.nodes[first];
+    story.say("{} at {} can be differentiated only once, but backward goes through its gradient",
+              makerName(trace, first), locationText(trace, node.stack));
+    if (node.function) {
+        story.note("its backward is marked with `@once_differentiable`");
+    } else {
+        story.note("PyTorch says that the derivative of {} \"is not implemented\"", makerName(trace, failure.node));
+    }
+    story.blame("this has no second derivative", node.stack, node.born,
+                node.op ? trace.ops[node.op].instruction : InstructionId(), node.tensor);
+    story.add(Role::Context, "its gradient is taken here, with `create_graph=True`", trace.nodes[failure.node].stack,
+              trace.nodes[failure.node].born, failure.node);
+    addFailure(failure, story, "and differentiated again here");
+}
+
+} // namespace
+
 void notDifferentiable(const Trace& trace, const Failure& failure, Story& story) {
     if (!failure.node) {
         story.say("{}", failure.message);
@@ -201,6 +231,10 @@ void notDifferentiable(const Trace& trace, const Failure& failure, Story& story)
         return;
     }
     const NodeRecord& node = trace.nodes[failure.node];
+    if (const NodeId first = differentiatedNode(trace, node)) {
+        noSecondDerivative(trace, failure, first, story);
+        return;
+    }
     const StackId stack = failure.blame ? failure.blame : node.stack;
     if (node.op) {
         story.say("backward reaches {} at {}, which has no derivative", makerName(trace, failure.node),

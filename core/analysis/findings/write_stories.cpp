@@ -237,12 +237,45 @@ void inferenceTensor(const Trace& trace, const Failure& failure, Story& story) {
                "changed. They stay so after the mode ends, unlike tensors made under `no_grad`");
 }
 
+namespace {
+
+/// Arithmetic on a `.grad` that is None fails as a plain Python error, which does not say why it is None.
+void explainMissingGrad(const Trace& trace, const Failure& failure, Story& story) {
+    const ActionId read = failure.message.find("NoneType") != std::string::npos
+                              ? lastAction(trace, Opcode::GetGrad, {}, failure.event)
+                              : ActionId();
+    if (!read || !locate(trace, trace.actions[read].stack).onSameLineAs(locate(trace, failure.stack))) {
+        return;
+    }
+    const auto tensors = trace.tensorsOf(read);
+    if (tensors.size() > 1 && tensors[1]) {
+        return;
+    }
+    const TensorRecord& tensor = trace.tensors[tensors[0]];
+    const std::string name = describeTensor(trace, tensors[0]);
+    if (tensor.gradFn) {
+        story.addBirth(Role::Made, "made here by an op, so it is not a leaf", tensors[0]);
+        story.note(
+            "the `.grad` of {} is `None`, because backward fills it only for leaves. Call `requires_grad_()` "
+            "after the ops that initialise it, and update it in place under `torch.no_grad()`; or call `retain_grad()`",
+            name);
+    } else if (!tensor.requiresGrad) {
+        story.addBirth(Role::Made, "made here, without `requires_grad`", tensors[0]);
+        story.note("the `.grad` of {} is `None`, because it does not require grad", name);
+    } else {
+        story.note("the `.grad` of {} is `None`: no backward has reached it since it was made or reset", name);
+    }
+}
+
+} // namespace
+
 void forwardRaised(const Trace& trace, const Failure& failure, Story& story) {
     const std::string code = codeOr(trace, failure.stack, failure.op ? failedOpName(trace, failure) : "the model");
     const std::string raiser = code.starts_with("`raise") ? "the model" : code;
     story.say("{} raises `{}`{}{}", raiser, failure.exception.str(), failure.message.empty() ? "" : ": ",
               failure.message);
     blameFailure(failure, story, "raised here");
+    explainMissingGrad(trace, failure, story);
     int shown = 0;
     if (failure.op) {
         forEachInput(trace, failure.op, [&](std::size_t, TensorId input) {

@@ -36,6 +36,9 @@ public:
     std::string typeName() const override { return "function"; }
     std::string repr() override { return fmt::format("<function {}>", function_.name); }
     Value attribute(const std::string& name) override {
+        if (name == "__signature__") {
+            return signature();
+        }
         return name == "__name__" ? makeString(function_.name) : Value();
     }
 
@@ -65,6 +68,16 @@ private:
     using Role = Parameter::Kind;
 
     static Value& parameter(Frame& frame, size_t slot) { return variable(frame, {false, static_cast<uint32_t>(slot)}); }
+
+    /// A tuple for each positional parameter: its name, then its default if it has one.
+    Value signature() const {
+        Items parameters;
+        for (size_t slot = 0; slot < defaults_.size() && function_.parameters[slot].kind == Role::Positional; ++slot) {
+            const Value name = makeString(function_.parameters[slot].name);
+            parameters.push_back(makeTuple(defaults_[slot].isBound() ? Items{name, defaults_[slot]} : Items{name}));
+        }
+        return makeTuple(std::move(parameters));
+    }
 
     void bindPositional(Frame& frame, Arguments& arguments) const {
         Items& given = arguments.positional;

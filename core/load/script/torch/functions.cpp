@@ -1,5 +1,6 @@
 // Custom autograd Functions and checkpoints: the two places where the engine runs the script's forward code.
 
+#include "core/autograd/runtime.h"
 #include "core/load/script/torch/bindings.h"
 
 #include <fmt/core.h>
@@ -10,6 +11,10 @@ namespace retrograde::script {
 namespace {
 
 constexpr const char* kBaseName = "torch.autograd.Function";
+
+bool isNeitherTensorNorNone(const Value& value) {
+    return value.isGiven() && !tensorOf(value);
+}
 
 /// Arguments or results with their tensors taken out. The engine alone then decides how long the tensors live.
 class Skeleton {
@@ -35,6 +40,9 @@ public:
         }
         return isTuple_ ? makeTuple(std::move(items)) : items[0];
     }
+
+    /// Unbound where there was a tensor.
+    const Items& items() const { return items_; }
 
 private:
     Items items_;
@@ -79,6 +87,9 @@ public:
         return attributes_[name];
     }
 
+    /// The type of something other than a tensor that `save_for_backward` was given. PyTorch objects after forward.
+    std::string unsavableType;
+
 private:
     void require(Stage stage, const std::string& name) const {
         if (stage_ != stage) {
@@ -86,12 +97,21 @@ private:
         }
     }
 
-    static void declare(const std::string& name, const Arguments& args) {
+    void declare(const std::string& name, const Arguments& args) {
         if (name == "set_materialize_grads") {
             engine().setMaterializeGrads(script::truth(args.only(name, "value")));
             return;
         }
-        const std::vector<Tensor> tensors = toTensors(makeTuple(args.positional));
+        Items items = args.positional;
+        if (name == "save_for_backward") {
+            unsavableType.clear();
+            for (Value& item : items) {
+                if (isNeitherTensorNorNone(item)) {
+                    unsavableType = script::typeName(std::exchange(item, nullptr));
+                }
+            }
+        }
+        const std::vector<Tensor> tensors = toTensors(makeTuple(std::move(items)));
         if (name == "save_for_backward") {
             engine().saveForBackward(tensors);
         } else if (std::find(tensors.begin(), tensors.end(), Tensor()) != tensors.end()) {
@@ -121,7 +141,13 @@ public:
     std::string typeName() const override { return "type"; }
     std::string repr() override { return fmt::format("<class '{}'>", name_); }
     void clear() override { Members().swap(members); }
-    void setAttribute(const std::string& name, const Value& value) override { members[name] = value; }
+    void setAttribute(const std::string& name, const Value& value) override {
+        if (name == "__name__") {
+            name_ = script::str(value);
+        } else {
+            members[name] = value;
+        }
+    }
 
     Value attribute(const std::string& name) override {
         if (name == "apply") {
@@ -158,12 +184,46 @@ private:
         return output;
     }
 
-    Tensors backward(const Value& context, const Tensors& gradients) {
-        const Value result = script::call(method("backward"), {prepend(context, wrapAll(gradients))});
-        return Skeleton().strip(result);
+    Returned backward(const Value& context, const Tensors& gradients, const std::vector<bool>& isTensor) {
+        Skeleton results;
+        Returned returned = Bridge::current().callBack([&] {
+            return context.as<Context>()->during(Context::Stage::Backward, [&] {
+                return results.strip(script::call(method("backward"), {prepend(context, wrapAll(gradients))}));
+            });
+        });
+        // The engine would take anything that is not a tensor for None.
+        const Items& items = results.items();
+        if (const auto stray = std::find_if(items.begin(), items.end(), isNeitherTensorNorNone); stray != items.end()) {
+            const bool isInTensorsPlace = items.size() == isTensor.size() && isTensor[stray - items.begin()];
+            engine().runtime().fail(
+                {.kind = FaultKind::InvalidGradient,
+                 .exception = Symbol(isInTensorsPlace ? "TypeError" : "RuntimeError"),
+                 .message = fmt::format("backward returned a value of type '{}', which is neither a tensor nor None",
+                                        script::typeName(*stray)),
+                 .blame = returned.at});
+        }
+        return returned;
     }
 
-    Value apply(const Arguments& arguments) {
+    /// With `setup_context`, the keywords and defaults of forward count among the inputs.
+    void completeInputs(Arguments& arguments) {
+        const Value forward = method("forward");
+        const Value signature = forward.object() != nullptr ? forward.object()->attribute("__signature__") : Value();
+        const Items parameters = signature.isBound() ? collect(signature) : Items();
+        for (size_t index = arguments.positional.size(); index < parameters.size(); ++index) {
+            const Items parameter = collect(parameters[index]);
+            const Value given = arguments.take(script::str(parameter[0]));
+            if (!given.isBound() && parameter.size() == 1) {
+                raise("TypeError", fmt::format("forward() is missing the argument {}", script::repr(parameter[0])));
+            }
+            arguments.positional.push_back(given.isBound() ? given : parameter[1]);
+        }
+    }
+
+    Value apply(Arguments& arguments) {
+        if (members["setup_context"].isBound()) {
+            completeInputs(arguments);
+        }
         if (!arguments.keywords.empty()) {
             refuse("passing keywords to a Function's apply()");
         }
@@ -178,11 +238,23 @@ private:
                 return state->during(Context::Stage::Forward, [&] { return outputs.strip(forward(context, inputs)); });
             });
         };
-        function.backward = [this, alive = self(), context, state](const Tensors& gradients) {
-            return Bridge::current().callBack(
-                [&] { return state->during(Context::Stage::Backward, [&] { return backward(context, gradients); }); });
+        const Tensors tensors = Skeleton().strip(inputs);
+        std::vector<bool> isTensor;
+        bool makesNode = false;
+        for (const Tensor& tensor : tensors) {
+            isTensor.push_back(static_cast<bool>(tensor));
+            makesNode = makesNode || (tensor.requiresGrad() && engine().gradMode());
+        }
+        function.backward = [this, alive = self(), context, isTensor](const Tensors& gradients) {
+            return backward(context, gradients, isTensor);
         };
-        const Tensors results = engine().applyFunction(std::move(function), Skeleton().strip(inputs));
+        const Tensors results = engine().applyFunction(std::move(function), tensors);
+        if (makesNode && !state->unsavableType.empty()) {
+            raise(
+                "TypeError",
+                fmt::format("save_for_backward() takes only tensors, not '{}'; keep other values as attributes of ctx",
+                            state->unsavableType));
+        }
         return outputs.fill(results);
     }
 

@@ -81,22 +81,22 @@ def autograd__Variable(data, requires_grad=False): return data.detach().requires
 def nn__Parameter(data, requires_grad=True): return data.detach().requires_grad_(requires_grad)
 
 def function__once_differentiable(backward):
-    class Error(torch.autograd.Function):
-        def forward(ctx, gradient):
-            return gradient.detach()
+    class Guard(torch.autograd.Function):
+        def forward(ctx, *gradients):
+            return tuple(None if each is None else each.detach() for each in gradients)
 
-        def backward(ctx, gradient):
-            raise RuntimeError("a Function marked with @once_differentiable cannot be differentiated twice")
+    # The engine knows this name, and lets no gradient through.
+    Guard.__name__ = "torch::autograd::DelayedError"
 
-    def guard(gradient):
-        return Error.apply(gradient.detach().requires_grad_()) if is_tensor(gradient) else gradient
+    def guard(gradients):
+        return Guard.apply(*[None if each is None else each.detach().requires_grad_() for each in gradients])
 
     def wrapper(ctx, *gradients):
         with torch.no_grad():
             results = backward(ctx, *gradients)
         if not torch.is_grad_enabled() or not any(is_tensor(each) and each.requires_grad for each in gradients):
             return results
-        return tuple(map(guard, results)) if isinstance(results, tuple) else guard(results)
+        return guard(results if isinstance(results, tuple) else (results,))
 
     return wrapper
 
