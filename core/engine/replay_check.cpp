@@ -204,8 +204,8 @@ void SelfCheck::raiseRecorded(const Instruction& instruction, bool isExpected) {
                fmt::format("PyTorch raised \"{}\", and the engine did not", firstLine(error.message)));
     }
     const bool lacksDerivative =
-        runtime_.context.node && (error.message.find("not implemented") != std::string::npos ||
-                                  error.message.find("@once_differentiable") != std::string::npos);
+        (runtime_.context.node && error.message.find("not implemented") != std::string::npos) ||
+        error.message.find("@once_differentiable") != std::string::npos;
     adopted_ = runtime_.trace().failures.nextId();
     runtime_.fail({.kind = lacksDerivative ? FaultKind::NotDifferentiable : FaultKind::ForwardRaised,
                    .exception = error.exception,
