@@ -93,7 +93,8 @@ bool Proposer::writesToLeaf(OpId write) const {
 
 void Proposer::outOfPlace(OpId write, std::string caveat) {
     // An update with grad mode off is meant to last; but in backward, grad mode is off for everything.
-    if (write && (trace_.ops[write].gradMode || (trace_.ops[write].run && !writesToLeaf(write)))) {
+    const bool isInBackward = write && (trace_.ops[write].run || (write == failure_.op && failure_.call));
+    if (write && (trace_.ops[write].gradMode || (isInBackward && !writesToLeaf(write)))) {
         add(fmt::format("Make the write at {} out of place, and go on with its result", place(trace_.ops[write].stack)),
             {onOp(EditKind::OutOfPlace, write, argumentOf(write, 0))}, std::move(caveat));
     }
