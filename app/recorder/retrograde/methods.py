@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,7 @@ import torch
 
 from .ops import OpObserver, flatten
 from .patches import Patches, forget_cached_descriptors
-from .recorder import Recorder
+from .recorder import Recorder, grad_mode
 from .schemas import OpSchema
 from .switch import Tapping, is_recording, is_tapping, native
 from .tensors import read_grad, read_grad_fn, version_of
@@ -40,7 +41,7 @@ class MethodObserver:
         # These need a result that Python has not seen yet, and the tap would show it.
         patches.wrap(Tensor, "_make_subclass", self._make_subclass)
         patches.wrap(Tensor, "as_subclass", self._as_subclass)
-        patches.wrap(Tensor, "__new__", _unobserved)
+        patches.wrap(Tensor, "__new__", self._construct)
         patches.wrap(torch._tensor_str, "_str", self._print)
         patches.wrap(torch.utils, "swap_tensors", self._swap)
         patches.wrap(native._autograd, "_unsafe_set_version_counter", self._set_versions)
@@ -154,6 +155,21 @@ class MethodObserver:
             recorder.emit(recorder.event("item", id=next(recorder.numbers), how=how, tensor=tracked))
             if how == "numpy":
                 recorder.shared_memory.watch(tensor, tracked, may_be_saved=recorder.steps.current.live_nodes > 0)
+        return result
+
+    def _construct(self, original: Callable[..., Any], cls: type, *args: Any, **kwargs: Any) -> Any:
+        """`torch.Tensor([a, b])` reads the numbers of its items, as `torch.tensor` does."""
+        result = _unobserved(original, cls, *args, **kwargs)
+        recorder = self._recorder
+        if cls is Tensor and args and type(args[0]) in (list, tuple) and recorder.active and is_recording():
+            with recorder.observing():
+                reads = []
+                for item in flatten(args[0]):
+                    if isinstance(item, Tensor):
+                        reads.append(next(recorder.numbers))
+                        recorder.emit(recorder.event("item", id=reads[-1], how="item", tensor=self._tensors.use(item)))
+                stack, module = recorder.place(sys._getframe())
+                self._tensors.declare_new(result, stack, module=module, mode=grad_mode(), **{"from": reads})
         return result
 
     def _make_subclass(self, original: Callable[..., Any], cls: type, data: Tensor, *args: Any, **kwargs: Any) -> Any:

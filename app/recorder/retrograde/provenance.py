@@ -7,6 +7,7 @@ assigned to, the names computed from those, and whether the op's expression ment
 from __future__ import annotations
 
 import ast
+import os
 from collections import OrderedDict
 from collections.abc import Iterator
 
@@ -15,6 +16,7 @@ from .stacks import Frame, Position, Stack
 _MAX_SITES = 256
 _MAX_READS_PER_SITE = 64
 _COLLECTING_METHODS = ("append", "extend", "insert", "add", "update", "setdefault")
+_THIN_WRAPPERS = ("_tensor.py", os.path.join("torch", "nn", "functional.py"))
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Module)
 
 # A variable within a scope, or an attribute or function anywhere in the file (with None for the scope).
@@ -72,9 +74,37 @@ class _Flow:
                 yield from self._filled(element)
 
 
+def _last_name(expression: ast.expr) -> str:
+    return str(getattr(expression, "id", None) or getattr(expression, "attr", ""))
+
+
+def _callables(statements: list[ast.AST]) -> dict[str, list[ast.FunctionDef]]:
+    """What a call of each name may run: a function or method, or the forward of a module that is assigned to it."""
+    found: dict[str, list[ast.FunctionDef]] = {}
+    forwards = {
+        node.name: [each for each in node.body if isinstance(each, ast.FunctionDef) and each.name == "forward"]
+        for node in statements
+        if isinstance(node, ast.ClassDef)
+    }
+    for node in statements:
+        if isinstance(node, ast.FunctionDef):
+            found.setdefault(node.name, []).append(node)
+        elif isinstance(node, ast.Assign) and isinstance(node.value, ast.Call) and _last_name(node.targets[0]):
+            found.setdefault(_last_name(node.targets[0]), []).extend(forwards.get(_last_name(node.value.func), ()))
+    return found
+
+
+def _bindings(call: ast.Call, function: ast.FunctionDef) -> Iterator[tuple[ast.expr, str]]:
+    """Each argument of a call, with the parameter that takes it."""
+    parameters = [each.arg for each in (*function.args.posonlyargs, *function.args.args)]
+    yield from zip(call.args, parameters[1:] if parameters[:1] in (["self"], ["cls"], ["ctx"]) else parameters)
+    yield from ((keyword.value, keyword.arg) for keyword in call.keywords if keyword.arg)
+
+
 class _File:
     def __init__(self, text: str) -> None:
         self._flows: list[_Flow] = []
+        self._arguments: list[_Flow] = []
         try:
             pending: list[tuple[ast.AST, ast.AST]] = [(tree := ast.parse(text), tree)]
         except (SyntaxError, ValueError, RecursionError):
@@ -84,13 +114,27 @@ class _File:
                 self._flows.append(_Flow(scope, node))
             inner = node if isinstance(node, _SCOPES) else scope
             pending += [(inner, child) for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr)]
+        self._add_arguments(_callables([node for _, node in pending]))
+
+    def _add_arguments(self, callables: dict[str, list[ast.FunctionDef]]) -> None:
+        """Passing a value to a function of this file fills its parameter."""
+        for flow in self._flows:
+            for call in (node for part in flow.parts for node in ast.walk(part) if isinstance(node, ast.Call)):
+                for function in callables.get(_last_name(call.func), ()):
+                    for argument, parameter in _bindings(call, function):
+                        self._arguments.append(_Flow(flow.scope, ast.Expr(argument)))
+                        self._arguments[-1].fills = {(function, parameter)}
 
     def flow_at(self, position: Position) -> _Flow | None:
-        return next((f for f in self._flows if any(_covers(part, position) for part in f.parts)), None)
+        flows = [flow for flow in self._flows if any(_covers(part, position) for part in flow.parts)]
+        exact = (f for f in flows if any(_is_at(node, position) for part in f.parts for node in ast.walk(part)))
+        return next(exact, flows[0]) if flows else None
 
-    def reached_from(self, flow: _Flow) -> set[_Name]:
-        names = set(flow.fills)
-        while more := {name for each in self._flows if each.reads & names for name in each.fills} - names:
+    def reached_from(self, flow: _Flow, read: Position) -> set[_Name]:
+        passed = (each for each in self._arguments if any(_is_at(node, read) for node in ast.walk(each.parts[0])))
+        names = flow.fills.union(*(each.fills for each in passed))
+        flows = self._flows + self._arguments
+        while more := {name for each in flows if each.reads & names for name in each.fills} - names:
             names |= more
         return names
 
@@ -172,11 +216,11 @@ class Provenance:
             nodes = (node for expression in expressions for node in ast.walk(expression))
             if read_position.column is None or any(_is_at(node, read_position) for node in nodes):
                 return True
-        reached = self._file(read).reached_from(read_flow)
+        reached = self._file(read).reached_from(read_flow, read_position)
         return any(name in reached for expression in expressions for name in use_flow.mentions(expression))
 
 
 def _direct_caller(stack: Stack) -> Frame | None:
-    """The innermost frame, not counting Tensor's own thin wrappers such as __rsub__ and __array__."""
-    frames = (frame for frame in reversed(stack.frames) if not frame.code.co_filename.endswith("_tensor.py"))
+    """The innermost frame, not counting PyTorch's thin wrappers such as __rsub__, __array__ and F.leaky_relu."""
+    frames = (frame for frame in reversed(stack.frames) if not frame.code.co_filename.endswith(_THIN_WRAPPERS))
     return next(frames, None)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import cmath
 import ctypes
-import math
 
 import torch
 
@@ -23,7 +23,10 @@ _SAFETENSORS_NAMES = {
     torch.bool: "BOOL",
 }
 # Sums of half-precision values overflow too easily to say anything about the values.
-_SUM_TYPES = {torch.float64: None, torch.float32: None, torch.float16: torch.float32, torch.bfloat16: torch.float32}
+_SUM_TYPES = {
+    **dict.fromkeys((torch.float64, torch.float32, torch.complex128, torch.complex64)),
+    **dict.fromkeys((torch.float16, torch.bfloat16), torch.float32),
+}
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 
@@ -50,7 +53,7 @@ def is_non_finite(tensor: torch.Tensor) -> bool:
     try:
         wider = _SUM_TYPES[dtype]
         total = tensor.sum() if wider is None else tensor.sum(dtype=wider)
-        return not math.isfinite(total.item()) and not tensor.isfinite().all().item()
+        return not cmath.isfinite(total.item()) and not tensor.isfinite().all().item()
     finally:
         native._set_grad_enabled(grad_mode)
 

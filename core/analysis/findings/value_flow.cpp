@@ -109,11 +109,18 @@ private:
         cut.tensor = tensor;
         const VertexId own = current(tensor);
         link(own, cut);
-        const VertexId written = lastWrite_[trace_.tensors[tensor].storage.index];
+        const auto [written, writer] = lastWrite_[trace_.tensors[tensor].storage.index];
         if (written && written > own) {
             // It was written through a detached alias, which backward does not know about.
-            link(written, {});
+            const OpRecord& op = trace_.ops[writer];
+            link(written, {CutKind::Data, writtenValue(writer), Symbol("copy_"), op.stack, op.instruction, op.end});
         }
+    }
+
+    TensorId writtenValue(OpId write) const {
+        TensorId last;
+        forEachInput(trace_, write, [&](std::size_t, TensorId input) { last = input; });
+        return last;
     }
 
     /// Ends the vertex whose links have been read.
@@ -178,6 +185,12 @@ private:
             const TensorId base = baseOf(trace_, output);
             const bool wasTracked = op.inPlace && flow_.vertices_[current(base)].requiresGrad;
             if (wasTracked && !op.node && !op.function) {
+                // An update of a parameter is left out. A copy is not: another network may compute the weights.
+                if (op.name.str() == "copy_" && !trace_.tensors[base].gradFn) {
+                    read(writtenValue(id), cutBy(op, output));
+                    read(base);
+                    commit(base, true);
+                }
                 continue;
             }
             if (shared && flow_.vertices_[shared].requiresGrad == hasNode) {
@@ -192,7 +205,8 @@ private:
             if (base != output) {
                 read(base);
             }
-            shared = lastWrite_[trace_.tensors[output].storage.index] = commit(base, hasNode);
+            shared = commit(base, hasNode);
+            lastWrite_[trace_.tensors[output].storage.index] = {shared, id};
         }
     }
 
@@ -216,6 +230,15 @@ private:
             read(tensors.front(), cut(CutKind::Data));
             commit(tensors.back(), false);
             break;
+        case Opcode::SetData: {
+            const bool requiresGrad = flow_.vertices_[current(tensors.front())].requiresGrad;
+            read(tensors.back(), {CutKind::Data, {}, Symbol("copy_"), action.stack, action.instruction, action.event});
+            if (requiresGrad) {
+                read(tensors.front()); // It keeps its place in the graph.
+            }
+            commit(tensors.front(), requiresGrad);
+            break;
+        }
         case Opcode::DetachInPlace:
             read(tensors.front(), cut(CutKind::Detach));
             commit(tensors.front(), false);
@@ -347,7 +370,7 @@ private:
     EventId now_;
     std::vector<Link> pending_;
     std::vector<VertexId> latest_;
-    std::vector<VertexId> lastWrite_;
+    std::vector<std::pair<VertexId, OpId>> lastWrite_;
     /// Whether a tensor required grad before its flag was first changed.
     std::unordered_map<TensorId, bool> firstFlag_;
     std::unordered_map<TensorId, const ActionRecord*> marks_;

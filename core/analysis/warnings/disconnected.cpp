@@ -39,14 +39,17 @@ std::unordered_set<TensorId> tensorsWithGradients(const Trace& trace) {
 }
 
 /// Whether the training loop itself fills a parameter from other tensors, as for a moving average.
-bool isUpdatedByHand(const Trace& trace, TensorId parameter, EventId since) {
+bool isUpdatedByHand(const Trace& trace, TensorId parameter, EventId since, ActionId step) {
     const StorageId storage = trace.placementAt(parameter, since).storage;
     if (trace.placementAt(parameter, trace.lastEvent).storage != storage) {
         return true;
     }
+    const StackId stepFrame = trace.sources().userFrame(trace.actions[step].stack);
     bool updated = false;
     for (const WriteId write : writesBetween(trace, trace.writesTo(storage), since, {})) {
-        if (const OpId op = trace.writes[write].op; op && !updated) {
+        // L-BFGS also writes to the parameters that have no gradient.
+        const bool inStep = trace.sources().userFrame(trace.writes[write].stack) == stepFrame;
+        if (const OpId op = trace.writes[write].op; op && !updated && !inStep) {
             forEachInput(trace, op, [&](std::size_t position, TensorId) { updated = updated || position > 0; });
         }
     }
@@ -137,7 +140,7 @@ std::vector<Finding> findDisconnectedParameters(const Trace& trace) {
         const std::optional<Cut> cut = routes.cutFrom(parameter);
         const CallId call = routes.callFrom(parameter);
         if (!cut || cut->kind == CutKind::Frozen ||
-            isUpdatedByHand(trace, parameter, trace.calls[calls.front()].start)) {
+            isUpdatedByHand(trace, parameter, trace.calls[calls.front()].start, step)) {
             continue;
         }
         const bool leftOut = cut->kind == CutKind::None;

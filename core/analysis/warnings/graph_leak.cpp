@@ -1,5 +1,5 @@
 // The calls from one line are the steps of a loop. A step's graph is the nodes that were made since the
-// step before and that its call ran. It is held from its last use until the last of them dies.
+// step before and that its call ran, or that no call runs. It is held from its last use until the last of them dies.
 
 #include "core/analysis/findings/queries.h"
 #include "core/analysis/findings/source_text.h"
@@ -28,6 +28,8 @@ struct StepGraph {
     EventId died{0};
     /// A later step went back through it too.
     bool reused = false;
+    /// It was made to be differentiated again, and a call elsewhere did so: it is part of that call's step.
+    bool handedOn = false;
 };
 
 struct Loop {
@@ -49,14 +51,100 @@ StackId storeOf(const Trace& trace, TensorId tensor, StackId call) {
         }
         const Frame& frame = sources.frame(start);
         const SourceFile& file = sources.file(frame.file);
+        if (isStoredAtOnce(file, frame.span)) {
+            return lineStack(sources, frame.file, frame.span.line);
+        }
         for (const std::string& name : {std::string(assignedName(file, frame.span)), tensorName(trace, tensor)}) {
             if (const int line = findStore(file, frame.span.line, name)) {
                 return lineStack(sources, frame.file, line);
             }
         }
     }
+    // A hook is in no stack of the tensor, which may still be known as an item of its container.
+    for (FileId file(0); file.index < sources.fileCount(); ++file.index) {
+        if (const int line =
+                sources.file(file).isUser() ? findStoreInto(sources.file(file), tensorName(trace, tensor)) : 0) {
+            return lineStack(sources, file, line);
+        }
+    }
     return {};
 }
+
+/// A sum of losses that no backward call goes through, as in a validation loop with grad mode on.
+class IdleSumFinder {
+public:
+    explicit IdleSumFinder(const Trace& trace) : trace_(trace), graphs_(trace.nodes.size()) {}
+
+    std::vector<Finding> find() {
+        std::set<StackId> settled;
+        for (const RunRecord& run : trace_.runs) {
+            settled.insert(trace_.nodes[run.node].stack);
+        }
+        std::vector<Finding> findings;
+        for (const NodeRecord& node : trace_.nodes) {
+            const NodeId id = trace_.nodes.idOf(node);
+            describe(id);
+            if (graphs_[id.index].terms == kTallPile && settled.insert(node.stack).second) {
+                findings.push_back(explain(id));
+            }
+        }
+        return findings;
+    }
+
+private:
+    /// What lies behind a node.
+    struct Graph {
+        NodeId oldestOp;
+        TensorId oldestLeaf;
+        /// How many separate passes through one model it sums.
+        std::size_t terms = 0;
+    };
+
+    void describe(NodeId id) {
+        const NodeRecord& node = trace_.nodes[id];
+        Graph& graph = graphs_[id.index];
+        if (node.kind == NodeKind::AccumulateGrad) {
+            return;
+        }
+        graph.oldestOp = id;
+        const auto edges = trace_.edgesOf(id);
+        for (const EdgeRecord& edge : edges) {
+            if (edge.node && trace_.nodes[edge.node].kind == NodeKind::AccumulateGrad) {
+                graph.oldestLeaf = std::min(graph.oldestLeaf, trace_.nodes[edge.node].tensor);
+            } else if (edge.node) {
+                graph.oldestOp = std::min(graph.oldestOp, graphs_[edge.node.index].oldestOp);
+                graph.oldestLeaf = std::min(graph.oldestLeaf, graphs_[edge.node.index].oldestLeaf);
+            }
+        }
+        if (node.name.str() == "AddBackward0" && edges.size() == 2 && edges[0].node && edges[1].node) {
+            const auto [sum, term] = std::minmax(edges[0].node, edges[1].node);
+            const NodeId first = graphs_[term.index].oldestOp;
+            const bool isOwnPass = first && first > sum && trace_.runsOf(first).empty() && graph.oldestLeaf &&
+                                   node.tensor && trace_.layoutOf(node.tensor).sizes.empty() &&
+                                   graphs_[term.index].oldestLeaf == graphs_[sum.index].oldestLeaf;
+            const bool continues = trace_.nodes[sum].stack == node.stack;
+            graph.terms = !isOwnPass ? 0 : continues ? graphs_[sum.index].terms + 1 : 1;
+        }
+    }
+
+    Finding explain(NodeId id) const {
+        const NodeRecord& node = trace_.nodes[id];
+        Story story(trace_, "graph-leak", Severity::Warning);
+        story.say("{} at {} keeps the graph of every pass alive, and no backward call uses them",
+                  codeOr(trace_, node.stack, makerName(trace_, id)), locationText(trace_, node.stack));
+        story.blame("each pass's graph is joined to the last here", node.stack, node.born,
+                    node.op ? trace_.ops[node.op].instruction : InstructionId(), node.tensor);
+        story.note("only backward frees saved tensors, so the activations of every pass stay in memory. An "
+                   "evaluation loop belongs under `torch.no_grad()`");
+        story.finding.tensor = node.tensor;
+        story.finding.step = trace_.stepOf(node.born);
+        return story.finish();
+    }
+
+    const Trace& trace_;
+    /// By node.
+    std::vector<Graph> graphs_;
+};
 
 class LeakFinder {
 public:
@@ -69,6 +157,7 @@ public:
             return {};
         }
         assignNodes();
+        assignIdleNodes();
         std::vector<Finding> findings;
         std::set<std::pair<FileId, int>> lines;
         std::size_t leaks = 0;
@@ -108,6 +197,7 @@ private:
                 StepGraph& graph = graphs_[owner.index];
                 const bool sameLoop = trace_.calls[owner].stack == call.stack;
                 graph.reused = graph.reused || sameLoop;
+                graph.handedOn = graph.handedOn || (!sameLoop && trace_.calls[owner].createGraph);
                 graph.lastUse = sameLoop ? graph.lastUse : std::max(graph.lastUse, call.end);
             } else if (StepGraph& graph = graphs_[run.call.index]; graph.call && node.born > graph.since) {
                 owners_[run.node.index] = run.call;
@@ -116,10 +206,44 @@ private:
         }
     }
 
+    /// A graph that no call ever runs, such as that of an action in a replay buffer, belongs to the next step.
+    void assignIdleNodes() {
+        if (!trace_.failures.empty()) {
+            return; // The call that would have run it may never have come.
+        }
+        std::vector<bool> restsOnRun(trace_.nodes.size());
+        auto next = graphs_.begin();
+        for (const NodeRecord& node : trace_.nodes) {
+            const NodeId id = trace_.nodes.idOf(node);
+            if (node.kind == NodeKind::AccumulateGrad) {
+                continue;
+            }
+            while (next != graphs_.end() && (!next->call || trace_.calls[next->call].start < node.born)) {
+                ++next;
+            }
+            bool rests = !trace_.runsOf(id).empty();
+            CallId owner;
+            for (const EdgeRecord& edge : trace_.edgesOf(id)) {
+                rests = rests || (edge.node && restsOnRun[edge.node.index]);
+                if (const CallId other = edge.node ? owners_[edge.node.index] : CallId()) {
+                    owner = owner ? std::max(owner, other) : other;
+                }
+            }
+            restsOnRun[id.index] = rests;
+            if (!owner && next != graphs_.end() && next->since != EventId(0)) {
+                owner = next->call;
+            }
+            if (owner && !rests) {
+                owners_[id.index] = owner;
+                graphs_[owner.index].died = std::max(graphs_[owner.index].died, node.died);
+            }
+        }
+    }
+
     bool pilesUp(Loop& loop) const {
         std::vector<std::pair<EventId, int>> changes;
         for (const CallId call : loop.calls) {
-            if (const StepGraph& graph = graphs_[call.index]; graph.died > graph.lastUse) {
+            if (const StepGraph& graph = graphs_[call.index]; !graph.handedOn && graph.died > graph.lastUse) {
                 changes.emplace_back(graph.lastUse, 1);
                 changes.emplace_back(graph.died, -1);
             }
@@ -277,7 +401,20 @@ private:
 } // namespace
 
 std::vector<Finding> findGraphLeaks(const Trace& trace) {
-    return LeakFinder(trace).find();
+    std::vector<Finding> findings = LeakFinder(trace).find();
+    // A run that failed, or that has no backward call, may have been about to use its sum.
+    if (trace.failures.empty() && !trace.calls.empty()) {
+        for (Finding& finding : IdleSumFinder(trace).find()) {
+            if (std::none_of(findings.begin(), findings.end(), [&](const Finding& known) {
+                    const Location a = locate(trace, known.causedAt);
+                    const Location b = locate(trace, finding.causedAt);
+                    return a.file == b.file && a.span.line == b.span.line;
+                })) {
+                findings.push_back(std::move(finding));
+            }
+        }
+    }
+    return findings;
 }
 
 } // namespace retrograde

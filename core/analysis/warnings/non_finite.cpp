@@ -238,6 +238,18 @@ std::vector<Arrival> arrivalsOf(const Trace& trace, const BirthFinder& finder) {
         }
     }
     std::stable_sort(arrivals.begin(), arrivals.end(), [](const auto& a, const auto& b) { return a.event < b.event; });
+    // Once an update has spoilt a leaf, the calls that use it only show the damage.
+    std::unordered_set<CallId> spoilt;
+    std::map<TensorId, CallId> firstCalls;
+    for (const Arrival& arrival : arrivals) {
+        const CallId call = outermostCall(trace, arrival.call);
+        const CallId first = firstCalls.try_emplace(arrival.leaf, call).first->second;
+        if (call != first && finder.flagsAt(arrival.leaf, arrival.event) != kFinite) {
+            spoilt.insert(call);
+        }
+    }
+    std::erase_if(arrivals,
+                  [&](const Arrival& arrival) { return spoilt.contains(outermostCall(trace, arrival.call)); });
     return arrivals;
 }
 

@@ -89,6 +89,27 @@ def masked_attention_in_checkpoints():
         )
 
 
+def long_inner_loop():
+    start = torch.ones(3, requires_grad=True)
+    for _ in range(2):
+        weights = start
+        for _ in range(12):
+            (slope,) = torch.autograd.grad(weights.sin().sum(), weights, create_graph=True)
+            weights = weights - 0.1 * slope
+        weights.sum().backward()
+
+
+def sums_for_the_log():
+    model, cell = nn.Sequential(*(nn.Linear(2, 2) for _ in range(8))), nn.RNNCell(2, 2)
+    print(sum(parameter.square().sum() for parameter in model.parameters()))
+    state, total = None, 0
+    for _ in range(14):
+        state = cell(torch.randn(2), state)
+        total = total + state.sum()
+
+
+long_inner_loop()
+sums_for_the_log()
 gan()
 frozen_and_unused_layers()
 target_network()

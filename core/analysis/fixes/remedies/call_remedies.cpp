@@ -103,6 +103,12 @@ private:
             return;
         }
         const std::string at = place(cut->stack);
+        if (cut->name == "copy_" && (cut->kind == CutKind::Data || cut->kind == CutKind::NoGrad)) {
+            add(fmt::format("Compute with {} itself, instead of storing its value at {}: "
+                            "`torch.func.functional_call` runs a module with computed weights",
+                            describe(cut->tensor), at));
+            return;
+        }
         Edit edit{
             .kind = EditKind::Reconnect, .stack = cut->stack, .instruction = cut->instruction, .tensor = cut->tensor};
         switch (cut->kind) {
