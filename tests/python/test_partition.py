@@ -3,6 +3,8 @@ import sys
 from pathlib import Path
 
 import pytest
+from differential import oracle
+from safetensors.torch import load_file
 
 CASES = Path(__file__).resolve().parents[1] / "cases"
 COS_COS = CASES / "partition/cos_cos.py"
@@ -69,3 +71,14 @@ def test_recordings_partition(run_retrograde, tmp_path, model):
     assert 0 < full["activation_bytes"] <= full["eager_activation_bytes"]
     assert half["activation_bytes"] <= full["activation_bytes"]
     assert not {"mm", "addmm", "bmm", "convolution", "bernoulli"} & {node["op"] for node in full["recomputed"]}
+
+
+@pytest.mark.parametrize("script", sorted(CASES.glob("partition/*.py")), ids=lambda path: path.stem)
+def test_eager_gradients_equal_pytorchs(run_retrograde, tmp_path, script):
+    expected = oracle.run(script.read_text())
+    run_retrograde("dump", "--tensors", tmp_path / "tensors.safetensors", script, status=0)
+    ours = load_file(tmp_path / "tensors.safetensors")
+    gradients = {name: t.grad for name, t in expected.tensors.items() if t.is_leaf and t.requires_grad}
+    assert gradients
+    for name, gradient in gradients.items():
+        assert (ours[f"{name}.grad"] - gradient).norm() <= 1e-3 * gradient.norm(), name
