@@ -82,7 +82,8 @@ void checkOverlap(Runtime& runtime, const OpDef& op, const Values& arguments) {
         runtime.complain(std::move(failure));
         return;
     }
-    if (op.has(kPointwise) || op.has(kOverwritesSelf)) {
+    // fill_ reads its one value before it writes, so that value may lie in the target.
+    if ((op.has(kPointwise) || op.has(kOverwritesSelf)) && op.schema.name != "fill_") {
         for (std::size_t i = 1; i < arguments.size(); ++i) {
             if (arguments[i].isTensor() && overlapsPartly(self, arguments[i].tensor())) {
                 failure.message = "an operand overlaps the tensor being written, so it would change while it is read";

@@ -48,6 +48,11 @@ class Affine(Function):
 
 # The script, the kind of its error, and words of what the user is told.
 CASES = {
+    "expanded_filled_from_a_tensor": (
+        "row = torch.arange(4.0)\nrow.fill_(row[1])\nrow.expand(2, 4).fill_(x.sum())  # cause",
+        "overlapping-write",
+        "row",
+    ),
     "defaults and keywords of apply": (WITH_DEFAULTS, None, ""),
     "number for a tensor": (scale("1.0, None  # cause") + SCALED, "invalid-gradient", "'float'"),
     "zero for None": (scale("g, 0  # cause") + SCALED, "invalid-gradient", "'int'"),

@@ -125,7 +125,7 @@ void defineFills(Registry& registry) {
         .writesSelf("fill.Tensor")
         .node("FillBackward3", {"self", "value"})
         .derivative(formulas({{"self", zeroGradient}, {"value", summedGradient}}))
-        .tag(kFill)
+        .tag(kPointwise | kOverwritesSelf) // It is a copy, so unlike the others it refuses overlap.
         .sample(arguments("real(2,3), real()"));
     registry.op("zero_(Tensor self)")
         .forward([](OpCall& op) { zeroedOutput(op, op.tensor("self").layout().denseLike()); })
