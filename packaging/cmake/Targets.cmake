@@ -3,6 +3,9 @@
 add_library(retrograde_options INTERFACE)
 target_include_directories(retrograde_options INTERFACE ${PROJECT_SOURCE_DIR})
 target_compile_options(retrograde_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers)
+# GCC 12's optimiser raises these falsely on std::variant, Boost's small_vector and an inlined operator new.
+target_compile_options(retrograde_options INTERFACE
+    "$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized;-Wno-stringop-overflow;-Wno-stringop-overread;-Wno-mismatched-new-delete>")
 target_compile_definitions(retrograde_options INTERFACE QT_NO_CAST_FROM_ASCII QT_NO_CAST_TO_ASCII QT_NO_KEYWORDS)
 
 function(retrograde_add_folders)

@@ -33,6 +33,7 @@ FALSE_ALARMS = ("-Wno-unknown-warning-option", "-Wno-undefined-internal", "-Wno-
 DIAGNOSTIC = re.compile(r"^(.+?):\d+:\d+: error:", re.MULTILINE)
 BATCH_SIZE = 12
 BUILD_TYPE_FLAGS = ("-DNDEBUG", "-DQT_NO_DEBUG")
+GCC_WARNINGS = ("-Wno-maybe-uninitialized", "-Wno-stringop-", "-Wno-mismatched-new-delete")
 
 
 @functools.cache
@@ -92,6 +93,8 @@ def parsing_flags(command: str) -> list[str]:
     for word in words:
         if word == "-isystem":
             flags.append(word + next(words))
+        elif word.startswith(GCC_WARNINGS):
+            continue
         elif word.startswith(KEPT_FLAGS) and word not in BUILD_TYPE_FLAGS and "_autogen" not in word:
             flags.append(word)
     return flags
