@@ -15,7 +15,8 @@ from .values import Budget, Snapshot, Values
 MAX_STEPS = 256  # A run within both caps is kept whole.
 MAX_EVENTS = 200_000
 RECENT_STEPS = 4  # What a longer run keeps besides the steps with living nodes.
-MAX_LIVE_EVENTS = 2_000_000  # Past this or MAX_STEPS, even steps with living nodes go.
+# Past this or MAX_STEPS, even steps with living nodes go. A graph of a million ops fits: each op may add a death.
+MAX_LIVE_EVENTS = 2_500_000
 MAX_EVENTS_IN_STEP = 25_000  # Cuts a long stretch that never calls backward.
 
 Event = Any  # A dict that is nearly the JSON object, or an OpEvent.
