@@ -21,12 +21,23 @@ Array readEntry(const nlohmann::json& entry, std::string_view data) {
     if (known == kTypeCodes.end()) {
         throw OpError("the type " + code + " is not supported");
     }
-    const auto sizes = entry.at("shape").get<std::vector<std::int64_t>>();
-    const auto [begin, end] = entry.at("data_offsets").get<std::array<std::uint64_t, 2>>();
+    const auto countOf = [](const nlohmann::json& number) {
+        // The library would convert any kind of number, whether or not it fits.
+        if (!number.is_number_unsigned() || number.get<std::uint64_t>() > INT64_MAX) {
+            throw OpError("its shape and data_offsets must be whole numbers");
+        }
+        return number.get<std::int64_t>();
+    };
+    Shape sizes;
+    for (const nlohmann::json& size : entry.at("shape")) {
+        sizes.push_back(countOf(size));
+    }
+    const auto begin = static_cast<std::size_t>(countOf(entry.at("data_offsets").at(0)));
+    const auto end = static_cast<std::size_t>(countOf(entry.at("data_offsets").at(1)));
     if (begin > end || end > data.size()) {
         throw OpError("its values lie past the end, so the file is truncated");
     }
-    return Array::fromBytes(Shape(sizes.begin(), sizes.end()), static_cast<DType>(known - kTypeCodes.begin()),
+    return Array::fromBytes(sizes, static_cast<DType>(known - kTypeCodes.begin()),
                             std::as_bytes(std::span(data.substr(begin, end - begin))));
 }
 
