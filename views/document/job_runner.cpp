@@ -14,16 +14,16 @@ constexpr int kMaxThreads = 2;
 /// Belongs to the application, so that the process never exits under a running job.
 class Worker : public QThread {
 public:
-    explicit Worker(std::function<void()> body) : QThread(QCoreApplication::instance()), body_(std::move(body)) {
+    explicit Worker(std::packaged_task<void()> body) : QThread(QCoreApplication::instance()), body_(std::move(body)) {
         setStackSize(kStackBytes);
         connect(this, &QThread::finished, this, &QObject::deleteLater);
     }
     ~Worker() override { wait(); }
 
 private:
-    void run() override { std::exchange(body_, nullptr)(); }
+    void run() override { body_(); }
 
-    std::function<void()> body_;
+    std::packaged_task<void()> body_;
 };
 
 } // namespace
@@ -63,18 +63,18 @@ void JobRunner::launchWaiting() {
         return;
     }
     Job job = *std::exchange(waiting_, std::nullopt);
-    auto error = std::make_shared<std::exception_ptr>();
-    auto* worker = new Worker([work = std::exchange(job.work, nullptr), progress = progress_, error] {
-        try {
-            work(progress);
-        } catch (...) {
-            *error = std::current_exception();
-        }
+    // The future carries the exception. It also orders the two threads in a way that ThreadSanitizer can see, which
+    // Qt's event queue does not.
+    std::packaged_task<void()> task([work = std::exchange(job.work, nullptr), progress = progress_]() mutable {
+        std::exchange(work, nullptr)(progress);
     });
-    connect(worker, &QThread::finished, this, [this, job = std::move(job), error, generation = generation_] {
+    const std::shared_future<void> outcome = task.get_future();
+    auto* worker = new Worker(std::move(task));
+    connect(worker, &QThread::finished, this, [this, job = std::move(job), outcome, generation = generation_] {
         --threadCount_;
+        outcome.wait();
         if (generation == generation_) {
-            deliver(job, *error);
+            deliver(job, outcome);
         } else {
             launchWaiting();
         }
@@ -83,15 +83,11 @@ void JobRunner::launchWaiting() {
     worker->start();
 }
 
-void JobRunner::deliver(const Job& job, const std::exception_ptr& error) {
+void JobRunner::deliver(const Job& job, const std::shared_future<void>& outcome) {
     progress_.reset();
     Q_EMIT busyChanged(false);
-    if (!error) {
-        job.done();
-        return;
-    }
     try {
-        std::rethrow_exception(error);
+        outcome.get();
     } catch (const Cancelled&) {
         return;
     } catch (const std::exception& exception) {
@@ -100,7 +96,9 @@ void JobRunner::deliver(const Job& job, const std::exception_ptr& error) {
         } else {
             qWarning("A background job failed: %s", exception.what());
         }
+        return;
     }
+    job.done();
 }
 
 } // namespace retrograde

@@ -6,6 +6,7 @@
 
 #include <exception>
 #include <functional>
+#include <future>
 #include <memory>
 #include <optional>
 
@@ -51,7 +52,7 @@ private:
 
     void submit(Job job);
     void launchWaiting();
-    void deliver(const Job& job, const std::exception_ptr& error);
+    void deliver(const Job& job, const std::shared_future<void>& outcome);
 
     std::optional<Job> waiting_;
     ProgressPtr progress_;
