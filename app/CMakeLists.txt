@@ -1,5 +1,5 @@
 retrograde_add_folders(layout recorder cli window)
 
 add_executable(retrograde main.cpp)
-target_link_libraries(retrograde PRIVATE retrograde::cli retrograde::window)
+target_link_libraries(retrograde PRIVATE retrograde_allocator retrograde::cli retrograde::window)
 install(TARGETS retrograde)

@@ -70,7 +70,7 @@ private:
     void run() {
         Tensors arguments;
         for (const SavedSlot& input : inputs_) {
-            arguments.push_back(input.unpack());
+            arguments.push_back(input.unpack(runtime_));
         }
         const Scoped random(runtime_.generator, generator_ ? *generator_ : runtime_.generator);
         const Scoped mode(recomputing_, true);

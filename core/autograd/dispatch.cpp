@@ -19,6 +19,17 @@ bool anyTensor(const Value& value, Test test) {
     return found;
 }
 
+/// Files can say anything. A value of another wrong kind is refused when the op reads it.
+bool fits(ParameterType type, const Value& argument) {
+    if (type == ParameterType::Tensor) {
+        return argument.isTensor() || argument.isNumber() || argument.isNone();
+    }
+    if (type == ParameterType::TensorList) {
+        return argument.isTensorList() || argument.isNone() || argument == Value(Value::Integers());
+    }
+    return !argument.isTensorList();
+}
+
 void completeArguments(const Schema& schema, Values& arguments) {
     if (arguments.size() > schema.parameters.size()) {
         throw Unsupported(fmt::format("{} takes {} arguments, not {}", schema.overload.str(), schema.parameters.size(),
@@ -32,6 +43,10 @@ void completeArguments(const Schema& schema, Values& arguments) {
         Value& argument = arguments[i];
         if (argument.isNone() && !parameter.optional && !parameter.defaultValue) {
             throw OpError(fmt::format("{} needs a value for `{}`, but got None", schema.name, parameter.name),
+                          "TypeError");
+        }
+        if (!fits(parameter.type, argument)) {
+            throw OpError(fmt::format("{} got the wrong kind of value for `{}`", schema.name, parameter.name),
                           "TypeError");
         }
         if (parameter.type == ParameterType::IntList && argument.is<std::int64_t>()) {
@@ -95,14 +110,25 @@ void checkOverlap(Runtime& runtime, const OpDef& op, const Values& arguments) {
     }
 }
 
+/// Complex tensors have shapes alone, and so has whatever is made from one or with such a type.
 bool hasValues(const Runtime& runtime, const OpDef& op, const Values& arguments) {
-    if (runtime.options.shapesOnly || op.has(kFactory)) {
-        return !runtime.options.shapesOnly;
+    if (runtime.options.shapesOnly) {
+        return false;
     }
-    const bool skipsSelf = op.has(kOverwritesSelf) && op.inPlace;
-    return std::none_of(arguments.begin() + static_cast<int>(skipsSelf), arguments.end(), [](const Value& argument) {
-        return anyTensor(argument, [](const Tensor& tensor) { return !tensor.hasValues(); });
-    });
+    for (std::size_t i = 0; i < arguments.size(); ++i) {
+        const Value& argument = arguments[i];
+        const bool isRead = !op.has(kFactory) && !(i == 0 && op.has(kOverwritesSelf) && op.inPlace);
+        const auto lacksValues = [&](const Tensor& tensor) {
+            return isRead ? !tensor.hasValues() : isComplex(tensor.dtype());
+        };
+        if (anyTensor(argument, lacksValues) || (argument.is<DType>() && isComplex(argument.dtype()))) {
+            return false;
+        }
+    }
+    for (const Value& argument : arguments) {
+        runtime.checkComputable(argument);
+    }
+    return true;
 }
 
 void storeInSelf(Runtime& runtime, const Tensor& self, const Array& result) {
@@ -118,13 +144,12 @@ void storeInSelf(Runtime& runtime, const Tensor& self, const Array& result) {
 }
 
 /// A fresh result starts its storage, even where the kernel handed back part of an input's buffer.
-Array atStartOfBuffer(Array array) {
-    if (array.offset == 0) {
-        return array;
+void moveToStartOfBuffer(Array& array) {
+    if (array.offset != 0) {
+        Array fresh = array.hasValues() ? Array::empty(array.denseLike()) : Array::shapeOnly(array.denseLike());
+        copyInto(fresh, array);
+        array = std::move(fresh);
     }
-    Array fresh = array.hasValues() ? Array::empty(array.denseLike()) : Array::shapeOnly(array.denseLike());
-    copyInto(fresh, array);
-    return fresh;
 }
 
 Tensors runKernel(Runtime& runtime, const OpDef& op, const Values& arguments) {
@@ -149,7 +174,8 @@ Tensors runKernel(Runtime& runtime, const OpDef& op, const Values& arguments) {
             outputs.push_back(arguments[0].tensor());
             storeInSelf(runtime, outputs[0], *result);
         } else {
-            outputs.push_back(runtime.makeTensor(atStartOfBuffer(std::move(*result)), Origin::Op));
+            moveToStartOfBuffer(*result);
+            outputs.push_back(runtime.makeTensor(*result, Origin::Op));
         }
     }
     for (const auto& [target, values] : call.overwrites) {
@@ -229,7 +255,7 @@ Tensors runPrimitive(Runtime& runtime, const OpDef& op, Values& arguments) {
         }
         boost::intrusive_ptr<OpNode> node;
         if (recorded) {
-            node = new OpNode(runtime, op, arguments);
+            node = new OpNode(runtime, op);
             running.record().node = node->id;
             node->collectEdges(arguments);
             node->saveInputs(arguments);

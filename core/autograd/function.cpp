@@ -244,7 +244,7 @@ Tensors FunctionNode::apply(Tensors& gradients) {
 
 void FunctionNode::release(CallId by) {
     for (SavedSlot& slot : slots) {
-        slot.release(by);
+        slot.release(runtime, by);
     }
 }
 
@@ -257,7 +257,7 @@ void FunctionNode::clear() {
 Tensors FunctionNode::unpack() {
     Tensors tensors;
     for (const SavedSlot& slot : slots) {
-        tensors.push_back(slot.unpack());
+        tensors.push_back(slot.unpack(runtime));
         if (!slot.isEmpty()) {
             runtime.trace().unpacks.back().used = true;
         }

@@ -36,7 +36,7 @@ Node::~Node() {
 
 void Node::clear() {
     edges.clear();
-    hooks.clear();
+    watchers = nullptr;
 }
 
 } // namespace retrograde

@@ -4,34 +4,17 @@
 
 #include "core/autograd/calls.h"
 
+#include <boost/intrusive/list.hpp>
+
 #include <memory>
+#include <span>
 
 namespace retrograde {
 
-class Runtime;
-
-/// Reference-counted on one thread. Objects that die together are destroyed by a loop, so that a
-/// chain of any length overflows no stack.
-struct Counted {
-    explicit Counted(Runtime& owner) : runtime(owner) {}
-    virtual ~Counted() = default;
-    Counted(const Counted&) = delete;
-    Counted& operator=(const Counted&) = delete;
-
-    Runtime& runtime;
-    std::uint32_t references = 0;
-};
-
-void bury(Counted* object);
-
-inline void intrusive_ptr_add_ref(Counted* object) {
-    ++object->references;
-}
-inline void intrusive_ptr_release(Counted* object) {
-    if (--object->references == 0) {
-        bury(object);
-    }
-}
+/// Keeps an object in a list of the living, which it leaves as it dies.
+using Listed = boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
+template <class Object>
+using Living = boost::intrusive::list<Object, boost::intrusive::constant_time_size<false>>;
 
 /// A layout in the trace's table, at an address that stays valid for the whole run.
 struct InternedLayout {
@@ -42,7 +25,7 @@ struct InternedLayout {
     const Layout* operator->() const { return layout; }
 };
 
-struct Storage final : Counted {
+struct Storage final : Counted, Listed {
     using Counted::Counted;
     ~Storage() override;
 
@@ -76,6 +59,12 @@ struct Retained {
     std::uint32_t port = 0;
 };
 
+/// What few nodes have.
+struct Watchers {
+    std::vector<HookEntry> hooks;
+    std::vector<Retained> retained;
+};
+
 struct Node : Counted {
     Node(Runtime& owner, Symbol name, NodeKind kind);
     ~Node() override;
@@ -87,15 +76,16 @@ struct Node : Counted {
     /// Drops every reference that it holds, to break cycles when the run is over.
     virtual void clear();
 
+    Watchers& watch() { return *(watchers ? watchers : watchers = std::make_unique<Watchers>()); }
+    std::span<const HookEntry> hooks() const { return watchers ? watchers->hooks : std::span<const HookEntry>(); }
+
     /// Ids count up in creation order, so they are PyTorch's sequence numbers too.
     NodeId id;
-    boost::container::small_vector<Edge, 2> edges;
+    absl::InlinedVector<Edge, 2> edges;
     /// The layout of the forward output whose gradient arrives at each port.
-    boost::container::small_vector<const Layout*, 1> ports;
-    /// While it runs: the edges whose gradients the backward call has a use for.
-    boost::container::small_vector<bool, 8> wanted;
-    std::vector<HookEntry> hooks;
-    std::vector<Retained> retained;
+    absl::InlinedVector<const Layout*, 2> ports;
+    /// Null if it has none.
+    std::unique_ptr<Watchers> watchers;
     /// Its place in the plan of the innermost backward call that reaches it.
     CallId plannedBy;
     std::uint32_t planIndex = 0;
@@ -104,7 +94,7 @@ struct Node : Counted {
 /// How a view came about, which decides whether it may be written or rebuilt.
 enum class ViewOrigin : std::uint8_t { Default, MultiOutput, NoGrad, Inference, CustomFunction };
 
-struct Variable final : Counted {
+struct Variable final : Counted, Listed {
     using Counted::Counted;
     ~Variable() override;
 

@@ -2,6 +2,7 @@
 
 #include "core/autograd/node_run.h"
 #include "core/autograd/nodes.h"
+#include "core/tensor/huge_pages.h"
 
 #include <algorithm>
 
@@ -34,16 +35,17 @@ GraphTask::GraphTask(Runtime& runtime, const std::vector<Edge>& roots, const std
         }
         for (std::size_t i = 0; i < inputs_.size(); ++i) {
             if (Entry* entry = find(inputs_[i].node)) {
-                (capture_ ? entry->captured : entry->needed) = true;
+                entry->captured = capture_;
+                entry->needed = !capture_;
                 captures_.emplace(entry, i);
             }
         }
-        markPaths(&Entry::needed);
+        markPaths([](Entry& entry, const Entry& next) { entry.needed = entry.needed || next.needed || next.captured; });
     }
     if (const NodeId first = runtime.options.runFirst; first && first < runtime.trace().nodes.nextId()) {
         if (Entry* entry = find(runtime.node(first))) {
             entry->urgent = true;
-            markPaths(&Entry::urgent);
+            markPaths([](Entry& entry, const Entry& next) { entry.urgent = entry.urgent || next.urgent; });
         }
     }
     recordPlan();
@@ -51,8 +53,11 @@ GraphTask::GraphTask(Runtime& runtime, const std::vector<Edge>& roots, const std
 
 GraphTask::~GraphTask() {
     for (const Entry& entry : entries_) {
-        entry.node->plannedBy = entry.outerCall;
-        entry.node->planIndex = entry.outerIndex;
+        entry.node->plannedBy = {};
+    }
+    for (const auto& [node, call, index] : displaced_) {
+        node->plannedBy = call;
+        node->planIndex = index;
     }
 }
 
@@ -67,8 +72,11 @@ GraphTask::Entry& GraphTask::enter(const NodePtr& node) {
     Entry& entry = entries_.emplace_back();
     entry.node = node;
     entry.gradients.resize(node->ports.size());
-    entry.outerCall = std::exchange(node->plannedBy, call_);
-    entry.outerIndex = std::exchange(node->planIndex, static_cast<std::uint32_t>(entries_.size() - 1));
+    if (node->plannedBy) {
+        displaced_.push_back({node.get(), node->plannedBy, node->planIndex});
+    }
+    node->plannedBy = call_;
+    node->planIndex = static_cast<std::uint32_t>(entries_.size() - 1);
     return entry;
 }
 
@@ -79,6 +87,7 @@ void GraphTask::discover() {
     const auto firstNew = std::partition_point(trace.nodes.begin(), trace.nodes.end(),
                                                [&](const NodeRecord& node) { return node.born < since; });
     entries_.reserve(static_cast<std::size_t>(trace.nodes.end() - firstNew));
+    preferHugePages(entries_.data(), entries_.capacity() * sizeof(Entry));
     for (const Edge& root : roots_) {
         if (root.node) {
             ++enter(root.node).waitingFor;
@@ -94,9 +103,10 @@ void GraphTask::discover() {
     }
 }
 
-/// Spreads a mark from the nodes that have it to every node with a path to one. A captured node counts
-/// as the end of a needed path.
-void GraphTask::markPaths(bool Entry::* mark) {
+/// Spreads a mark from the nodes that have it to every node with a path to one: `inherit(entry, next)` is called for
+/// each edge, once `next` has its final mark.
+template <class Inherit>
+void GraphTask::markPaths(Inherit inherit) {
     std::vector<std::uint32_t> waiting;
     waiting.reserve(entries_.size());
     for (const Entry& entry : entries_) {
@@ -117,7 +127,7 @@ void GraphTask::markPaths(bool Entry::* mark) {
         Entry& entry = entries_[*index];
         for (const Edge& edge : entry.node->edges) {
             if (const Entry* next = find(edge.node)) {
-                entry.*mark = entry.*mark || next->*mark || (mark == &Entry::needed && next->captured);
+                inherit(entry, *next);
             }
         }
     }
@@ -199,10 +209,11 @@ void GraphTask::evaluate(Entry& entry) {
     if (!entry.needed) {
         return;
     }
-    node.wanted.clear();
+    absl::InlinedVector<bool, 16> wanted;
     for (const Edge& edge : node.edges) {
-        node.wanted.push_back(isWanted(edge));
+        wanted.push_back(isWanted(edge));
     }
+    const Scoped wanting(runtime_.context.wanted, std::span<const bool>(wanted));
     Tensors results;
     try {
         results = runNode(entry);

@@ -27,14 +27,17 @@ private:
         /// The gradients that have arrived, by port.
         Tensors gradients;
         std::uint32_t waitingFor = 0;
-        bool needed = true;
-        bool captured = false;
-        bool urgent = false;
         /// Its place in CallRecord::plan.
-        std::uint32_t planned = 0;
-        /// The node's place in an enclosing call's plan, to put back.
-        CallId outerCall;
-        std::uint32_t outerIndex = 0;
+        std::uint32_t planned : 29 = 0;
+        bool needed : 1 = true;
+        bool captured : 1 = false;
+        bool urgent : 1 = false;
+    };
+    /// A node's place in the plan of an enclosing call, to put back.
+    struct Displaced {
+        Node* node;
+        CallId call;
+        std::uint32_t index;
     };
     struct Ready {
         std::uint64_t priority;
@@ -45,7 +48,8 @@ private:
     Entry* find(const NodePtr& node);
     Entry& enter(const NodePtr& node);
     void discover();
-    void markPaths(bool Entry::* mark);
+    template <class Inherit>
+    void markPaths(Inherit inherit);
     void recordPlan();
     bool isWanted(const Edge& edge);
 
@@ -61,6 +65,7 @@ private:
     bool capture_;
     bool retainGraph_;
     std::vector<Entry> entries_;
+    std::vector<Displaced> displaced_;
     std::vector<Ready> ready_;
     /// By entry, the positions among the inputs that it serves.
     std::unordered_multimap<const Entry*, std::size_t> captures_;

@@ -102,9 +102,10 @@ void setHistory(const Tensor& tensor, Edge edge) {
     if (variable.retainsGrad) {
         // Unlike its hooks, `retain_grad` follows a tensor to its new node.
         if (variable.gradFn.node) {
-            std::erase_if(variable.gradFn.node->retained, [&](Retained entry) { return entry.tensor == variable.id; });
+            std::erase_if(variable.gradFn.node->watch().retained,
+                          [&](Retained entry) { return entry.tensor == variable.id; });
         }
-        edge.node->retained.push_back({variable.id, edge.port});
+        edge.node->watch().retained.push_back({variable.id, edge.port});
     }
     TensorRecord& record = variable.runtime.trace().tensors[variable.id];
     record.requiresGrad = true;
@@ -191,8 +192,8 @@ void retainGrad(const Tensor& tensor) {
     Variable& variable = *tensor.variable();
     if (!tensor.isLeaf() && !variable.retainsGrad) {
         const Edge& edge = gradFnOf(tensor);
-        edge.node->retained.push_back({variable.id, edge.port});
-        variable.retainsGrad = true;
+        edge.node->watch().retained.push_back({variable.id, edge.port});
+        variable.runtime.retainGrad(variable);
     }
 }
 

@@ -23,7 +23,7 @@ Tensor sumTo(Tensor gradient, const Shape& sizes) {
 }
 
 /// The hooks of a kind, copied because a hook may add or remove others.
-std::vector<HookEntry> hooksOf(const std::vector<HookEntry>& hooks, HookKind kind) {
+std::vector<HookEntry> hooksOf(std::span<const HookEntry> hooks, HookKind kind) {
     std::vector<HookEntry> found;
     std::copy_if(hooks.begin(), hooks.end(), std::back_inserter(found),
                  [&](const HookEntry& entry) { return entry.kind == kind; });
@@ -96,12 +96,13 @@ Tensors derive(Node& node, Tensors& gradients) {
 
 void runTensorHooks(Node& node, Tensors& gradients) {
     const Tensor* leaf = leafOf(node);
-    for (const HookEntry& entry : hooksOf(leaf != nullptr ? leaf->variable()->hooks : node.hooks, HookKind::Tensor)) {
+    for (const HookEntry& entry : hooksOf(leaf != nullptr ? leaf->variable()->hooks : node.hooks(), HookKind::Tensor)) {
         runHook(node.runtime, entry, {gradients[entry.port]}, {&gradients[entry.port], 1});
     }
-    for (std::size_t i = 0; i < node.retained.size(); ++i) {
-        const Tensor tensor(node.runtime.variable(node.retained[i].tensor));
-        if (const Tensor& gradient = gradients[node.retained[i].port]; tensor && gradient) {
+    for (std::size_t i = 0; node.watchers && i < node.watchers->retained.size(); ++i) {
+        const Retained retained = node.watchers->retained[i];
+        const Tensor tensor(node.runtime.retaining(retained.tensor));
+        if (const Tensor& gradient = gradients[retained.port]; tensor && gradient) {
             Tensor& grad = tensor.variable()->grad;
             grad = grad ? call("add.Tensor", {grad, gradient}) : call("clone", {gradient, "contiguous_format"});
         }
@@ -120,7 +121,7 @@ Tensors applyNode(Node& node, Tensors& gradients) {
                     .start = runtime.now()});
     const Scoped current(runtime.context.run, run);
 
-    for (const HookEntry& entry : hooksOf(node.hooks, HookKind::NodePre)) {
+    for (const HookEntry& entry : hooksOf(node.hooks(), HookKind::NodePre)) {
         runHook(runtime, entry, Tensors(gradients), all(gradients));
         trace.runs[run].incoming = runtime.recordTensors(gradients);
     }
@@ -130,7 +131,7 @@ Tensors applyNode(Node& node, Tensors& gradients) {
             runHook(runtime, entry, {*leaf}, {});
         }
     }
-    for (const HookEntry& entry : hooksOf(node.hooks, HookKind::NodePost)) {
+    for (const HookEntry& entry : hooksOf(node.hooks(), HookKind::NodePost)) {
         Tensors arguments = results;
         arguments.insert(arguments.end(), gradients.begin(), gradients.end());
         runHook(runtime, entry, arguments, all(results));
@@ -146,6 +147,9 @@ Tensor fitGradient(Runtime& runtime, Tensor gradient, const Edge& edge, std::siz
         return {};
     }
     const Layout& expected = *edge.node->ports[edge.port];
+    if (&gradient.layout() == &expected) {
+        return gradient;
+    }
     if (gradient.sizes() != expected.sizes) {
         if (!isExpandableTo(expected.sizes, gradient.sizes())) {
             runtime.fail({.kind = FaultKind::InvalidGradient,

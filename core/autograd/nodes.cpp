@@ -103,13 +103,13 @@ Tensors CopySlices::apply(Tensors& gradients) {
         call("as_strided", {whole, viewLayout.sizes, viewLayout.strides, viewLayout.offset - baseLayout.offset});
     Tensors inner{call("clone", {slice, "contiguous_format"})};
     const NodePtr node = wrapped;
-    node->wanted = wanted;
+    const bool wantsBase = runtime.context.wanted[0];
     Tensors results = node->apply(inner);
     results.resize(edges.size());
-    if (wanted[0]) {
+    if (wantsBase) {
         call("copy_", {slice, results[0] ? results[0] : zerosLike(viewLayout)});
     }
-    results[0] = wanted[0] ? whole : Tensor();
+    results[0] = wantsBase ? whole : Tensor();
     return results;
 }
 
@@ -134,7 +134,7 @@ AsStridedNode::AsStridedNode(const Tensor& view)
 }
 
 Tensors AsStridedNode::apply(Tensors& gradients) {
-    if (!gradients[0] || !wanted[0]) {
+    if (!gradients[0] || !runtime.context.wanted[0]) {
         return Tensors(1);
     }
     return {call("as_strided_backward", {gradients[0], baseLayout.sizes, baseLayout.strides, baseLayout.offset,

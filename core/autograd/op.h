@@ -20,9 +20,10 @@
 
 #include "core/autograd/schema.h"
 
+#include <absl/container/flat_hash_map.h>
+
 #include <deque>
 #include <functional>
-#include <unordered_map>
 
 namespace retrograde {
 
@@ -73,7 +74,7 @@ public:
     /// Stores new values in an argument without bumping its version, as batch norm does with its statistics.
     void overwrite(const Tensor& target, Array values) { overwrites.emplace_back(target, std::move(values)); }
 
-    boost::container::small_vector<std::optional<Array>, 1> outputs;
+    absl::InlinedVector<std::optional<Array>, 1> outputs;
     std::vector<std::pair<Tensor, Array>> overwrites;
 
 private:
@@ -115,13 +116,21 @@ public:
     Tensors takeResults() { return std::move(results_); }
 
 private:
+    struct Unpacked {
+        Tensor tensor;
+        Symbol slot;
+        Id<struct UnpackTag> record;
+    };
+
     std::size_t edgeOf(std::string_view input, std::size_t item) const;
-    Tensor read(std::size_t slot) const;
+    Tensor read(Symbol slot) const;
 
     Runtime& runtime_;
     const OpNode& node_;
     const Tensors& gradients_;
-    boost::container::small_vector<std::pair<Tensor, Id<struct UnpackTag>>, 2> unpacked_;
+    absl::InlinedVector<Unpacked, 2> unpacked_;
+    /// The arguments, with None in the place of tensors. Filled in on first use.
+    mutable Values settings_;
     Tensors results_;
 };
 
@@ -163,7 +172,7 @@ struct SlotDef {
     std::vector<std::size_t> neededBy;
 };
 
-using ViewLayouts = boost::container::small_vector<Layout, 1>;
+using ViewLayouts = absl::InlinedVector<Layout, 1>;
 
 struct OpDef {
     Schema schema;
@@ -252,8 +261,8 @@ public:
 
 private:
     std::deque<OpDef> ops_;
-    std::unordered_map<std::string_view, const OpDef*> byOverload_;
-    std::unordered_map<std::string_view, std::vector<const OpDef*>> byName_;
+    absl::flat_hash_map<std::string_view, const OpDef*> byOverload_;
+    absl::flat_hash_map<std::string_view, std::vector<const OpDef*>> byName_;
 };
 
 } // namespace retrograde

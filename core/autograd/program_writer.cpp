@@ -6,21 +6,42 @@
 
 namespace retrograde {
 
-InstructionId ProgramWriter::append(Opcode opcode, StackId stack, Symbol name, const Values& operands) {
-    Instruction instruction{.opcode = opcode, .stack = stack, .name = name};
-    instruction.operands.reserve(operands.size());
+InstructionId ProgramWriter::open(Opcode opcode, StackId stack, Symbol name, const Values& operands) {
+    // This may write instructions of its own, which must come first.
+    for (const Value& operand : operands) {
+        if (!operand.isTensor() || !operand.tensor().isWrappedNumber()) {
+            operand.forEachTensor([&](const Tensor& tensor) { registerOf(tensor); });
+        }
+    }
+    if (depth_++ == open_.size()) {
+        open_.emplace_back();
+    }
+    auto& [id, instruction] = open_[depth_ - 1];
+    instruction.operands.clear();
+    instruction.outputs.clear();
+    instruction.opcode = opcode;
+    instruction.stack = stack;
+    instruction.name = name;
+    instruction.body = {};
+    instruction.callback = {};
+    instruction.observation = nullptr;
     for (const Value& operand : operands) {
         if (operand.isTensor() && operand.tensor().isWrappedNumber()) {
             instruction.operands.push_back(unwrapNumber<Register>(operand.tensor()));
         } else {
-            instruction.operands.push_back(operand.map<Register>([&](const Tensor& t) { return registerOf(t); }));
+            instruction.operands.push_back(operand.map<Register>([](const Tensor& t) { return t.variable()->reg; }));
         }
     }
-    return program_->append(block_, std::move(instruction));
+    return id = program_->blocks[block_].instructions.emplace_back(program_->instructions.reserve());
 }
 
-void ProgramWriter::setOutputs(InstructionId id, const Tensors& outputs, bool keepValues) {
-    Instruction& instruction = (*this)[id];
+void ProgramWriter::close() {
+    const Open& last = open_[--depth_];
+    program_->instructions.set(last.id, last.instruction);
+}
+
+void ProgramWriter::setOutputs(const Tensors& outputs, bool keepValues) {
+    Instruction& instruction = current();
     for (const Tensor& output : outputs) {
         instruction.outputs.push_back(!output                  ? Register()
                                       : output.variable()->reg ? output.variable()->reg
@@ -41,16 +62,17 @@ void ProgramWriter::setOutputs(InstructionId id, const Tensors& outputs, bool ke
 }
 
 void ProgramWriter::drop(const Variable& variable) {
-    program_->append(block_, {.opcode = Opcode::Drop, .operands = {variable.reg}});
+    drop_.operands[0] = variable.reg;
+    program_->append(block_, drop_);
 }
 
-Returned ProgramWriter::writeBlock(InstructionId owner, CallbackId callback, const Tensors& parameters,
+Returned ProgramWriter::writeBlock(CallbackId callback, const Tensors& parameters,
                                    const std::function<Returned()>& code) {
     const BlockId block = program_->blocks.add({});
     if (callback) {
         program_->callbacks[callback].calls.push_back(block);
     } else {
-        (*this)[owner].body = block;
+        current().body = block;
     }
     // A parameter has a register of its own inside the block, even if the program holds it already.
     std::vector<std::pair<Variable*, Register>> outerRegisters;
@@ -80,7 +102,9 @@ Returned ProgramWriter::writeBlock(InstructionId owner, CallbackId callback, con
 void ProgramWriter::markCaughtInstructions() {
     for (const auto& [failure, id] : lastUnwound_) {
         if (trace_.failures[failure].outcome == Outcome::Caught) {
-            (*this)[id].caught = true;
+            Instruction instruction = program_->instructions[id];
+            instruction.caught = true;
+            program_->instructions.set(id, instruction);
         }
     }
 }
@@ -89,7 +113,9 @@ Register ProgramWriter::registerOf(const Tensor& tensor) {
     if (!tensor.variable()->reg) {
         // No instruction gave it to the program (the base of a gradient, say), so it enters as an input.
         const StackId stack = trace_.tensors[tensor.id()].stack;
-        setOutputs(append(Opcode::Input, stack, {}, {tensor.requiresGrad(), Value::List()}), {tensor}, true);
+        open(Opcode::Input, stack, {}, {tensor.requiresGrad(), Value::List()});
+        setOutputs({tensor}, true);
+        close();
     }
     return tensor.variable()->reg;
 }

@@ -2,8 +2,9 @@
 
 #include "core/autograd/runtime.h"
 
+#include "core/tensor/huge_pages.h"
+
 #include <fmt/core.h>
-#include <sys/mman.h>
 
 namespace retrograde {
 namespace {
@@ -28,22 +29,18 @@ bool isWorthAStep(Opcode opcode) {
 }
 
 /// Moving a table to a larger block costs more than filling it, and capacity that is never touched costs
-/// nothing. So a long run grows its tables eightfold, on huge pages where the system has them.
-constexpr std::int64_t kGrowth = 8;
-
-bool isTimeToGrow(std::int64_t work) {
-    return work == 1 << 12 || work == 1 << 15 || work == 1 << 18;
-}
+/// nothing. So a run that turns out to be long reserves room for a million ops, and then for eight.
+constexpr std::int64_t kLongRun = 1 << 12;
+constexpr std::int64_t kVeryLongRun = 1 << 20;
 
 template <class Row>
-void grow(std::vector<Row>& table, std::int64_t work) {
-    table.reserve(kGrowth * std::max(table.size(), static_cast<std::size_t>(work / 2)));
-    constexpr std::size_t kHugePage = std::size_t{2} << 20;
-    void* start = table.data();
-    std::size_t room = table.capacity() * sizeof(Row);
-    if (std::align(kHugePage, kHugePage, start, room) != nullptr) {
-        madvise(start, room - room % kHugePage, MADV_HUGEPAGE);
+void reserve(std::vector<Row>& table, std::size_t rows) {
+    try {
+        table.reserve(rows);
+    } catch (const std::bad_alloc&) {
+        return; // Address space is limited, so the table grows as it must.
     }
+    preferHugePages(table.data(), rows * sizeof(Row));
 }
 
 } // namespace
@@ -53,6 +50,9 @@ Runtime::Runtime(const Registry& ops, EngineOptions engineOptions, std::shared_p
       writer_(replayed ? nullptr : std::make_unique<ProgramWriter>(*trace_)), memoryLimit_(options.limits.tensorBytes),
       history_(*trace_, options.historyBytes), outer_(std::exchange(currentRuntime, this)) {
     trace_->program = writer_ ? writer_->program() : std::move(replayed);
+    if (trace_->program->instructions.size() > kVeryLongRun / 2) {
+        reserveTables(8 * kVeryLongRun);
+    }
 }
 
 Runtime::~Runtime() {
@@ -63,12 +63,15 @@ Runtime::~Runtime() {
             held->clear();
         }
     }
-    for (std::size_t i = 0; i < variables_.size(); ++i) {
-        if (const Tensor held{variable(TensorId(i))}) {
-            held.variable()->grad = {};
-            held.variable()->hooks.clear();
-        }
+    std::vector<Tensor> survivors;
+    for (Variable& variable : variables_) {
+        survivors.emplace_back(&variable);
     }
+    for (const Tensor& held : survivors) {
+        held.variable()->grad = {};
+        held.variable()->hooks.clear();
+    }
+    survivors.clear();
     currentRuntime = outer_;
 }
 
@@ -112,14 +115,8 @@ void Runtime::countWork() {
         throw LimitExceeded(
             fmt::format("the run takes more than the limit of {} ops; raise it with --max-ops", options.limits.ops));
     }
-    if (isTimeToGrow(work_)) {
-        Trace& log = *trace_;
-        const auto growAll = [&](auto&... tables) { (grow(tables, work_), ...); };
-        growAll(log.steps, log.tensors, log.storages, log.ops, log.nodes, log.slots, log.unpacks, log.runs,
-                log.argumentPool);
-        if (writer_) {
-            growAll(writer_->program()->instructions);
-        }
+    if (work_ == kLongRun || work_ == kVeryLongRun) {
+        reserveTables(work_ == kLongRun ? kVeryLongRun : 8 * kVeryLongRun);
     }
     if (options.progress) {
         options.progress->opsDone.store(work_, std::memory_order_relaxed);
@@ -127,6 +124,15 @@ void Runtime::countWork() {
             throw Cancelled();
         }
     }
+}
+
+/// `work` counts ops and runs of nodes. Each adds about one row to most tables.
+void Runtime::reserveTables(std::size_t work) {
+    Trace& log = *trace_;
+    const auto reserveAll = [](std::size_t rows, auto&... tables) { (reserve(tables, rows), ...); };
+    reserveAll(work, log.steps, log.tensors, log.storages, log.ops, log.edgePool, versions_);
+    reserveAll(work / 2, log.nodes, log.slots, log.unpacks, log.runs, nodes_);
+    reserveAll(work * 2, log.argumentPool, log.tensorPool);
 }
 
 FailureId Runtime::record(Failure failure, Outcome outcome) {
@@ -204,19 +210,18 @@ Tensors Runtime::action(Opcode opcode, Symbol name, const Values& operands, cons
 }
 
 Returned Runtime::callUser(CallbackId callback, const Tensors& parameters, const std::function<Returned()>& code) {
-    const InstructionId owner = context.instruction;
     const Scoped restore(context, context);
     context.phase = Phase::Program;
     context.instruction = {};
     context.op = {};
-    return writer_ ? writer_->writeBlock(owner, callback, parameters, code) : code();
+    return writer_ ? writer_->writeBlock(callback, parameters, code) : code();
 }
 
 CallbackId Runtime::newCallback() {
     if (!writer_) {
         return {};
     }
-    return (*writer_)[context.instruction].callback = writer_->newCallback();
+    return writer_->current().callback = writer_->newCallback();
 }
 
 NodeId Runtime::enrol(Node& node, Symbol name, NodeKind kind) {
@@ -232,7 +237,9 @@ void Runtime::forget(const Node& node) {
 }
 
 void Runtime::forget(const Variable& variable) {
-    variables_[variable.id] = nullptr;
+    if (variable.retainsGrad) {
+        retaining_.erase(variable.id);
+    }
     if (!finished_) {
         trace_->tensors[variable.id].died = tick();
         if (writer_ && variable.reg) {
@@ -242,7 +249,6 @@ void Runtime::forget(const Variable& variable) {
 }
 
 void Runtime::forget(const Storage& storage) {
-    storages_[storage.id] = nullptr;
     if (!finished_) {
         trace_->storages[storage.id].died = tick();
     }

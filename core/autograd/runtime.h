@@ -8,6 +8,9 @@
 #include "core/autograd/scoped.h"
 #include "core/autograd/value_history.h"
 
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/node_hash_map.h>
+
 namespace retrograde {
 
 class SaveInterceptor;
@@ -31,6 +34,8 @@ struct Context {
     RunId run;
     /// Set from the node's tensor hooks on, which is before its run starts.
     NodeId node;
+    /// For each edge of the running node, whether the backward call has a use for its gradient.
+    std::span<const bool> wanted;
     /// The innermost non-reentrant checkpoint, which takes over saving.
     SaveInterceptor* interceptor = nullptr;
     FunctionCall* runningForward = nullptr;
@@ -73,15 +78,26 @@ public:
 
     // Tensors.
     InternedLayout intern(const Layout& layout);
+    /// Throws ValuesTooLarge for an expanded or empty tensor that is larger than any real one may be. It takes no
+    /// memory, but a kernel's time and scratch space follow its sizes.
+    void checkComputable(const Value& argument) const {
+        if (hasOversizedLayout_) {
+            refuseOversized(argument);
+        }
+    }
+    InternedLayout layout(LayoutId id) const { return {layoutsById_[id], id}; }
+    /// The layout that a tensor had at an event, dead though it may be.
+    const Layout& layoutAt(TensorId tensor, EventId event) const;
     /// A tensor with a storage and a counter of its own.
-    Tensor makeTensor(Array array, Origin origin);
+    Tensor makeTensor(const Array& array, Origin origin);
     Tensor makeNumber(const Value& number);
     /// Another tensor on a storage. Without a counter it gets a new one.
     Tensor makeAlias(const StoragePtr& storage, InternedLayout layout, CounterId counter, TensorId source,
                      Origin origin);
     Tensor makeAlias(const Tensor& source, Origin origin);
-    /// Null if dead.
-    Variable* variable(TensorId id) const { return id ? alive(variables_[id]) : nullptr; }
+    void retainGrad(Variable& variable);
+    /// These two give null for the dead. The first knows only the tensors that retain their gradients.
+    Variable* retaining(TensorId id) const;
     Node* node(NodeId id) const { return id ? alive(nodes_[id]) : nullptr; }
 
     std::uint32_t version(CounterId counter) const { return versions_[counter]; }
@@ -119,11 +135,12 @@ public:
         if (!writer_ || context.phase != Phase::Program) {
             return work();
         }
-        const InstructionId id = writer_->append(opcode, context.stack, name, operands);
+        const InstructionId id = writer_->open(opcode, context.stack, name, operands);
+        const ScopeExit close([&] { writer_->close(); });
         const Scoped inside(context.instruction, id);
         try {
             Tensors outputs = work();
-            writer_->setOutputs(id, outputs, keepValues);
+            writer_->setOutputs(outputs, keepValues);
             return outputs;
         } catch (const ModelError& error) {
             writer_->unwinding(error.failure, id);
@@ -146,9 +163,6 @@ public:
     bool burying = false;
 
 private:
-    struct LayoutHash {
-        std::size_t operator()(const Layout& layout) const noexcept;
-    };
     struct HookState {
         CallbackId callback;
         bool active;
@@ -159,6 +173,8 @@ private:
         return object != nullptr && object->references > 0 ? object : nullptr;
     }
     FailureId record(Failure failure, Outcome outcome);
+    void refuseOversized(const Value& argument) const;
+    void reserveTables(std::size_t work);
     void keepFinalValues();
 
     std::shared_ptr<Trace> trace_;
@@ -167,16 +183,22 @@ private:
     ValueHistory history_;
     Runtime* outer_;
     bool finished_ = false;
+    bool hasOversizedLayout_ = false;
     bool stepOpen_ = false;
     /// The instruction that the open step belongs to.
     InstructionId stepInstruction_;
     std::int64_t work_ = 0;
 
-    std::unordered_map<Layout, LayoutId, LayoutHash> layouts_;
+    absl::node_hash_map<Layout, LayoutId> layouts_;
+    Table<LayoutId, const Layout*> layoutsById_;
+    /// Consecutive tensors often share a layout, which a comparison finds sooner than a hash.
+    InternedLayout lastLayout_;
+    absl::flat_hash_map<TensorId, std::vector<MoveId>> moves_;
     Table<CounterId, std::uint32_t> versions_;
-    Table<TensorId, Variable*> variables_;
+    Living<Variable> variables_;
+    Living<Storage> storages_;
+    absl::flat_hash_map<TensorId, Variable*> retaining_;
     Table<NodeId, Node*> nodes_;
-    Table<StorageId, Storage*> storages_;
     Table<HookHandle, HookState> hooks_;
 };
 

@@ -3,7 +3,9 @@
 #include "core/autograd/runtime.h"
 #include "core/kernels/kernels.h"
 
-#include <boost/container_hash/hash.hpp>
+#include <fmt/core.h>
+
+#include <algorithm>
 
 namespace retrograde {
 namespace {
@@ -11,6 +13,13 @@ namespace {
 std::uint8_t scanForNonFinite(const Array& array) {
     if (!array.hasValues() || !isFloating(array.dtype)) {
         return kFinite;
+    }
+    if (array.hasInternalOverlap()) { // Each element of an expanded tensor is read once.
+        Array once = array;
+        for (std::size_t d = 0; d < once.sizes.size(); ++d) {
+            once.sizes[d] = once.strides[d] == 0 ? 1 : once.sizes[d];
+        }
+        return scanForNonFinite(once);
     }
     if (!array.isDense()) {
         return scanForNonFinite(array.packed());
@@ -20,6 +29,14 @@ std::uint8_t scanForNonFinite(const Array& array) {
                                          : rg_non_finite_f32(array.data<float>(), array.numel()));
 }
 
+bool isOversized(const Layout& layout, const Limits& limits) {
+    auto bytes = static_cast<double>(heldSize(layout.dtype));
+    for (const std::int64_t size : layout.sizes) {
+        bytes *= static_cast<double>(std::max<std::int64_t>(size, 1));
+    }
+    return bytes > static_cast<double>(limits.tensorBytes);
+}
+
 bool coversStorage(const Variable& variable) {
     const Layout& layout = *variable.layout;
     return layout.offset == 0 && layout.numel() == variable.storage->elements && layout.isDense();
@@ -27,46 +44,75 @@ bool coversStorage(const Variable& variable) {
 
 } // namespace
 
-std::size_t Runtime::LayoutHash::operator()(const Layout& layout) const noexcept {
-    auto hash = static_cast<std::size_t>(layout.offset) * 16 + static_cast<std::size_t>(layout.dtype);
-    boost::hash_range(hash, layout.sizes.begin(), layout.sizes.end());
-    boost::hash_range(hash, layout.strides.begin(), layout.strides.end());
-    return hash;
-}
-
 InternedLayout Runtime::intern(const Layout& layout) {
+    if (lastLayout_.id && *lastLayout_ == layout) {
+        return lastLayout_;
+    }
     const auto [entry, isNew] = layouts_.try_emplace(layout, trace_->layouts.nextId());
     if (isNew) {
         trace_->layouts.add(layout);
+        layoutsById_.add(&entry->first);
+        hasOversizedLayout_ = hasOversizedLayout_ || isOversized(layout, options.limits);
     }
-    return {&entry->first, entry->second};
+    return lastLayout_ = {&entry->first, entry->second};
 }
 
-Tensor Runtime::makeTensor(Array array, Origin origin) {
-    const std::int64_t elements = array.extent();
-    if (options.shapesOnly && origin != Origin::Number) {
-        array.buffer = nullptr;
+void Runtime::refuseOversized(const Value& argument) const {
+    argument.forEachTensor([&](const Tensor& tensor) {
+        if (isOversized(tensor.layout(), options.limits)) {
+            throw ValuesTooLarge(
+                fmt::format("computing on a tensor of shape {} would pass the limit of {} MB; raise it "
+                            "with --max-memory, or run without values with --shapes-only",
+                            shapeText(tensor.sizes()), options.limits.tensorBytes >> 20));
+        }
+    });
+}
+
+const Layout& Runtime::layoutAt(TensorId tensor, EventId event) const {
+    LayoutId id = trace_->tensors[tensor].layout;
+    if (const auto found = moves_.find(tensor); found != moves_.end()) {
+        const std::vector<MoveId>& moves = found->second;
+        const auto later = std::partition_point(moves.begin(), moves.end(),
+                                                [&](MoveId move) { return trace_->moves[move].event <= event; });
+        id = later == moves.begin() ? id : trace_->moves[*(later - 1)].placement.layout;
     }
+    return *layoutsById_[id];
+}
+
+void Runtime::retainGrad(Variable& variable) {
+    variable.retainsGrad = true;
+    retaining_[variable.id] = &variable;
+}
+
+Variable* Runtime::retaining(TensorId id) const {
+    const auto found = retaining_.find(id);
+    return found == retaining_.end() ? nullptr : alive(found->second);
+}
+
+Tensor Runtime::makeTensor(const Array& array, Origin origin) {
+    const std::int64_t elements = array.extent();
     const StoragePtr storage = new Storage(*this);
-    storages_.add(storage.get());
+    storages_.push_back(*storage);
     storage->id = trace_->storages.add(
         {.bytes = elements * itemSize(array.dtype), .firstTensor = trace_->tensors.nextId(), .born = tick()});
     storage->elements = elements;
     Tensor tensor = makeAlias(storage, intern(array), {}, {}, origin);
-    storage->nonFinite = trace_->tensors[tensor.id()].nonFinite = scanForNonFinite(array);
-    storage->buffer = std::move(array.buffer);
-    history_.keep(storage->id, {}, storage->buffer);
+    if (array.hasValues() && (!options.shapesOnly || origin == Origin::Number)) {
+        storage->nonFinite = trace_->tensors.back().nonFinite = scanForNonFinite(array);
+        storage->buffer = array.buffer;
+        history_.keep(storage->id, {}, storage->buffer);
+    }
     return tensor;
 }
 
 Tensor Runtime::makeNumber(const Value& number) {
-    const DType dtype = number.is<double>() ? DType::Float64 : number.is<bool>() ? DType::Bool : DType::Int64;
-    Array array = Array::empty({}, dtype);
+    const DType dtype = wrappedNumberType(number);
+    const Array array = Array::empty({}, dtype);
     withElement(dtype, [&]<class T>(T) {
         *array.mutableData<T>() =
             number.is<double>() ? static_cast<T>(number.real()) : static_cast<T>(number.integer());
     });
-    Tensor tensor = makeTensor(std::move(array), Origin::Number);
+    Tensor tensor = makeTensor(array, Origin::Number);
     tensor.variable()->isWrappedNumber = true;
     return tensor;
 }
@@ -78,7 +124,7 @@ Tensor Runtime::makeAlias(const StoragePtr& storage, InternedLayout layout, Coun
     variable->layout = layout;
     variable->counter = counter ? counter : versions_.add(0);
     variable->isInference = source ? trace_->tensors[source].isInference : context.inferenceMode;
-    variables_.add(variable);
+    variables_.push_back(*variable);
     variable->id = trace_->tensors.add({.origin = origin,
                                         .isInference = variable->isInference,
                                         .layout = layout.id,
@@ -143,17 +189,14 @@ void Runtime::move(const Tensor& tensor, const StoragePtr& storage, InternedLayo
     Variable& variable = *tensor.variable();
     variable.storage = storage;
     variable.layout = layout;
-    trace_->moves.add({variable.id, tick(), {layout.id, storage->id}});
+    moves_[variable.id].push_back(trace_->moves.add({variable.id, tick(), {layout.id, storage->id}}));
 }
 
 void Runtime::keepFinalValues() {
     // Whatever is still alive takes no more memory for being in the trace.
-    for (const Storage* storage : storages_) {
-        if (storage != nullptr) {
-            const auto writes = trace_->writesTo(storage->id);
-            (writes.empty() ? trace_->storages[storage->id].values : trace_->writes[writes.back()].values) =
-                storage->buffer;
-        }
+    for (const Storage& storage : storages_) {
+        const auto writes = trace_->writesTo(storage.id);
+        (writes.empty() ? trace_->storages[storage.id].values : trace_->writes[writes.back()].values) = storage.buffer;
     }
 }
 

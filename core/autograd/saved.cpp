@@ -25,63 +25,63 @@ SavedSlot::SavedSlot(const Tensor& tensor, const Node* owner, Symbol name, bool 
                           .message = "a tensor made in inference mode cannot be saved for backward",
                           .tensor = variable.id});
     }
-    runtime_ = &runtime;
     // Python numbers are never given to hooks.
     SaveInterceptor* interceptor = variable.isWrappedNumber ? nullptr : runtime.context.interceptor;
     const bool hooked = interceptor != nullptr || (runtime.context.savedHooks && !variable.isWrappedNumber);
     wasLeaf_ = tensor.isLeaf();
-    record_ = {.node = owner != nullptr ? owner->id : NodeId(),
-               .name = name,
-               .tensor = variable.id,
-               .storage = variable.storage->id,
-               .counter = variable.counter,
-               .version = runtime.version(variable.counter),
-               .isOutput = isOutput && !wasLeaf_,
-               .keeping = hooked ? Keeping::Hooked : Keeping::Checked,
-               .stack = runtime.context.stack,
-               .saved = runtime.tick()};
+    const SlotRecord record{.node = owner != nullptr ? owner->id : NodeId(),
+                            .name = name,
+                            .tensor = variable.id,
+                            .storage = variable.storage->id,
+                            .counter = variable.counter,
+                            .version = runtime.version(variable.counter),
+                            .isOutput = isOutput && !wasLeaf_,
+                            .keeping = hooked ? Keeping::Hooked : Keeping::Checked,
+                            .stack = runtime.context.stack,
+                            .saved = runtime.tick()};
     if (owner != nullptr) {
-        id_ = runtime.trace().slots.add(record_);
-    }
-    if (record_.isOutput) {
-        outputNode_ = variable.gradFn.node->id;
-        history_.port = variable.gradFn.port;
-    } else if (hooked) {
-        history_ = gradientEdge(tensor);
+        id_ = runtime.trace().slots.add(record);
     } else {
-        original_ = tensor;
+        rare().record = record;
+    }
+    if (record.isOutput) {
+        port_ = variable.gradFn.port;
+        if (variable.gradFn.node != owner) {
+            rare().outputNode = variable.gradFn.node->id;
+        }
+    } else if (hooked) {
+        Edge history = gradientEdge(tensor);
+        port_ = history.port;
+        rare().history = std::move(history.node);
+    } else {
+        held_ = tensor.variable();
         return;
     }
     if (interceptor != nullptr) {
-        placeholder_ = interceptor->intercept(tensor, id_);
+        rare().placeholder = interceptor->intercept(tensor, id_);
     }
-    if (!placeholder_) {
-        storage_ = variable.storage;
-        layout_ = variable.layout;
+    if (!rare_ || !rare_->placeholder) {
+        held_ = variable.storage;
+        layout_ = variable.layout.id;
     } else if (id_) {
         runtime.trace().slots[id_].keeping = Keeping::Checkpointed;
     }
 }
 
-Tensor SavedSlot::unpack() const {
+Tensor SavedSlot::unpack(Runtime& runtime) const {
     if (isEmpty()) {
         return {};
     }
-    Trace& trace = runtime_->trace();
     const auto recordUnpack = [&](const Tensor& result) {
         if (id_) {
-            trace.unpacks.add({id_, runtime_->context.run, result.id(), runtime_->tick()});
+            runtime.trace().unpacks.add({id_, runtime.context.run, result.id(), runtime.tick()});
         }
     };
     try {
-        check();
-        Tensor result = original_;
-        if (placeholder_) {
-            const Tensor recomputed = placeholder_->recompute();
-            const Variable& variable = *recomputed.variable();
-            result = rebuild(variable.storage, variable.layout, variable.counter, variable.id);
-        } else if (!result) {
-            result = rebuild(storage_, layout_, record_.counter, record_.tensor);
+        check(runtime);
+        Tensor result = original();
+        if (!result) {
+            result = rebuild(runtime);
         }
         recordUnpack(result);
         return result;
@@ -91,55 +91,63 @@ Tensor SavedSlot::unpack() const {
     }
 }
 
-void SavedSlot::release(CallId by) {
+void SavedSlot::release(Runtime& runtime, CallId by) {
     if (isEmpty() || std::exchange(released_, true)) {
         return;
     }
-    SlotRecord& record = runtime_->trace().slots[id_];
-    record.released = runtime_->tick();
+    SlotRecord& record = runtime.trace().slots[id_];
+    record.released = runtime.tick();
     record.releasedBy = by;
-    if (!runtime_->options.keepGoing) { // Which needs the value to step over a second use.
-        original_ = {};
-        storage_ = nullptr;
-        history_ = {};
-        placeholder_ = nullptr;
+    if (!runtime.options.keepGoing) { // Which needs the value to step over a second use.
+        held_ = nullptr;
+        rare_ = nullptr;
     }
 }
 
-Tensor SavedSlot::rebuild(const StoragePtr& storage, InternedLayout layout, CounterId counter, TensorId source) const {
-    Tensor tensor = runtime_->makeAlias(storage, layout, counter, source, Origin::Unpacked);
-    if (record_.isOutput) {
-        Node* node = runtime_->node(outputNode_);
-        setHistory(tensor, {node != nullptr ? node : runtime_->node(record_.node), history_.port});
-    } else if (history_.node && wasLeaf_) {
+Tensor SavedSlot::original() const {
+    return Tensor(layout_ ? nullptr : static_cast<Variable*>(held_.get()));
+}
+
+Tensor SavedSlot::rebuild(Runtime& runtime) const {
+    const SlotRecord saved = record(runtime);
+    Tensor tensor;
+    if (const std::shared_ptr<Placeholder> placeholder = rare_ ? rare_->placeholder : nullptr) {
+        tensor = runtime.makeAlias(placeholder->recompute(), Origin::Unpacked);
+    } else {
+        tensor = runtime.makeAlias(static_cast<Storage*>(held_.get()), runtime.layout(layout_), saved.counter,
+                                   saved.tensor, Origin::Unpacked);
+    }
+    if (saved.isOutput) {
+        Node* node = rare_ ? runtime.node(rare_->outputNode) : nullptr;
+        setHistory(tensor, {node != nullptr ? node : runtime.node(saved.node), port_});
+    } else if (rare_ && rare_->history && wasLeaf_) {
         tensor.variable()->requiresGrad = true;
-        tensor.variable()->borrowedAccumulator = history_.node;
-    } else if (history_.node) {
-        setHistory(tensor, history_);
+        tensor.variable()->borrowedAccumulator = rare_->history;
+    } else if (rare_ && rare_->history) {
+        setHistory(tensor, {rare_->history, port_});
     }
     return tensor;
 }
 
-void SavedSlot::check() const {
+void SavedSlot::check(Runtime& runtime) const {
+    const SlotRecord saved = record(runtime);
     if (released_) {
-        complain(FaultKind::GraphFreed, "an earlier backward call freed the saved tensor");
-    } else if (original_ && !gradFnOf(original_).node && !wasLeaf_ && !belongsToFunction(*runtime_, record_)) {
-        complain(FaultKind::SavedTensorDetached, "the saved tensor has been detached in place");
-    } else if (record_.keeping == Keeping::Checked && runtime_->version(record_.counter) != record_.version) {
-        complain(FaultKind::SavedTensorModified,
-                 fmt::format("the tensor was saved at version {} and is now at version {}", record_.version,
-                             runtime_->version(record_.counter)));
+        complain(runtime, FaultKind::GraphFreed, "an earlier backward call freed the saved tensor");
+    } else if (const Tensor kept = original();
+               kept && !gradFnOf(kept).node && !wasLeaf_ && !belongsToFunction(runtime, saved)) {
+        complain(runtime, FaultKind::SavedTensorDetached, "the saved tensor has been detached in place");
+    } else if (saved.keeping == Keeping::Checked && runtime.version(saved.counter) != saved.version) {
+        complain(runtime, FaultKind::SavedTensorModified,
+                 fmt::format("the tensor was saved at version {} and is now at version {}", saved.version,
+                             runtime.version(saved.counter)));
     }
 }
 
-void SavedSlot::complain(FaultKind kind, std::string message) const {
-    SlotId slot = id_;
-    if (!slot) {
-        SlotRecord record = record_;
-        record.node = runtime_->context.node;
-        slot = runtime_->trace().slots.add(record);
-    }
-    runtime_->complain({.kind = kind, .message = std::move(message), .tensor = record_.tensor, .slot = slot});
+void SavedSlot::complain(Runtime& runtime, FaultKind kind, std::string message) const {
+    SlotRecord saved = record(runtime);
+    saved.node = runtime.context.node;
+    const SlotId slot = id_ ? id_ : runtime.trace().slots.add(saved);
+    runtime.complain({.kind = kind, .message = std::move(message), .tensor = saved.tensor, .slot = slot});
 }
 
 } // namespace retrograde

@@ -30,30 +30,42 @@ public:
     /// With no owner (a checkpoint's input) the slot enters the trace only if it fails.
     SavedSlot(const Tensor& tensor, const Node* owner, Symbol name, bool isOutput);
 
-    bool isEmpty() const { return runtime_ == nullptr; }
+    bool isEmpty() const { return !id_ && !rare_; }
     /// Undefined for an empty slot.
-    Tensor unpack() const;
-    void release(CallId by);
+    Tensor unpack(Runtime& runtime) const;
+    void release(Runtime& runtime, CallId by);
+    SlotId id() const { return id_; }
 
 private:
-    Tensor rebuild(const StoragePtr& storage, InternedLayout layout, CounterId counter, TensorId source) const;
-    void check() const;
-    void complain(FaultKind kind, std::string message) const;
+    /// What most slots do without. A long run holds millions of them.
+    struct Rare {
+        /// Of a slot with no owner.
+        SlotRecord record;
+        /// The history to give back to a tensor that a hook took.
+        NodePtr history;
+        /// For an output that was written through a view: its node when it was saved.
+        NodeId outputNode;
+        std::shared_ptr<Placeholder> placeholder;
+    };
 
-    Runtime* runtime_ = nullptr;
-    SlotRecord record_;
+    Rare& rare() { return *(rare_ ? rare_ : rare_ = std::make_unique<Rare>()); }
+    const SlotRecord& record(Runtime& runtime) const { return id_ ? runtime.trace().slots[id_] : rare_->record; }
+    /// Undefined unless the very tensor is kept.
+    Tensor original() const;
+    Tensor rebuild(Runtime& runtime) const;
+    void check(Runtime& runtime) const;
+    void complain(Runtime& runtime, FaultKind kind, std::string message) const;
+
+    /// An input is kept as the very Variable, so a later `detach_` or `.data =` reaches it. Anything else is kept as
+    /// its Storage, with a layout.
+    boost::intrusive_ptr<Counted> held_;
+    std::unique_ptr<Rare> rare_;
+    LayoutId layout_;
     SlotId id_;
+    /// Of the history to give back.
+    std::uint32_t port_ = 0;
     bool released_ = false;
     bool wasLeaf_ = false;
-    /// An input is kept as the very tensor, so a later `detach_` or `.data =` reaches it.
-    Tensor original_;
-    StoragePtr storage_;
-    InternedLayout layout_;
-    /// The history to give back, when the original is not kept.
-    Edge history_;
-    /// For an output: its node when it was saved, which is the owner unless it was written through a view.
-    NodeId outputNode_;
-    std::shared_ptr<Placeholder> placeholder_;
 };
 
 } // namespace retrograde

@@ -132,7 +132,8 @@ Schema Schema::parse(std::string_view text) {
 
 std::size_t Schema::indexOf(std::string_view parameter) const {
     for (std::size_t i = 0; i < parameters.size(); ++i) {
-        if (parameters[i].name == parameter) {
+        // Names are short, and a call to memcmp costs more than this loop.
+        if (std::ranges::equal(parameters[i].name, parameter, std::equal_to())) {
             return i;
         }
     }

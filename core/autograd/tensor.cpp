@@ -8,11 +8,24 @@
 namespace retrograde {
 namespace {
 
+[[noreturn, gnu::noinline]] void refuseNone() {
+    throw OpError("expected a tensor, but got None", "TypeError");
+}
+
 Variable& defined(const Tensor& tensor) {
     if (!tensor) {
-        throw OpError("expected a tensor, but got None", "TypeError");
+        refuseNone();
     }
     return *tensor.variable();
+}
+
+Tensors dispatchByName(std::string_view overload, Values& arguments) {
+    Runtime& runtime = Runtime::current();
+    const OpDef* op = runtime.registry.find(overload);
+    if (op == nullptr) {
+        throw Unsupported("the engine lacks the op " + std::string(overload));
+    }
+    return dispatch(runtime, *op, arguments);
 }
 
 /// A lower-ranking operand matters only if it is of a higher category: bool, integer, floating, complex.
@@ -29,16 +42,10 @@ std::optional<DType> combineRanks(std::optional<DType> higher, std::optional<DTy
 
 } // namespace
 
-void intrusive_ptr_add_ref(Variable* variable) {
-    intrusive_ptr_add_ref(static_cast<Counted*>(variable));
-}
-
-void intrusive_ptr_release(Variable* variable) {
-    intrusive_ptr_release(static_cast<Counted*>(variable));
-}
+Tensor::Tensor(Variable* variable) : variable_(variable) {}
 
 TensorId Tensor::id() const {
-    return variable_ ? variable_->id : TensorId();
+    return variable_ ? variable()->id : TensorId();
 }
 
 const Layout& Tensor::layout() const {
@@ -53,8 +60,13 @@ Array Tensor::array() const {
     return defined(*this).array();
 }
 
+const void* Tensor::data() const {
+    const Variable& variable = defined(*this);
+    return variable.storage->buffer->data() + variable.layout->offset * heldSize(variable.layout->dtype);
+}
+
 bool Tensor::requiresGrad() const {
-    return variable_ && variable_->requiresGradient();
+    return variable_ && variable()->requiresGradient();
 }
 
 bool Tensor::isLeaf() const {
@@ -70,7 +82,7 @@ bool Tensor::isInference() const {
 }
 
 bool Tensor::isWrappedNumber() const {
-    return variable_ && variable_->isWrappedNumber;
+    return variable_ && variable()->isWrappedNumber;
 }
 
 bool Tensor::retainsGrad() const {
@@ -91,16 +103,11 @@ bool Tensor::sharesStorageWith(const Tensor& other) const {
 }
 
 Tensors callAll(std::string_view overload, Values arguments) {
-    Runtime& runtime = Runtime::current();
-    const OpDef* op = runtime.registry.find(overload);
-    if (op == nullptr) {
-        throw Unsupported("the engine lacks the op " + std::string(overload));
-    }
-    return dispatch(runtime, *op, arguments);
+    return dispatchByName(overload, arguments);
 }
 
 Tensor call(std::string_view overload, Values arguments) {
-    Tensors results = callAll(overload, std::move(arguments));
+    Tensors results = dispatchByName(overload, arguments);
     return results.empty() ? Tensor() : std::move(results.front());
 }
 

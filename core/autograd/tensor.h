@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/autograd/counted.h"
 #include "core/program/ids.h"
 #include "core/program/value.h"
 #include "core/tensor/array.h"
@@ -9,19 +10,21 @@
 namespace retrograde {
 
 struct Variable;
-void intrusive_ptr_add_ref(Variable* variable);
-void intrusive_ptr_release(Variable* variable);
 
 /// A counted handle on a tensor of the thread's current engine, which it must not outlive. Two handles
 /// are equal when Python's `is` would say so. The default is undefined, like PyTorch's None.
 class Tensor {
 public:
     Tensor() = default;
-    explicit Tensor(Variable* variable) : variable_(variable) {}
+    explicit Tensor(Variable* variable);
 
     explicit operator bool() const { return variable_ != nullptr; }
     bool operator==(const Tensor&) const = default;
-    Variable* variable() const { return variable_.get(); }
+    /// A template, so that only its callers need the definition of Variable.
+    template <class Complete = Variable>
+    Complete* variable() const {
+        return static_cast<Complete*>(variable_.get());
+    }
 
     /// Its TensorId in the trace; none if undefined.
     Id<struct TensorTag> id() const;
@@ -37,6 +40,8 @@ public:
     bool hasValues() const;
     /// Its present values. Later writes to the tensor do not change the array.
     Array array() const;
+    /// Its first element, until the next write. It must have values.
+    const void* data() const;
 
     bool requiresGrad() const;
     bool isLeaf() const;
@@ -51,12 +56,12 @@ public:
     bool sharesStorageWith(const Tensor& other) const;
 
 private:
-    boost::intrusive_ptr<Variable> variable_;
+    boost::intrusive_ptr<Counted> variable_;
 };
 
-using Tensors = boost::container::small_vector<Tensor, 2>;
+using Tensors = absl::InlinedVector<Tensor, 2>;
 using Value = BasicValue<Tensor>;
-using Values = boost::container::small_vector<Value, 3>;
+using Values = absl::InlinedVector<Value, 4>;
 
 /// Runs an op or composite by its overload name on the thread's current engine, with autograd.
 /// Trailing arguments may be left to their defaults. Derivatives and composites are written with these.

@@ -115,7 +115,7 @@ void Engine::useValue(TensorId source, const Tensor& result) {
         log.actions.back().tensors = {static_cast<std::uint32_t>(log.tensorPool.size()), 2};
         log.tensorPool.insert(log.tensorPool.end(), {source, result.id()});
         if (ProgramWriter* writer = runtime_->writer()) {
-            (*writer)[runtime_->context.instruction].operands[0] = log.tensors[source].reg;
+            writer->current().operands[0] = log.tensors[source].reg;
         }
     });
 }
@@ -126,7 +126,7 @@ void Engine::externalWrite(const Tensor& tensor, const Array& values) {
         if (ProgramWriter* writer = runtime_->writer()) {
             auto observation = std::make_shared<Observation>();
             observation->outputs.emplace_back().array = values;
-            (*writer)[runtime_->context.instruction].observation = std::move(observation);
+            writer->current().observation = std::move(observation);
         }
     });
 }
@@ -260,7 +260,7 @@ HookHandle Engine::addHook(const Tensor& tensor, HookKind kind, Hook hook) {
         auto recorded = [&runtime = *runtime_, callback, hook = std::move(hook)](const Tensors& gradients) {
             return runtime.callUser(callback, gradients, [&] { return hook(gradients); });
         };
-        (edge.node ? edge.node->hooks : tensor.variable()->hooks)
+        (edge.node ? edge.node->watch().hooks : tensor.variable()->hooks)
             .push_back({handle, kind, edge.port, std::make_shared<Hook>(std::move(recorded))});
     });
     return handle;
@@ -270,7 +270,7 @@ void Engine::removeHook(HookHandle handle) {
     act(*runtime_, Opcode::RemoveHook, {}, [&] {
         const CallbackId callback = runtime_->removeHook(handle);
         if (ProgramWriter* writer = runtime_->writer()) {
-            (*writer)[runtime_->context.instruction].callback = callback;
+            writer->current().callback = callback;
         }
     });
 }

@@ -106,8 +106,9 @@ private:
         for (std::size_t i = 0; check_ && i < std::min(block.parameters.size(), arguments.size()); ++i) {
             check_->ignoreVersionOf(arguments[i]);
         }
+        Instruction instruction;
         for (const InstructionId next : block.instructions) {
-            const Instruction& instruction = program_.instructions[next];
+            program_.instructions.read(next, instruction);
             const Scoped current(engine_.runtime().context.instruction, next);
             try {
                 bind(instruction.outputs, execute(instruction));

@@ -2,7 +2,7 @@
 
 #include "core/engine/replay_opaque.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
@@ -40,12 +40,10 @@ std::string nameOf(const Instruction& instruction) {
     return instruction.name.empty() ? std::string(opcodeName(instruction.opcode)) : instruction.name.str();
 }
 
-std::string joined(const std::vector<std::string>& items) {
-    std::string text;
-    for (const std::string& item : items) {
-        text += (text.empty() ? "" : ", ") + item;
-    }
-    return text.empty() ? "nothing" : text;
+using Names = absl::InlinedVector<std::string_view, 8>;
+
+std::string joined(const Names& names) {
+    return names.empty() ? "nothing" : fmt::to_string(fmt::join(names, ", "));
 }
 
 /// The norm of a difference over the norm of the reference, for several tensors taken as one vector.
@@ -110,10 +108,11 @@ ReplayCheck SelfCheck::result() const {
 SelfCheck::Mark SelfCheck::before(const Instruction& instruction, const Values& operands) {
     const Trace& trace = runtime_.trace();
     if (const Observation* observation = instruction.observation.get()) {
+        const bool isCollective = instruction.name.str().find("c10d") != std::string::npos;
         std::size_t position = 0;
         for (const Value& operand : operands) {
             operand.forEachTensor([&](const Tensor& tensor) {
-                if (instruction.name.str().find("c10d") != std::string::npos) {
+                if (isCollective) {
                     filledLater_.insert(tensor.variable()->counter);
                 }
                 if (position < observation->versions.size()) {
@@ -307,8 +306,7 @@ void SelfCheck::checkNodes(const Instruction& instruction, const Tensors& output
         }
         NodeRecord& record = runtime_.trace().nodes[node->id];
         if (seen.key) {
-            nodes_[seen.key] = node->id;
-            keyedNodes_.insert(node->id);
+            nodes_.link(seen.key, node->id);
         }
         if (record.kind == NodeKind::Opaque) {
             continue;
@@ -339,8 +337,8 @@ void SelfCheck::checkEdges(const Instruction& instruction, const ObservedNode& s
             isSame = false;
             break;
         }
-        if (const auto known = nodes_.find(theirs.key); known != nodes_.end()) {
-            isSame = isSame && *ours == EdgeRecord{known->second, theirs.port};
+        if (const NodeId known = nodes_.find(theirs.key)) {
+            isSame = isSame && *ours == EdgeRecord{known, theirs.port};
         } else if (!hasUnseenNodes_) {
             isSame = isSame && trace.nodes[ours->node].name == theirs.name && ours->port == theirs.port;
         }
@@ -357,15 +355,14 @@ void SelfCheck::checkSlots(const Instruction& instruction, const ObservedNode& s
         return;
     }
     const Trace& trace = runtime_.trace();
-    std::vector<std::string> ours;
-    std::vector<std::string> theirs;
+    Names ours;
+    Names theirs;
     bool holdsTheSame = true;
     for (std::size_t i = mark.slots; i < trace.slots.size(); ++i) {
         if (const SlotRecord& slot = trace.slots[SlotId(i)]; slot.node == node) {
-            ours.push_back(slot.name.str().substr(0, slot.name.str().find('[')));
+            ours.push_back(std::string_view(slot.name.str()).substr(0, slot.name.str().find('[')));
         }
     }
-    theirs.reserve(seen.slots->size());
     for (const ObservedSlot& slot : *seen.slots) {
         theirs.push_back(slot.name.str());
         if (const Tensor tensor = slot.tensor ? registers_[slot.tensor.index] : Tensor()) {
@@ -389,12 +386,11 @@ void SelfCheck::checkSlots(const Instruction& instruction, const ObservedNode& s
 void SelfCheck::prepareBackward(const Instruction& instruction, const Values& operands) {
     const ObservedBackward& seen = *instruction.observation->backward;
     hasUnseenNodes_ = hasUnseenNodes_ || operands[4].boolean();
-    const auto known = seen.failedInLast && !seen.order.empty() ? nodes_.find(seen.order.back().key) : nodes_.end();
-    Node* node = known == nodes_.end() ? nullptr : runtime_.node(known->second);
+    Node* node = seen.failedInLast && !seen.order.empty() ? runtime_.node(nodes_.find(seen.order.back().key)) : nullptr;
     if (node == nullptr) {
         return;
     }
-    const auto raise = [this, &instruction, call = runtime_.trace().calls.nextId(), id = node->id](const Tensors&) {
+    const auto raise = [this, instruction, call = runtime_.trace().calls.nextId(), id = node->id](const Tensors&) {
         const Trace& trace = runtime_.trace();
         const bool wasSkipped = !trace.failures.empty() && trace.failures.back().node == id;
         if (runtime_.context.call == call && !wasSkipped) {
@@ -404,7 +400,7 @@ void SelfCheck::prepareBackward(const Instruction& instruction, const Values& op
         }
         return Returned();
     };
-    node->hooks.push_back({runtime_.newHook({}), HookKind::NodePost, 0, std::make_shared<Hook>(raise)});
+    node->watch().hooks.push_back({runtime_.newHook({}), HookKind::NodePost, 0, std::make_shared<Hook>(raise)});
 }
 
 void SelfCheck::checkOrder(const Instruction& instruction, const Mark& mark) {
@@ -412,12 +408,12 @@ void SelfCheck::checkOrder(const Instruction& instruction, const Mark& mark) {
     std::vector<RunId> ours;
     for (std::size_t i = mark.runs; i < trace.runs.size(); ++i) {
         const RunRecord& run = trace.runs[RunId(i)];
-        if (run.call == mark.call && (!hasUnseenNodes_ || keyedNodes_.contains(run.node))) {
+        if (run.call == mark.call && (!hasUnseenNodes_ || nodes_.isKeyed(run.node))) {
             ours.emplace_back(i);
         }
     }
     std::vector<ObservedRun> theirs = instruction.observation->backward->order;
-    std::erase_if(theirs, [&](const ObservedRun& run) { return hasUnseenNodes_ && !nodes_.contains(run.key); });
+    std::erase_if(theirs, [&](const ObservedRun& run) { return hasUnseenNodes_ && !nodes_.find(run.key); });
     // A leaf that is its own root gets its node inside the call, where the recorder cannot watch it.
     const auto isLeafRoot = [&](RunId run) {
         const std::vector<EdgeRecord>& roots = trace.calls[mark.call].rootEdges;
@@ -430,9 +426,9 @@ void SelfCheck::checkOrder(const Instruction& instruction, const Mark& mark) {
     }
     for (std::size_t i = 0; i < std::max(ours.size(), theirs.size()); ++i) {
         const NodeId node = i < ours.size() ? trace.runs[ours[i]].node : NodeId();
-        const auto known = i < theirs.size() ? nodes_.find(theirs[i].key) : nodes_.end();
-        const bool isSame = node && i < theirs.size() &&
-                            (known != nodes_.end() ? known->second == node : trace.nodes[node].name == theirs[i].name);
+        const NodeId known = i < theirs.size() ? nodes_.find(theirs[i].key) : NodeId();
+        const bool isSame =
+            node && i < theirs.size() && (known ? known == node : trace.nodes[node].name == theirs[i].name);
         if (!isSame) {
             differ(instruction.stack,
                    fmt::format("node {} of the backward pass is {} under PyTorch, and {} in the engine", i + 1,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/autograd/runtime.h"
+#include "core/program/number_map.h"
 #include "core/program/observation.h"
 
 #include <set>
@@ -8,6 +9,22 @@
 #include <unordered_set>
 
 namespace retrograde {
+
+/// Which of the engine's nodes is which of the recording's.
+class NodeLinks {
+public:
+    void link(NodeKey key, NodeId node) {
+        byKey_[key.index] = node;
+        isKeyed_.resize(std::max<std::size_t>(isKeyed_.size(), node.index + 1));
+        isKeyed_[node.index] = true;
+    }
+    NodeId find(NodeKey key) const { return byKey_.find(key.index); }
+    bool isKeyed(NodeId node) const { return node.index < isKeyed_.size() && isKeyed_[node.index]; }
+
+private:
+    NumberMap<NodeId> byKey_;
+    std::vector<bool> isKeyed_;
+};
 
 /// Compares a replay with what PyTorch was seen to do, instruction by instruction, and corrects the
 /// engine's state where a difference would spoil the verdict.
@@ -58,8 +75,7 @@ private:
     std::optional<double> gradCallError_;
     std::set<std::string> opaqueOps_;
     std::set<std::string> suspects_;
-    std::unordered_map<NodeKey, NodeId> nodes_;
-    std::unordered_set<NodeId> keyedNodes_;
+    NodeLinks nodes_;
     /// PyTorch's version less ours, where a fresh tensor did not start at zero.
     std::unordered_map<CounterId, std::int64_t> versionOffsets_;
     std::unordered_set<CounterId> ignoredCounters_;

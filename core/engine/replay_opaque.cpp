@@ -272,7 +272,7 @@ void resize(Runtime& runtime, const Tensor& tensor, const Layout& layout) {
 } // namespace
 
 Tensors OpaqueOps::run(Runtime& runtime, const Instruction& instruction, const Values& operands) {
-    const Observation& observation = *instruction.observation;
+    const Observation& observation = *observations_.emplace_back(instruction.observation);
     Spread arguments = spread(instruction, operands);
     if (instruction.name == "unrecorded_history" && arguments.values.empty()) {
         arguments.add(declareInput(runtime, Array::shapeOnly(Layout()), true, {}));

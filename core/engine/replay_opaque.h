@@ -11,12 +11,13 @@ namespace retrograde {
 /// its own, so autograd treats its writes, views and saved tensors by the usual rules.
 class OpaqueOps {
 public:
-    /// `instruction` must have a recorded observation, and outlive this object.
+    /// `instruction` must have a recorded observation.
     Tensors run(Runtime& runtime, const Instruction& instruction, const Values& operands);
 
 private:
     /// Nodes refer to these, so they must outlive the engine.
     std::deque<OpDef> definitions_;
+    std::vector<std::shared_ptr<const Observation>> observations_;
 };
 
 /// Puts recorded values into a tensor without a write: they are what it should have held all along.

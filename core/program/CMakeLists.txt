@@ -1,1 +1,1 @@
-retrograde_add_library(program NUMERIC PUBLIC retrograde::tensor)
+retrograde_add_library(program NUMERIC PUBLIC retrograde::tensor absl::flat_hash_map)

@@ -1,4 +1,4 @@
-#include "core/program/program.h"
+#include "core/program/instruction.h"
 
 namespace retrograde {
 
@@ -68,12 +68,6 @@ std::string_view opcodeName(Opcode opcode) {
         return "raise";
     }
     return {};
-}
-
-InstructionId Program::append(BlockId block, Instruction instruction) {
-    const InstructionId id = instructions.add(std::move(instruction));
-    blocks[block].instructions.push_back(id);
-    return id;
 }
 
 } // namespace retrograde

@@ -89,6 +89,7 @@ struct ObservedBackward {
     bool failedInLast = false;
 };
 
+/// A new field also needs a place in codeObservation or isPlain, in instruction_table.cpp.
 struct Observation {
     std::vector<ObservedTensor> outputs;
 

@@ -1,19 +1,25 @@
 #include "core/program/symbol.h"
 
+#include <absl/container/flat_hash_map.h>
+
+#include <array>
+#include <bit>
 #include <mutex>
-#include <unordered_set>
 
 namespace retrograde {
 namespace {
 
-struct TextHash {
-    using is_transparent = void;
-    std::size_t operator()(std::string_view text) const { return std::hash<std::string_view>()(text); }
-};
+/// Shelf n holds the texts whose numbers have n + 1 binary digits. No text ever moves, so reading needs no lock.
+/// They are never destroyed: a worker may still hold symbols while the process exits.
+constinit std::array<std::string*, 32> shelves{};
+
+std::string& textOf(std::uint32_t number) {
+    return shelves[std::bit_width(number >> 1)][number - std::bit_floor(number)];
+}
 
 struct SymbolTable {
     std::mutex mutex;
-    std::unordered_set<std::string, TextHash, std::equal_to<>> texts;
+    absl::flat_hash_map<std::string_view, std::uint32_t> numbers;
 };
 
 } // namespace
@@ -22,16 +28,22 @@ Symbol::Symbol(std::string_view text) {
     if (text.empty()) {
         return;
     }
-    // Never destroyed: a worker may still hold symbols while the process exits.
     static auto& table = *new SymbolTable;
     const std::scoped_lock lock(table.mutex);
-    const auto found = table.texts.find(text);
-    text_ = found != table.texts.end() ? &*found : &*table.texts.emplace(text).first;
+    if (const auto found = table.numbers.find(text); found != table.numbers.end()) {
+        number_ = found->second;
+        return;
+    }
+    number_ = static_cast<std::uint32_t>(table.numbers.size() + 1);
+    if (std::has_single_bit(number_)) {
+        shelves[std::bit_width(number_ >> 1)] = new std::string[number_];
+    }
+    table.numbers.emplace(textOf(number_) = text, number_);
 }
 
 const std::string& Symbol::str() const {
     static const std::string nothing;
-    return text_ != nullptr ? *text_ : nothing;
+    return empty() ? nothing : textOf(number_);
 }
 
 } // namespace retrograde

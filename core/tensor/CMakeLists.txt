@@ -1,1 +1,1 @@
-retrograde_add_library(tensor NUMERIC PUBLIC Boost::headers fmt::fmt)
+retrograde_add_library(tensor NUMERIC PUBLIC absl::inlined_vector Boost::headers fmt::fmt)

@@ -96,8 +96,12 @@ void withCodec(DType dtype, Visit visit) {
 } // namespace
 
 Array Array::empty(const Layout& layout) {
+    return {layout, bufferFor(layout)};
+}
+
+BufferPtr Array::bufferFor(const Layout& layout) {
     const std::int64_t extent = layout.extent();
-    return {layout, isComplex(layout.dtype) ? nullptr : Buffer::allocate(extent * heldSize(layout.dtype))};
+    return isComplex(layout.dtype) ? nullptr : Buffer::allocate(extent * heldSize(layout.dtype));
 }
 
 Array Array::full(const Shape& sizes, DType dtype, double value) {

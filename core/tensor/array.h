@@ -18,6 +18,8 @@ struct Array : Layout {
     static Array shapeOnly(const Layout& layout) { return Array{layout, nullptr}; }
     /// Uninitialised.
     static Array empty(const Layout& layout);
+    /// The memory of such an array; null for a type that has no values.
+    static BufferPtr bufferFor(const Layout& layout);
     static Array empty(const Shape& sizes, DType dtype) { return empty(Layout::contiguous(sizes, dtype)); }
     static Array full(const Shape& sizes, DType dtype, double value);
     static Array zeros(const Shape& sizes, DType dtype) { return full(sizes, dtype, 0); }

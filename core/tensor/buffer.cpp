@@ -1,6 +1,7 @@
 #include "core/tensor/buffer.h"
 
 #include "core/tensor/errors.h"
+#include "core/tensor/huge_pages.h"
 
 #include <fmt/core.h>
 
@@ -32,6 +33,7 @@ BufferPtr Buffer::allocate(std::int64_t bytes) {
         throw ValuesTooLarge(fmt::format(
             "this machine has no room for a tensor of {} MB; run without values with --shapes-only", megabytes(bytes)));
     }
+    preferHugePages(memory, static_cast<std::size_t>(bytes));
     used += bytes;
     return {new (memory) Buffer(bytes)};
 }

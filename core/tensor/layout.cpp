@@ -13,10 +13,14 @@ namespace {
 // Leaves room to multiply by an item size without overflow.
 constexpr std::int64_t kMostElements = std::int64_t{1} << 58;
 
-std::int64_t checkedProduct(std::int64_t a, std::int64_t b, const Shape& sizes) {
+[[noreturn, gnu::noinline]] void refuseShape(const Shape& sizes, const char* fault) {
+    throw OpError(fmt::format("the shape {} {}", shapeText(sizes), fault));
+}
+
+inline std::int64_t checkedProduct(std::int64_t a, std::int64_t b, const Shape& sizes) {
     std::int64_t product = 0;
     if (__builtin_mul_overflow(a, b, &product) || product > kMostElements) {
-        throw OpError(fmt::format("the shape {} is too large to address", shapeText(sizes)));
+        refuseShape(sizes, "is too large to address");
     }
     return product;
 }
@@ -47,7 +51,7 @@ std::int64_t numel(const Shape& sizes) {
     std::int64_t count = 1;
     for (const std::int64_t size : sizes) {
         if (size < 0) {
-            throw OpError(fmt::format("the shape {} has a negative size", shapeText(sizes)));
+            refuseShape(sizes, "has a negative size");
         }
         count = checkedProduct(count, size, sizes);
     }
@@ -59,7 +63,7 @@ Shape contiguousStrides(const Shape& sizes) {
     std::int64_t stride = 1;
     for (std::size_t d = sizes.size(); d-- > 0;) {
         if (sizes[d] < 0) {
-            throw OpError(fmt::format("the shape {} has a negative size", shapeText(sizes)));
+            refuseShape(sizes, "has a negative size");
         }
         strides[d] = stride;
         stride = checkedProduct(stride, std::max<std::int64_t>(sizes[d], 1), sizes);

@@ -2,15 +2,16 @@
 
 #include "core/tensor/dtype.h"
 
-#include <boost/container/small_vector.hpp>
+#include <absl/container/inlined_vector.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 
 namespace retrograde {
 
 /// Sizes, strides or a list of dimensions.
-using Shape = boost::container::small_vector<std::int64_t, 4>;
+using Shape = absl::InlinedVector<std::int64_t, 4>;
 
 /// Throws OpError for a negative size or an overflow.
 std::int64_t numel(const Shape& sizes);
@@ -48,7 +49,17 @@ struct Layout {
     /// Broadcasts to `target` with zero strides.
     Layout expanded(const Shape& target) const;
 
-    bool operator==(const Layout&) const = default;
+    bool operator==(const Layout& other) const {
+        // Shapes are short, and a call to memcmp costs more than these loops.
+        return offset == other.offset && dtype == other.dtype &&
+               std::ranges::equal(sizes, other.sizes, std::equal_to()) &&
+               std::ranges::equal(strides, other.strides, std::equal_to());
+    }
+
+    template <class Hash>
+    friend Hash AbslHashValue(Hash hash, const Layout& layout) { // NOLINT(readability-identifier-naming)
+        return Hash::combine(std::move(hash), layout.sizes, layout.strides, layout.offset, layout.dtype);
+    }
 };
 
 } // namespace retrograde

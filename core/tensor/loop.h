@@ -19,7 +19,7 @@ void forEachRun(const Shape& sizes, const std::array<const Shape*, N>& strides, 
         Offsets steps;
         std::int64_t position;
     };
-    boost::container::small_vector<Dimension, 6> dimensions; // Innermost first.
+    absl::InlinedVector<Dimension, 6> dimensions; // Innermost first.
     for (std::size_t d = sizes.size(); d-- > 0;) {
         if (sizes[d] == 0) {
             return;

@@ -3,6 +3,8 @@
 // The rows of a Trace. Time is an EventId: a counter that ticks at everything the engine records.
 // A row holds the events of its own life, so its state at any time takes a comparison or two, and
 // an event that never happened is "none", which compares as later than all.
+//
+// A long run has millions of rows, so each byte of one shows in the `scale` benchmark.
 
 #include "core/program/program.h"
 #include "core/tensor/array.h"
@@ -54,9 +56,9 @@ struct TensorRecord {
     /// As it was made; later writes have flags of their own.
     std::uint8_t nonFinite = kFinite;
     /// As it was made, or as `requires_grad_` last set it.
-    bool requiresGrad = false;
-    bool isParameter = false;
-    bool isInference = false;
+    bool requiresGrad : 1 = false;
+    bool isParameter : 1 = false;
+    bool isInference : 1 = false;
     /// As it was made; Trace::placementAt follows later changes.
     LayoutId layout;
     StorageId storage;
@@ -152,11 +154,11 @@ struct OpRecord {
     EventId start;
     EventId end;
     Phase phase = Phase::Program;
-    bool gradMode = true;
-    bool inPlace = false;
+    bool gradMode : 1 = true;
+    bool inPlace : 1 = false;
     /// Part of a non-reentrant checkpoint's recomputation.
-    bool recomputed = false;
-    bool opaque = false;
+    bool recomputed : 1 = false;
+    bool opaque : 1 = false;
 };
 
 enum class NodeKind : std::uint8_t { Op, AccumulateGrad, CopySlices, AsStrided, Function, Opaque };

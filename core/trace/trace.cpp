@@ -25,7 +25,7 @@ void Trace::buildIndexes() {
     });
     tensorsByStorage_.build(storages.size(), tensors.size(), [&](TensorId id) { return tensors[id].storage; });
     slotsByStorage_.build(storages.size(), slots.size(), [&](SlotId id) { return slots[id].storage; });
-    movesByTensor_.build(moves.empty() ? 0 : tensors.size(), moves.size(), [&](MoveId id) { return moves[id].tensor; });
+    movesByTensor_.build(tensors.size(), moves.size(), [&](MoveId id) { return moves[id].tensor; });
     stepsByStack_.build(sources().stackCount(), steps.size(), [&](StepId id) { return steps[id].stack; });
 }
 

@@ -25,7 +25,7 @@ public:
     /// `keyOf(row)` may be none, which leaves the row out.
     template <class KeyOf>
     void build(std::size_t keyCount, std::size_t rowCount, KeyOf keyOf) {
-        starts_.assign(keyCount + 2, 0);
+        starts_.assign(rowCount == 0 ? 2 : keyCount + 2, 0);
         for (std::size_t row = 0; row < rowCount; ++row) {
             if (const Key key = keyOf(Row(row))) {
                 ++starts_[key.index + 2];

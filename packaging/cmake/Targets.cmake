@@ -3,10 +3,18 @@
 add_library(retrograde_options INTERFACE)
 target_include_directories(retrograde_options INTERFACE ${PROJECT_SOURCE_DIR})
 target_compile_options(retrograde_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers)
-# GCC 12's optimiser raises these falsely on std::variant, Boost's small_vector and an inlined operator new.
+# GCC 12's optimiser raises these falsely on std::variant, small vectors and an inlined operator new.
 target_compile_options(retrograde_options INTERFACE
     "$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized;-Wno-stringop-overflow;-Wno-stringop-overread;-Wno-mismatched-new-delete>")
+# Clang blames us for what libstdc++ 12's stable_sort calls.
+target_compile_options(retrograde_options INTERFACE $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 target_compile_definitions(retrograde_options INTERFACE QT_NO_CAST_FROM_ASCII QT_NO_CAST_TO_ASCII QT_NO_KEYWORDS)
+
+# Linking this replaces malloc, which the sanitizers want to do themselves.
+add_library(retrograde_allocator INTERFACE)
+if(NOT RETROGRADE_SANITIZE)
+    target_link_libraries(retrograde_allocator INTERFACE mimalloc)
+endif()
 
 function(retrograde_add_folders)
     foreach(folder ${ARGN})

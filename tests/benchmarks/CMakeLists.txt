@@ -1,7 +1,7 @@
 # Each bench_*.cpp is a program that `packaging/dev bench` runs.
 function(retrograde_add_benchmark name)
     add_executable(${name} EXCLUDE_FROM_ALL ${name}.cpp)
-    target_link_libraries(${name} PRIVATE retrograde_options ${ARGN})
+    target_link_libraries(${name} PRIVATE retrograde_options retrograde_allocator ${ARGN})
     set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
     add_dependencies(benchmarks ${name})
 endfunction()

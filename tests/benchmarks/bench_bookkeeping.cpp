@@ -8,12 +8,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <ctime>
 
 namespace {
 
 constexpr int kOps = 100'000;
-constexpr int kRepeats = 5;
+constexpr int kRounds = 3;
 
 std::string chain() {
     return fmt::format("import torch\n"
@@ -45,7 +47,7 @@ double pytorchSeconds(bool anomalyMode) {
                                           "    exec(sys.argv[1], scope)\n"
                                           "    return time.process_time() - start\n"
                                           "print(min(once() for _ in range({})))\n",
-                                          anomalyMode ? "True" : "False", anomalyMode ? 2 : kRepeats);
+                                          anomalyMode ? "True" : "False", anomalyMode ? 2 : 4);
     const auto result = retrograde::test::runPython(
         {QStringLiteral("-c"), QString::fromStdString(timer), QString::fromStdString(chain())});
     if (result.status != 0) {
@@ -58,14 +60,19 @@ double pytorchSeconds(bool anomalyMode) {
 
 int main(int argc, char** argv) {
     const QCoreApplication application(argc, argv);
-    double ours = engineSeconds();
-    for (int i = 1; i < kRepeats; ++i) {
-        ours = std::min(ours, engineSeconds());
+    // The sides take turns, so that a slow spell of the machine does not fall on one of them alone.
+    double ours = INFINITY;
+    std::array<double, 2> pytorch{INFINITY, INFINITY};
+    for (int round = 0; round < kRounds; ++round) {
+        for (const bool anomalyMode : {false, true}) {
+            ours = std::min({ours, engineSeconds(), engineSeconds()});
+            pytorch[anomalyMode ? 1 : 0] = std::min(pytorch[anomalyMode ? 1 : 0], pytorchSeconds(anomalyMode));
+        }
     }
     fmt::print("Chain of {} four-element ops, forward and backward; best CPU time, one thread\n", kOps);
     fmt::print("  Retrograde      {:6.2f} us an op\n", ours / kOps * 1e6);
     for (const bool anomalyMode : {false, true}) {
-        const double theirs = pytorchSeconds(anomalyMode);
+        const double theirs = pytorch[anomalyMode ? 1 : 0];
         fmt::print("  {:15} {:6.2f} us an op; Retrograde is {:.1f} times as fast (target {})\n",
                    anomalyMode ? "detect_anomaly" : "PyTorch", theirs / kOps * 1e6, theirs / ours,
                    anomalyMode ? 10 : 3);

@@ -1,1 +1,1 @@
-retrograde_add_tests(retrograde::engine retrograde::load)
+retrograde_add_tests(retrograde::engine retrograde::kernels retrograde::load)

@@ -4,6 +4,7 @@
 
 #include "core/analysis/findings/queries.h"
 #include "core/program/observation.h"
+#include "core/program/program_draft.h"
 
 #include <algorithm>
 #include <cmath>
@@ -16,8 +17,7 @@ namespace {
 
 class Editor {
 public:
-    explicit Editor(const Trace& trace)
-        : trace_(trace), original_(*trace.program), program_(std::make_shared<Program>(original_)) {}
+    explicit Editor(const Trace& trace) : trace_(trace), original_(*trace.program), program_(original_) {}
 
     bool apply(const Edit& edit) {
         if (!edit.instruction) {
@@ -45,11 +45,12 @@ public:
             const std::vector<double> all = values.hasValues() ? values.toDoubles() : std::vector<double>();
             return std::any_of(all.begin(), all.end(), [](double value) { return !std::isfinite(value); });
         };
-        for (Instruction& instruction : program_->instructions) {
-            if (instruction.observation && !instruction.observation->reloads.empty()) {
-                auto cleaned = std::make_shared<Observation>(*instruction.observation);
+        for (InstructionId id(0); id < original_.instructions.nextId(); ++id.index) {
+            if (const auto seen = original_.instructions[id].observation;
+                seen && !seen->reloads.empty() && at(id).observation) {
+                auto cleaned = std::make_shared<Observation>(*seen);
                 std::erase_if(cleaned->reloads, isSpoiled);
-                instruction.observation = std::move(cleaned);
+                at(id).observation = std::move(cleaned);
             }
         }
     }
@@ -71,7 +72,7 @@ public:
             }
             block.instructions = std::move(edited);
         }
-        return program_;
+        return program_.finish();
     }
 
 private:
@@ -81,7 +82,7 @@ private:
         bool removed = false;
     };
 
-    Instruction& at(InstructionId id) { return program_->instructions[id]; }
+    Instruction& at(InstructionId id) { return program_[id]; }
 
     /// The same piece of code, whoever called it.
     bool isSamePlace(StackId a, StackId b) const {
@@ -93,12 +94,13 @@ private:
     }
 
     std::vector<InstructionId> repeatsOf(InstructionId id) const {
-        const Instruction& model = original_.instructions[id];
+        const InstructionTable& all = original_.instructions;
+        const Instruction model = all[id];
         std::vector<InstructionId> repeats;
-        for (const Instruction& other : original_.instructions) {
-            if (&other == &model ||
-                (other.opcode == model.opcode && other.name == model.name && isSamePlace(other.stack, model.stack))) {
-                repeats.push_back(original_.instructions.idOf(other));
+        for (InstructionId other(0); other < all.nextId(); ++other.index) {
+            if (other == id || (all.opcodeOf(other) == model.opcode && isSamePlace(all.stackOf(other), model.stack) &&
+                                all[other].name == model.name)) {
+                repeats.push_back(other);
             }
         }
         return repeats;
@@ -242,7 +244,7 @@ private:
     /// The edit's tensor among the operands of its own instruction, as (operand, item of a list).
     std::vector<std::pair<std::size_t, std::size_t>> positionsOf(const Edit& edit) const {
         std::vector<std::pair<std::size_t, std::size_t>> positions;
-        const std::vector<Operand>& operands = original_.instructions[edit.instruction].operands;
+        const std::vector<Operand> operands = original_.instructions[edit.instruction].operands;
         for (std::size_t i = 0; i < operands.size(); ++i) {
             const Operand::List list = operands[i].isTensorList() ? operands[i].tensors()
                                        : operands[i].isTensor()   ? Operand::List{operands[i].tensor()}
@@ -314,7 +316,7 @@ private:
     }
 
     bool changeResult(const Edit& edit, InstructionId id) {
-        const Registers& model = original_.instructions[edit.instruction].outputs;
+        const Registers model = original_.instructions[edit.instruction].outputs;
         const std::size_t found =
             std::find(model.begin(), model.end(), trace_.tensors[edit.tensor].reg) - model.begin();
         const std::size_t position = model.size() == 1 ? 0 : found;
@@ -426,9 +428,8 @@ private:
 
     bool gradModeBefore(std::vector<InstructionId>::const_iterator position) const {
         while (position != original_.blocks[Program::kMain].instructions.begin()) {
-            if (const Instruction& instruction = original_.instructions[*--position];
-                instruction.opcode == Opcode::SetGradMode) {
-                return instruction.operands[0].boolean();
+            if (original_.instructions.opcodeOf(*--position) == Opcode::SetGradMode) {
+                return original_.instructions[*position].operands[0].boolean();
             }
         }
         return true;
@@ -436,7 +437,7 @@ private:
 
     const Trace& trace_;
     const Program& original_;
-    std::shared_ptr<Program> program_;
+    ProgramDraft program_;
     std::map<InstructionId, Splice> splices_;
     std::vector<OpId> ops_;
 };

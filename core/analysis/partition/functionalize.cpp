@@ -292,8 +292,8 @@ private:
             argument.forEachTensor([&](JointId input) { boost::hash_combine(hash, input.index); });
             if (argument.isNumber()) {
                 boost::hash_combine(hash, argument.real());
-            } else if (const auto* list = std::get_if<JointArgument::Integers>(&argument.variant())) {
-                boost::hash_range(hash, list->begin(), list->end());
+            } else if (argument.is<JointArgument::Integers>()) {
+                boost::hash_range(hash, argument.integers().begin(), argument.integers().end());
             }
         }
         for (auto [entry, end] = byHash_.equal_range(hash); entry != end; ++entry) {

@@ -8,7 +8,7 @@ namespace retrograde::partition {
 
 using JointId = Id<struct JointTag>;
 using JointArgument = BasicValue<JointId>;
-using JointIds = boost::container::small_vector<JointId, 2>;
+using JointIds = absl::InlinedVector<JointId, 2>;
 
 enum class JointKind : std::uint8_t {
     Input,   ///< A leaf, or a tensor that depends on none.

@@ -56,7 +56,7 @@ public:
             keptByBlock_[source.facts_[id].block].push_back(id);
         }
         for (const InstructionId id : keptByBlock_[Program::kMain]) {
-            const Instruction& instruction = source.program_.instructions[id];
+            const Instruction instruction = source.program_.instructions[id];
             std::copy_if(instruction.outputs.begin(), instruction.outputs.end(),
                          std::inserter(globals_, globals_.end()),
                          [&](Register reg) { return !reads(instruction, reg); });
@@ -135,7 +135,7 @@ private:
     }
 
     void add(InstructionId id) {
-        const Instruction& instruction = source_.program_.instructions[id];
+        const Instruction instruction = source_.program_.instructions[id];
         const Facts& facts = source_.facts_[id];
         Statement statement{instruction.opcode, instruction.name, instruction.operands, instruction.outputs,
                             facts.mode};
@@ -378,10 +378,10 @@ void Extractor::indexBlocks() {
         // A block is made after the instruction that owns it, so its owner is known by now.
         const BlockId blockId = program_.blocks.idOf(block);
         const InstructionId owner = owners_[blockId];
-        bool gradMode = !owner || program_.instructions[owner].opcode == Opcode::Checkpoint;
+        bool gradMode = !owner || program_.instructions.opcodeOf(owner) == Opcode::Checkpoint;
         bool inference = false;
         for (const InstructionId id : block.instructions) {
-            const Instruction& instruction = program_.instructions[id];
+            const Instruction instruction = program_.instructions[id];
             gradMode = instruction.opcode == Opcode::SetGradMode ? instruction.operands[0].boolean() : gradMode;
             inference = instruction.opcode == Opcode::SetInference ? instruction.operands[0].boolean() : inference;
             facts_[id] = {blockId, {}, inference ? Mode::Inference : gradMode ? Mode::Grad : Mode::NoGrad};
@@ -404,14 +404,15 @@ void Extractor::indexRegisters() {
     }
     for (const OpRecord& op : trace_.ops) {
         if (op.instruction && op.phase == Phase::Program &&
-            program_.instructions[op.instruction].opcode == Opcode::Op) {
+            program_.instructions.opcodeOf(op.instruction) == Opcode::Op) {
             Facts& facts = facts_[op.instruction];
             facts.op = trace_.ops.idOf(op);
             facts.mode = facts.mode == Mode::Inference ? facts.mode : op.gradMode ? Mode::Grad : Mode::NoGrad;
         }
     }
     for (const InstructionId id : program_.blocks[Program::kMain].instructions) {
-        for (const Register output : program_.instructions[id].outputs) {
+        const Instruction instruction = program_.instructions[id];
+        for (const Register output : instruction.outputs) {
             if (output) {
                 isGlobal_[output.index] = true;
             }
@@ -458,7 +459,7 @@ BlockId Extractor::callbackOf(const Instruction& instruction) const {
 }
 
 bool Extractor::isExpressible(InstructionId id) const {
-    const Instruction& instruction = program_.instructions[id];
+    const Instruction instruction = program_.instructions[id];
     if (instruction.caught || !facts_[id].block || (facts_[id].block != Program::kMain && !owners_[facts_[id].block])) {
         return false;
     }
@@ -513,7 +514,7 @@ std::set<InstructionId> Extractor::core() const {
     addAliases(failure_.other, core);
     // A body's instructions come after their owner, so this loop reaches them too.
     for (const InstructionId id : core) {
-        const Instruction& instruction = program_.instructions[id];
+        const Instruction instruction = program_.instructions[id];
         for (const BlockId block : {instruction.body, callbackOf(instruction)}) {
             for (const InstructionId inner :
                  block ? program_.blocks[block].instructions : std::vector<InstructionId>()) {

@@ -57,8 +57,7 @@ std::string spellString(const std::string& text) {
 
 std::string spellArgument(const Parameter& parameter, const Operand& operand, const Namer& nameOf) {
     if (parameter.type == ParameterType::BoolList && operand.is<Operand::Integers>()) {
-        return spellList(std::get<Operand::Integers>(operand.variant()),
-                         [](std::int64_t flag) { return flag != 0 ? "True" : "False"; });
+        return spellList(operand.integers(), [](std::int64_t flag) { return flag != 0 ? "True" : "False"; });
     }
     return spellOperand(operand, nameOf);
 }
@@ -157,8 +156,7 @@ std::string spellOperand(const Operand& operand, const Namer& nameOf) {
                                       : std::to_string(operand.integer());
     }
     if (operand.is<Operand::Integers>()) {
-        return spellList(std::get<Operand::Integers>(operand.variant()),
-                         [](std::int64_t integer) { return std::to_string(integer); });
+        return spellList(operand.integers(), [](std::int64_t integer) { return std::to_string(integer); });
     }
     if (operand.is<Operand::Reals>()) {
         return spellList(operand.reals(), spellReal);

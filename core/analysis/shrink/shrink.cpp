@@ -163,7 +163,7 @@ private:
             return false;
         }
         const bool isOwnRaise =
-            failure_.instruction && trace_.program->instructions[failure_.instruction].opcode == Opcode::Raise;
+            failure_.instruction && trace_.program->instructions.opcodeOf(failure_.instruction) == Opcode::Raise;
         if (isBroad && !isOwnRaise && trace_.inputKind != InputKind::Recording &&
             wordsOf(failure.message) != wordsOf(failure_.message)) {
             return false;

@@ -1,6 +1,7 @@
 #include "core/analysis/findings/queries.h"
 #include "core/analysis/warnings/mutation.h"
 #include "core/engine/replay.h"
+#include "core/program/program_draft.h"
 
 #include <algorithm>
 #include <cmath>
@@ -17,7 +18,7 @@ constexpr double kRounding = 1e-5;
 /// Gives the nodes that read a mutated value a clone of it, which no later write reaches.
 class Protector {
 public:
-    explicit Protector(const Trace& trace) : trace_(trace), program_(std::make_shared<Program>(*trace.program)) {}
+    explicit Protector(const Trace& trace) : trace_(trace), program_(*trace.program) {}
 
     bool protect(const Mutation& mutation) {
         const NodeRecord& node =
@@ -44,7 +45,7 @@ public:
         }
         // The node keeps the result itself, and the rest of the program gets the clone.
         const Register result = program_->newRegister();
-        Registers& outputs = program_->instructions[id].outputs;
+        Registers& outputs = program_[id].outputs;
         if (trace_.ops[node.op].inPlace || std::count(outputs.begin(), outputs.end(), reg) == 0) {
             return false;
         }
@@ -71,25 +72,25 @@ public:
             }
             block.instructions = std::move(edited);
         }
-        return program_;
+        return program_.finish();
     }
 
 private:
     InstructionId clone(Register from, Register to, InstructionId beside) {
-        const StackId stack = program_->instructions[beside].stack;
+        const StackId stack = program_[beside].stack;
         return program_->instructions.add(
             {.opcode = Opcode::Op, .stack = stack, .name = Symbol("clone"), .operands = {from}, .outputs = {to}});
     }
 
     void substitute(InstructionId id, Register from, Register to) {
-        for (Operand& operand : program_->instructions[id].operands) {
+        for (Operand& operand : program_[id].operands) {
             operand = operand.map<Register>([&](Register reg) { return reg == from ? to : reg; });
         }
     }
 
     bool protectInFunction(InstructionId id, Register reg, const Mutation& mutation) {
-        const BlockId body = id ? program_->instructions[id].body : BlockId();
-        const CallbackId backward = id ? program_->instructions[id].callback : CallbackId();
+        const BlockId body = id ? program_[id].body : BlockId();
+        const CallbackId backward = id ? program_[id].callback : CallbackId();
         if (!body || !backward) {
             return false;
         }
@@ -99,7 +100,7 @@ private:
         const Register copy = program_->newRegister();
         if (mutation.slot) {
             for (const InstructionId each : program_->blocks[body].instructions) {
-                if (program_->instructions[each].opcode == Opcode::SaveForBackward) {
+                if (program_[each].opcode == Opcode::SaveForBackward) {
                     before_[each].push_back(clone(reg, copy, each));
                     substitute(each, reg, copy);
                 }
@@ -114,7 +115,7 @@ private:
         program_->blocks[body].instructions.push_back(cloning);
         for (const BlockId block : program_->callbacks[backward].calls) {
             for (const InstructionId each : program_->blocks[block].instructions) {
-                if (program_->instructions[each].opcode != Opcode::Drop) {
+                if (program_[each].opcode != Opcode::Drop) {
                     substitute(each, reg, copy);
                 }
             }
@@ -125,13 +126,13 @@ private:
 
     void keepUntilCloned(BlockId body, Register reg) {
         std::erase_if(program_->blocks[body].instructions, [&](InstructionId each) {
-            const Instruction& instruction = program_->instructions[each];
+            const Instruction& instruction = program_[each];
             return instruction.opcode == Opcode::Drop && instruction.operands[0].tensor() == reg;
         });
     }
 
     const Trace& trace_;
-    std::shared_ptr<Program> program_;
+    ProgramDraft program_;
     std::set<std::pair<InstructionId, Register>> done_;
     std::unordered_map<InstructionId, std::vector<InstructionId>> before_;
     std::unordered_map<InstructionId, std::vector<InstructionId>> after_;

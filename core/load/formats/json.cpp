@@ -1,13 +1,22 @@
 #include "core/load/formats/json.h"
 
+#include <algorithm>
+
 namespace retrograde {
 
 Json Json::operator[](std::string_view key) const {
     Json field;
     field.name_ = key;
-    simdjson::dom::element value;
-    if (*this && get<simdjson::dom::object>("an object").at_key(key).get(value) == simdjson::SUCCESS) {
-        field.element_ = value;
+    if (*this) {
+        // Keys are short and most differ at once, so this beats at_key and its calls to memcmp.
+        const auto object = get<simdjson::dom::object>("an object");
+        for (auto each = object.begin(), end = object.end(); each != end; ++each) {
+            if (each.key_length() == key.size() &&
+                std::equal(key.begin(), key.end(), each.key_c_str(), std::equal_to())) {
+                field.element_ = each.value();
+                break;
+            }
+        }
     }
     return field;
 }

@@ -10,14 +10,12 @@ Assembler::Assembler(Sources sources) : levels_{{Program::kMain, Mode::Grad}} {
 }
 
 Register Assembler::use(std::int64_t tensor) {
-    const auto found = registers_.find(tensor);
-    return found == registers_.end() ? Register() : keep(found->second);
+    return keep(registers_.find(tensor));
 }
 
 Register Assembler::keep(Register held) {
-    if (const auto dropped = drops_.find(held); dropped != drops_.end()) {
-        remove(dropped->second);
-        drops_.erase(dropped);
+    if (held && isDropped(held)) {
+        remove(std::exchange(drops_[held.index], {}));
         revived_.push_back(held);
     }
     return held;
@@ -30,28 +28,21 @@ Register Assembler::define(std::int64_t tensor) {
 }
 
 void Assembler::drop(std::int64_t tensor) {
-    if (const auto found = registers_.find(tensor); found != registers_.end()) {
-        addDrop(found->second);
-    }
+    addDrop(registers_.find(tensor));
 }
 
 void Assembler::addDrop(Register held) {
-    if (!drops_.contains(held)) {
-        drops_[held] = add(Opcode::Drop, {}, {held});
+    if (held && !isDropped(held)) {
+        drops_[held.index] = add(Opcode::Drop, {}, {held});
     }
 }
 
 void Assembler::dropAll() {
-    std::vector<Register> held;
-    held.reserve(registers_.size());
-    for (const auto& [tensor, each] : registers_) {
-        held.push_back(each);
-    }
+    std::vector<Register> held = std::exchange(registers_, {}).ids();
     std::sort(held.begin(), held.end());
     for (const Register each : held) {
         addDrop(each);
     }
-    registers_.clear();
 }
 
 void Assembler::dropRevived() {
@@ -71,8 +62,8 @@ void Assembler::setMode(Mode mode, StackId stack) {
     add(Opcode::SetGradMode, stack, {mode == Mode::Grad});
 }
 
-InstructionId Assembler::add(Instruction instruction) {
-    const InstructionId id = program_.instructions.add(std::move(instruction));
+InstructionId Assembler::add(const Instruction& instruction) {
+    const InstructionId id = program_.instructions.add(instruction);
     list(id);
     return id;
 }

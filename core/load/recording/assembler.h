@@ -1,9 +1,8 @@
 #pragma once
 
+#include "core/program/number_map.h"
 #include "core/program/observation.h"
 #include "core/program/program.h"
-
-#include <unordered_map>
 
 namespace retrograde::recording {
 
@@ -19,18 +18,18 @@ public:
 
     /// None if the tensor is not known. One that was dropped lives on until after this use.
     Register use(std::int64_t tensor);
-    bool knows(std::int64_t tensor) const { return registers_.contains(tensor); }
+    bool knows(std::int64_t tensor) const { return static_cast<bool>(registers_.find(tensor)); }
     /// The tensor's register, made now if it has none.
     Register define(std::int64_t tensor);
     void drop(std::int64_t tensor);
     /// As use(), for a register that an earlier event gave.
     Register keep(Register held);
-    bool isDropped(Register held) const { return drops_.contains(held); }
+    bool isDropped(Register held) const { return static_cast<bool>(drops_.find(held.index)); }
     /// After a gap in the recording nothing from before it is of use.
     void dropAll();
 
     void setMode(Mode mode, StackId stack);
-    InstructionId add(Instruction instruction);
+    InstructionId add(const Instruction& instruction);
     InstructionId add(Opcode opcode, StackId stack, std::vector<Operand> operands, Register output = {});
     /// Takes an instruction out of its block again.
     void remove(InstructionId instruction) { removed_.push_back(instruction); }
@@ -60,8 +59,9 @@ private:
 
     Program program_;
     std::vector<Level> levels_;
-    std::unordered_map<std::int64_t, Register> registers_;
-    std::unordered_map<Register, InstructionId> drops_;
+    NumberMap<Register> registers_;
+    /// By register.
+    NumberMap<InstructionId> drops_;
     std::vector<Register> revived_;
     std::vector<InstructionId> removed_;
 };

@@ -2,6 +2,7 @@
 
 #include "core/load/recording/translator.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace retrograde::recording {
@@ -54,10 +55,10 @@ void Translator::beginCheckpoint(const Json& event) {
 Operand::List Translator::endpoints(const Json& list) {
     Operand::List tensors;
     list.forEach([&](const Json& endpoint) {
-        const auto node = nodes_.find(readNodeKey(endpoint["node"]));
+        const Registers outputs = makerOf(readNodeKey(endpoint["node"])).outputs;
         const std::int64_t output = endpoint["output"].integerOr(0);
-        if (node != nodes_.end() && output >= 0 && std::cmp_less(output, node->second.outputs.size())) {
-            tensors.push_back(out_.keep(node->second.outputs[static_cast<std::size_t>(output)]));
+        if (output >= 0 && std::cmp_less(output, outputs.size())) {
+            tensors.push_back(out_.keep(outputs[static_cast<std::size_t>(output)]));
         } else {
             tensors.push_back(use(endpoint["tensor"]));
         }
@@ -111,11 +112,10 @@ void Translator::beginKnownBody(const Json& event, std::string_view owner) {
 /// Python does not say which node a hook is put on, so the hook is added just for the call in which it runs.
 void Translator::beginNodeHook(const Json& event, HookKind kind) {
     Register tensor = event["tensor"] ? out_.use(event["tensor"].integer()) : Register();
-    if (const auto node = nodes_.find(readNodeKey(event["node"])); node != nodes_.end()) {
-        const MadeNode& made = node->second;
-        for (std::size_t i = 0; i < made.outputs.size() && !tensor; ++i) {
-            tensor = made.observation->outputs[i].node == node->first ? out_.keep(made.outputs[i]) : Register();
-        }
+    const NodeKey node = readNodeKey(event["node"]);
+    const Instruction maker = makerOf(node);
+    for (std::size_t i = 0; i < maker.outputs.size() && !tensor; ++i) {
+        tensor = maker.observation->outputs[i].node == node ? out_.keep(maker.outputs[i]) : Register();
     }
     if (!tensor || scopes_.empty() || scopes_.back().kind != ScopeKind::Backward) {
         beginBody(event, {});
@@ -172,8 +172,10 @@ void Translator::endBlock(Scope& scope, const Json& event, const Json& results) 
     const Json error = event["returned"] ? Json() : event["error"];
     if (error) {
         const ObservedError raised = manifest_.errorAt(error);
-        if (scope.failed && program.instructions[scope.failed].observation->error->message == raised.message) {
-            program.instructions[scope.failed].caught = false;
+        Instruction failed = scope.failed ? program.instructions[scope.failed] : Instruction();
+        if (scope.failed && failed.observation->error->message == raised.message) {
+            failed.caught = false;
+            program.instructions.set(scope.failed, failed);
         } else {
             out_.add({.opcode = Opcode::Raise,
                       .stack = raised.stack,
@@ -199,7 +201,7 @@ void Translator::endFunction(Scope& scope, const Json& event) {
         scope.observation->outputs.push_back(readTensor(output, values_));
         scope.instruction.outputs.push_back(output ? define(output["tensor"]) : Register());
     });
-    readNodes(event["nodes"], scope.instruction, scope.observation);
+    readNodes(event["nodes"], *scope.observation);
     commit(std::move(scope.instruction), event);
 }
 
@@ -208,7 +210,7 @@ void Translator::endRegion(Scope& scope, const Json& event) {
     const std::vector<InstructionId> deferred = out_.leave();
     scope.observation->isRegion = true;
     readOutputs(event, scope.instruction, scope.observation);
-    readNodes(event["nodes"], scope.instruction, scope.observation);
+    readNodes(event["nodes"], *scope.observation);
     for (ObservedNode& node : scope.observation->nodes) {
         node.slots.emplace();
         event["saved"].forEach(
@@ -230,13 +232,21 @@ std::shared_ptr<ObservedBackward> Translator::readBackward(const Json& event) {
         }
     });
     backward->reduced = event["reduced"].flag();
-    event["node_gradients"].forEach([&](const Json& run) {
-        if (const auto node = nodes_.find(readNodeKey(run["node"])); node != nodes_.end()) {
-            auto& given = node->second.observation->nodes[node->second.position].gradients.emplace_back();
-            run["gradients"].forEach([&](const Json& gradient) { given.push_back(readTensor(gradient, values_)); });
-        }
-    });
+    event["node_gradients"].forEach([&](const Json& run) { addGradients(readNodeKey(run["node"]), run["gradients"]); });
     return backward;
+}
+
+void Translator::addGradients(NodeKey node, const Json& gradients) {
+    const InstructionId id = nodes_.find(node.index);
+    if (!id) {
+        return;
+    }
+    const Instruction maker = makerOf(node);
+    // The translator made the observation, and no replay has seen it yet.
+    std::vector<ObservedNode>& nodes = std::const_pointer_cast<Observation>(maker.observation)->nodes;
+    auto& given = std::ranges::find(nodes, node, &ObservedNode::key)->gradients.emplace_back();
+    gradients.forEach([&](const Json& gradient) { given.push_back(readTensor(gradient, values_)); });
+    out_.program().instructions.set(id, maker);
 }
 
 void Translator::endBackward(Scope& scope, const Json& event) {

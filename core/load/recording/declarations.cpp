@@ -98,11 +98,10 @@ bool Translator::declareAlias(const Json& event, const ObservedTensor& seen, Sta
 void Translator::declareHistory(const Json& event, ObservedTensor seen, StackId stack) {
     Operand::List sources;
     event["sources"].forEach([&](const Json& source) {
-        const auto node = nodes_.find(readNodeKey(source["node"]));
         if (source["tensor"]) {
             sources.push_back(use(source["tensor"]));
-        } else if (node != nodes_.end() && !node->second.outputs.empty()) {
-            sources.push_back(out_.keep(node->second.outputs[0]));
+        } else if (const Instruction maker = makerOf(readNodeKey(source["node"])); !maker.outputs.empty()) {
+            sources.push_back(out_.keep(maker.outputs[0]));
         }
     });
     std::erase(sources, Register());

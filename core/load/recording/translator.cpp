@@ -138,7 +138,12 @@ InstructionId Translator::commit(Instruction instruction, const Json& outcome) {
         instruction.caught = !scopes_.empty() || !error["fatal"].flag();
         endsInError_ = endsInError_ || !instruction.caught;
     }
-    const InstructionId id = out_.add(std::move(instruction));
+    const InstructionId id = out_.add(instruction);
+    for (std::size_t i = 0; instruction.observation && i < instruction.observation->nodes.size(); ++i) {
+        if (const NodeKey key = instruction.observation->nodes[i].key) {
+            nodes_[key.index] = id;
+        }
+    }
     if (error && !scopes_.empty()) {
         scopes_.back().failed = id;
     }
@@ -199,7 +204,7 @@ void Translator::op(const Json& event) {
     observation->isView = event["view"].flag();
     event["versions"].forEach([&](const Json& version) { observation->versions.push_back(version.integerOr(-1)); });
     readOutputs(event, instruction, observation);
-    readNodes(event["nodes"], instruction, observation);
+    readNodes(event["nodes"], *observation);
     const Register result = instruction.outputs.empty() ? Register() : instruction.outputs[0];
     const bool isSingle = instruction.outputs.size() == 1 && observation->written.empty();
     // The engine stops a recomputation by itself, at the same op.
@@ -241,10 +246,9 @@ void Translator::readOutputs(const Json& event, Instruction& instruction,
     });
 }
 
-void Translator::readNodes(const Json& nodes, const Instruction& instruction,
-                           const std::shared_ptr<Observation>& observation) {
+void Translator::readNodes(const Json& nodes, Observation& observation) {
     nodes.forEach([&](const Json& node) {
-        ObservedNode& observed = observation->nodes.emplace_back(readNode(node));
+        ObservedNode& observed = observation.nodes.emplace_back(readNode(node));
         if (const Json slots = node["slots"]) {
             observed.slots.emplace();
             slots.forEach([&](const Json& slot) {
@@ -252,8 +256,12 @@ void Translator::readNodes(const Json& nodes, const Instruction& instruction,
                 observed.slots->push_back({Symbol(slot.at(0).text()), held, slot.at(2).integerOr(0)});
             });
         }
-        nodes_[observed.key] = {observation, observation->nodes.size() - 1, instruction.outputs};
     });
+}
+
+Instruction Translator::makerOf(NodeKey node) {
+    const InstructionId id = nodes_.find(node.index);
+    return id ? out_.program().instructions[id] : Instruction();
 }
 
 void Translator::nameResult(const Json& event, Register result) {
@@ -391,7 +399,7 @@ void Translator::cut(const Json& event) {
     if (event["dropped"].integerOr(0) > 0) {
         droppedSteps_ = true;
         out_.dropAll();
-        nodes_.clear();
+        nodes_ = {};
         storages_.clear();
         callbacks_.clear();
         reads_.clear();

@@ -35,13 +35,6 @@ private:
         std::unordered_map<std::int64_t, CallbackId> hookCallbacks;
     };
 
-    struct MadeNode {
-        /// Where its gradients go once they are known.
-        std::shared_ptr<Observation> observation;
-        std::size_t position = 0;
-        Registers outputs;
-    };
-
     struct Storage {
         /// The first tensor that was declared on it.
         Register first;
@@ -63,7 +56,9 @@ private:
     void op(const Json& event);
     Operand argument(const Json& value);
     void readOutputs(const Json& event, Instruction& instruction, const std::shared_ptr<Observation>& observation);
-    void readNodes(const Json& nodes, const Instruction& instruction, const std::shared_ptr<Observation>& observation);
+    void readNodes(const Json& nodes, Observation& observation);
+    /// With no outputs if the node is not known.
+    Instruction makerOf(NodeKey node);
     void nameResult(const Json& event, Register result);
     void tensorAction(Opcode opcode, const Json& event);
     void contextAction(Opcode opcode, const Json& event);
@@ -95,6 +90,7 @@ private:
     void endBlock(Scope& scope, const Json& event, const Json& results);
     void endFunction(Scope& scope, const Json& event);
     void endRegion(Scope& scope, const Json& event);
+    void addGradients(NodeKey node, const Json& gradients);
     void endBackward(Scope& scope, const Json& event);
     std::shared_ptr<ObservedBackward> readBackward(const Json& event);
 
@@ -103,7 +99,8 @@ private:
     std::int64_t maxDepth_;
     Assembler out_;
     std::vector<Scope> scopes_;
-    std::unordered_map<NodeKey, MadeNode> nodes_;
+    /// By NodeKey, the instruction that made it.
+    NumberMap<InstructionId> nodes_;
     std::unordered_map<std::int64_t, Storage> storages_;
     /// By the number of the Function call, checkpoint region or tensor hook.
     std::unordered_map<std::int64_t, CallbackId> callbacks_;

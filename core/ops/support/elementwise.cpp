@@ -91,7 +91,7 @@ Layout pointwiseLayout(std::span<const Layout* const> operands, DType dtype) {
     if (sameShape && all([&](const Layout* operand) { return operand->strides == first && operand->isDense(); })) {
         return {sizes, first, 0, dtype};
     }
-    boost::container::small_vector<Shape, Elementwise::kMaxOperands> strides;
+    absl::InlinedVector<Shape, Elementwise::kMaxOperands> strides;
     for (const Layout* operand : operands) {
         strides.push_back(operand->expanded(sizes).strides);
     }
@@ -100,22 +100,33 @@ Layout pointwiseLayout(std::span<const Layout* const> operands, DType dtype) {
 
 Elementwise::Elementwise(OpCall& op, std::initializer_list<std::string_view> operands, Typing typing,
                          Precedence precedence)
-    : op_(op), typing_(typing) {
+    : op_(op), typing_(typing), output_(op.outputs.size()) {
     static const Layout kNumber;
     std::array<const Layout*, kMaxOperands> layouts{};
     for (const std::string_view name : operands) {
         const Value& operand = op[name];
         layouts[count_] = operand.isTensor() ? &operand.tensor().layout() : &kNumber;
+        // Equal layouts of tensors have one address.
+        isUniform_ =
+            isUniform_ && operand.isTensor() && layouts[count_] == layouts[0] && !operand.tensor().isWrappedNumber();
         operands_[count_++] = &operand;
     }
-    dtype_ = commonType(std::span(operands_).first(count_).subspan(typing == Typing::Select ? 1 : 0));
+    isUniform_ = isUniform_ && layouts[0]->isContiguous();
+    dtype_ = isUniform_ ? layouts[0]->dtype
+                        : commonType(std::span(operands_).first(count_).subspan(typing == Typing::Select ? 1 : 0));
     if (typing == Typing::Floating && !isDifferentiable(dtype_)) {
         dtype_ = DType::Float32;
+        isUniform_ = false;
     }
     if (precedence == Precedence::LastOperand) {
         std::reverse(layouts.begin(), layouts.begin() + count_);
     }
-    result_ = op.output(pointwiseLayout({layouts.data(), count_}, typing == Typing::Compare ? DType::Bool : dtype_));
+    const DType resultType = typing == Typing::Compare ? DType::Bool : dtype_;
+    Array& result = *op.outputs.emplace_back(Array{isUniform_ ? Layout::contiguous(layouts[0]->sizes, resultType)
+                                                              : pointwiseLayout({layouts.data(), count_}, resultType)});
+    if (op.hasValues()) {
+        result.buffer = Array::bufferFor(result);
+    }
 }
 
 Array Elementwise::converted(const Value& operand) const {
@@ -132,19 +143,28 @@ Array Elementwise::converted(const Value& operand) const {
 }
 
 void Elementwise::execute(Loop inner, const void* function) {
-    if (!op_.hasValues() || !result_.hasValues()) {
+    const Array& result = this->result();
+    if (!op_.hasValues() || !result.hasValues()) {
         return;
     }
-    boost::container::small_vector<Array, kMaxOperands> inputs;
+    if (const std::int64_t count = result.numel(); isUniform_ && dtype_ != DType::Bool && count < kParallelGrain) {
+        Run run{result.buffer->data(), {}, {1, 1, 1}, count};
+        for (std::size_t k = 0; k < count_; ++k) {
+            run.operands[k] = operands_[k]->tensor().data();
+        }
+        inner(function, run);
+        return;
+    }
+    absl::InlinedVector<Array, kMaxOperands> inputs;
     for (std::size_t k = 0; k < count_; ++k) {
         inputs.push_back(converted(*operands_[k]));
     }
     if (dtype_ == DType::Bool && typing_ != Typing::Compare) {
-        const Array integers = Array::empty({result_.sizes, result_.strides, 0, DType::Int64});
+        const Array integers = Array::empty({result.sizes, result.strides, 0, DType::Int64});
         traverse({inputs.data(), count_}, integers, inner, function);
-        copyInto(result_, integers);
+        copyInto(result, integers);
     } else {
-        traverse({inputs.data(), count_}, result_, inner, function);
+        traverse({inputs.data(), count_}, result, inner, function);
     }
 }
 

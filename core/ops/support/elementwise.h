@@ -111,13 +111,16 @@ private:
     void execute(Loop inner, const void* function);
     void traverse(std::span<Array> inputs, const Array& result, Loop inner, const void* function) const;
     Array converted(const Value& operand) const;
+    const Array& result() const { return *op_.outputs[output_]; } // NOLINT(bugprone-unchecked-optional-access)
 
     OpCall& op_;
     std::array<const Value*, kMaxOperands> operands_{};
     std::size_t count_ = 0;
     Typing typing_;
     DType dtype_;
-    Array result_;
+    std::size_t output_;
+    /// The operands are contiguous tensors of one shape and type, which spares nearly all the work.
+    bool isUniform_ = true;
 };
 
 } // namespace retrograde::ops

@@ -17,9 +17,11 @@ template <class... Argument>
 /// Runs an overload on arguments in schema order, and gives its first result.
 template <class... Argument>
 [[gnu::noinline]] Tensor aten(std::string_view overload, const Argument&... arguments) {
-    Values values;
-    (values.emplace_back(arguments), ...);
-    return call(overload, std::move(values));
+    return call(overload, [&] {
+        Values values;
+        (values.emplace_back(arguments), ...);
+        return values;
+    }());
 }
 
 inline constexpr std::nullopt_t kNone = std::nullopt;

@@ -58,7 +58,7 @@ void Writer::reconnect() {
     } else if (name == "detach_" && isWholeStatement()) {
         offer({map_.remove(*site_.stmt)});
     } else if ((name == "tensor" || name == "Tensor") &&
-               trace_.program->instructions[edit_.instruction].opcode == Opcode::Input) {
+               trace_.program->instructions.opcodeOf(edit_.instruction) == Opcode::Input) {
         Replacements replacements;
         const std::string code = map_.torchMember("stack(" + map_.text(subject()->span) + ")", replacements);
         replacements.push_back({call()->span, code});

@@ -20,10 +20,9 @@ enum class Leniency : uint8_t {
 
 /// For these a Python number is a wrapped tensor, and Python never reaches the `.Scalar` overloads.
 bool takesNumbersAsTensors(std::string_view name) {
-    static constexpr auto kNames = std::to_array<std::string_view>(
-        {"add", "sub", "mul", "div", "floor_divide", "true_divide", "subtract", "multiply", "divide", "copy"});
     name.remove_suffix(name.ends_with('_') ? 1 : 0);
-    return std::find(kNames.begin(), kNames.end(), name) != kNames.end();
+    return name == "add" || name == "sub" || name == "mul" || name == "div" || name == "floor_divide" ||
+           name == "true_divide" || name == "subtract" || name == "multiply" || name == "divide" || name == "copy";
 }
 
 /// Keywords also go by NumPy's names.
@@ -45,35 +44,43 @@ public:
     Matcher(const Schema& schema, Leniency leniency, bool numbersAsTensors)
         : parameters_(schema.parameters), leniency_(leniency), numbersAsTensors_(numbersAsTensors) {}
 
-    /// Without `out`, only checks the types; with it, converts, which may read tensors.
-    bool match(const Arguments& arguments, const Value& self, Values* out) {
+    /// Only checks the types.
+    bool match(const Arguments& arguments, const Value& self) {
         if (!place(arguments, self)) {
             return false;
         }
         for (size_t index = 0; index < parameters_.size(); ++index) {
             const OpParameter& parameter = parameters_[index];
-            const Value* given = given_[index];
-            if (given == nullptr ? !parameter.defaultValue : !accepts(parameter, *given)) {
+            if (given_[index] == nullptr ? !parameter.defaultValue : !accepts(parameter, *given_[index])) {
                 return false;
-            }
-            if (out != nullptr) {
-                out->push_back(given == nullptr ? *parameter.defaultValue : operand(parameter, *given));
             }
         }
         return true;
     }
 
+    /// After a match. It may read tensors.
+    Values operands() {
+        Values converted;
+        for (size_t index = 0; index < parameters_.size(); ++index) {
+            const OpParameter& parameter = parameters_[index];
+            converted.push_back(given_[index] == nullptr ? parameter.defaultValue.value_or(OpValue())
+                                                         : operand(parameter, *given_[index]));
+        }
+        return converted;
+    }
+
     /// The tensors from which the numbers among the arguments were read.
-    boost::container::small_vector<TensorId, 2> sources;
+    absl::InlinedVector<TensorId, 2> sources;
 
 private:
     bool place(const Arguments& arguments, const Value& self) {
         given_.assign(parameters_.size(), nullptr);
-        boost::container::small_vector<size_t, 8> open;
+        absl::InlinedVector<size_t, 8> open;
         size_t selfIndex = parameters_.size();
         if (self.isBound()) {
-            const auto named = std::find_if(parameters_.begin(), parameters_.end(),
-                                            [](const OpParameter& each) { return each.name == "self"; });
+            const auto named = std::find_if(parameters_.begin(), parameters_.end(), [](const OpParameter& each) {
+                return each.name == std::string_view("self");
+            });
             selfIndex = named == parameters_.end() ? 0 : named - parameters_.begin();
         }
         for (size_t index = 0; index < parameters_.size() && !parameters_[index].keywordOnly; ++index) {
@@ -219,7 +226,7 @@ private:
     const std::vector<OpParameter>& parameters_;
     Leniency leniency_;
     bool numbersAsTensors_;
-    boost::container::small_vector<const Value*, 8> given_;
+    absl::InlinedVector<const Value*, 8> given_;
     Value sizes_;
 };
 
@@ -238,11 +245,10 @@ Value wrapResults(const OpDef& op, Tensors results) {
 
 /// Unbound if the overload does not take these arguments.
 Value tryOverload(const OpDef& op, Matcher matcher, const Arguments& arguments, const Value& self) {
-    Values operands;
-    if (!matcher.match(arguments, self, nullptr) || !matcher.match(arguments, self, &operands)) {
+    if (!matcher.match(arguments, self)) {
         return {};
     }
-    Tensors results = engine().call(op, std::move(operands));
+    Tensors results = engine().call(op, matcher.operands());
     for (const TensorId source : matcher.sources) {
         if (!results.empty() && results[0]) {
             engine().useValue(source, results[0]);
