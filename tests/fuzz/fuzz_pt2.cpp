@@ -1,0 +1,15 @@
+// The graph, signature, weights and tracebacks of a torch.export archive.
+
+#include "tests/fuzz/harness.h"
+
+using namespace retrograde::fuzz;
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+    examine(writeArchive("model.pt2", textOf(data, size)));
+    return 0;
+}
+
+extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t size, std::size_t maxSize,
+                                               unsigned seed) {
+    return mutateText(data, size, maxSize, seed);
+}
