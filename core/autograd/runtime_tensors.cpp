@@ -194,9 +194,13 @@ void Runtime::move(const Tensor& tensor, const StoragePtr& storage, InternedLayo
 
 void Runtime::keepFinalValues() {
     // Whatever is still alive takes no more memory for being in the trace.
+    std::vector<WriteId> lastWrites(trace_->writes.empty() ? 0 : trace_->storages.size());
+    for (const WriteRecord& write : trace_->writes) {
+        lastWrites[write.storage.index] = trace_->writes.idOf(write);
+    }
     for (const Storage& storage : storages_) {
-        const auto writes = trace_->writesTo(storage.id);
-        (writes.empty() ? trace_->storages[storage.id].values : trace_->writes[writes.back()].values) = storage.buffer;
+        const WriteId write = lastWrites.empty() ? WriteId() : lastWrites[storage.id.index];
+        (write ? trace_->writes[write].values : trace_->storages[storage.id].values) = storage.buffer;
     }
 }
 

@@ -265,6 +265,10 @@ private:
             }
             return {};
         }
+        if (instruction.opcode == Opcode::Name) {
+            engine_.name(read(instruction.operands[0].tensor()), instruction.name, instruction.operands[1].boolean());
+            return {};
+        }
         Values operands;
         for (const Operand& operand : instruction.operands) {
             operands.push_back(operand.map<Tensor>([&](Register reg) { return read(reg); }));
@@ -324,8 +328,6 @@ private:
 
     void executeEffect(const Instruction& instruction, const Values& operands) {
         switch (instruction.opcode) {
-        case Opcode::Name:
-            return engine_.name(operands[0].tensor(), instruction.name, operands[1].boolean());
         case Opcode::SetGradMode:
             return engine_.setGradMode(operands[0].boolean());
         case Opcode::SetInference:

@@ -412,8 +412,11 @@ void SelfCheck::checkOrder(const Instruction& instruction, const Mark& mark) {
             ours.emplace_back(i);
         }
     }
-    std::vector<ObservedRun> theirs = instruction.observation->backward->order;
-    std::erase_if(theirs, [&](const ObservedRun& run) { return hasUnseenNodes_ && !nodes_.find(run.key); });
+    const std::vector<ObservedRun>& all = instruction.observation->backward->order;
+    std::vector<ObservedRun> seen;
+    std::ranges::copy_if(all, std::back_inserter(seen),
+                         [&](const ObservedRun& run) { return hasUnseenNodes_ && nodes_.find(run.key); });
+    const std::vector<ObservedRun>& theirs = hasUnseenNodes_ ? seen : all;
     // A leaf that is its own root gets its node inside the call, where the recorder cannot watch it.
     const auto isLeafRoot = [&](RunId run) {
         const std::vector<EdgeRecord>& roots = trace.calls[mark.call].rootEdges;

@@ -111,7 +111,9 @@ public:
 
     template <class Held>
     bool has(std::optional<Held>& held) {
-        if (next<bool>()) {
+        if (!next<bool>()) {
+            held.reset();
+        } else if (!held) {
             held.emplace();
         }
         return held.has_value();
@@ -258,9 +260,13 @@ void InstructionTable::read(InstructionId id, Instruction& instruction) const {
     if (const Kept kept = unpack.next<Kept>(); kept == Kept::Whole) {
         instruction.observation = whole_[unpack.next<std::size_t>()];
     } else if (kept == Kept::Packed) {
-        auto observation = std::make_shared<Observation>();
-        codeObservation(unpack, *observation);
-        instruction.observation = std::move(observation);
+        // A replay is done with one op's observation when it reads the next, whose lists then need no allocation.
+        thread_local std::shared_ptr<Observation> last;
+        if (last.use_count() != 1 || !isPlain(*last)) {
+            last = std::make_shared<Observation>();
+        }
+        codeObservation(unpack, *last);
+        instruction.observation = last;
     }
 }
 

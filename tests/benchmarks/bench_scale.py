@@ -43,12 +43,16 @@ def record(path, script, *arguments):
 def commands(folder, ops):
     faulty = record(folder / f"faulty_{ops}.rgz", "long_graph.py", ops)
     fixed = record(folder / f"fixed_{ops}.rgz", "long_graph.py", ops, "--fixed")
+    # A comparison needs values, so it gets the same program as a model file.
+    script = folder / "model.py"
+    source = (SCRIPTS / "long_graph.py").read_text()
+    script.write_text(source.replace("sys.argv", repr(["", str(ops), "--fixed"])))
     return {
         "check": measure("check", "--json", faulty, status=1),
         "dump": measure("dump", fixed, status=0),
         "report": measure("report", "-o", folder / "report.html", faulty, status=0),
         "shrink": measure("shrink", "-o", folder / "repro.py", faulty, status=0),
-        "compare": measure("compare", fixed, fixed, status=0),
+        "compare": measure("compare", script, script, status=0),
         "partition": measure("partition", fixed, status=0),
     }
 

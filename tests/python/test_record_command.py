@@ -159,3 +159,19 @@ def test_no_damage_to_the_events_crashes_the_program(seed, run_retrograde, tmp_p
     for _ in range(250 if os.environ.get("RETROGRADE_FULL") else 25):
         result = run_retrograde("check", rewritten(tmp_path / "bad.rgz", "events.jsonl", damage))
         assert result.returncode in (0, 1, 2), result.stderr
+
+
+def test_a_7b_llama_from_the_meta_device_opens_on_shapes(run_retrograde, tmp_path):
+    path = tmp_path / "llama.rgz"
+    script = ROOT / "tests/benchmarks/scripts/llama_7b.py"
+    recorded = run_retrograde("record", "--python", sys.executable, "--no-check", "-o", path, script, status=0)
+    assert int(recorded.stdout) > 6.7e9
+    verdict = json.loads(run_retrograde("check", "--json", path, status=0).stdout)
+    assert verdict["findings"] == [] and verdict["replay"]["agrees"]
+
+
+@pytest.mark.parametrize("bad", ["{", "", "7", "{}, {}"])
+def test_a_bad_line_far_into_the_events_is_named(bad, run_retrograde, tmp_path):
+    lines = ['{"e": "unknown"}'] * 50_000 + [json.dumps({"e": "unknown", "long": "x" * 600_000}), bad, "{}"]
+    path = rewritten(tmp_path / "bad.rgz", "events.jsonl", lambda _: "\n".join(lines))
+    assert "line 50002 of events.jsonl, it is not a JSON object" in run_retrograde("check", path, status=2).stderr

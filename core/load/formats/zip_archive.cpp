@@ -6,6 +6,8 @@
 #include <fmt/core.h>
 #include <zip.h>
 
+#include <utility>
+
 namespace retrograde {
 namespace {
 
@@ -55,36 +57,42 @@ bool ZipArchive::contains(const std::string& name) const {
 
 std::string ZipArchive::read(const std::string& name) const {
     std::string bytes;
-    stream(name, [&](std::string_view piece) { bytes += piece; });
+    Reader reader(*this, name);
+    for (std::string_view piece = reader.next(); !piece.empty(); piece = reader.next()) {
+        bytes += piece;
+    }
     return bytes;
 }
 
-void ZipArchive::stream(const std::string& name, const std::function<void(std::string_view)>& receive) const {
+ZipArchive::Reader::Reader(const ZipArchive& archive, std::string name)
+    : archive_(archive), name_(std::move(name)), file_(nullptr, zip_fclose) {
     zip_stat_t entry;
-    if (zip_stat(archive_.get(), name.c_str(), 0, &entry) != 0) {
-        throw InputError(path_, fmt::format("has no entry {}", name));
+    if (zip_stat(archive.archive_.get(), name_.c_str(), 0, &entry) != 0) {
+        throw InputError(archive.path(), fmt::format("has no entry {}", name_));
     }
-    const auto corrupt = [&](const char* reason) {
-        return InputError(path_, fmt::format("is corrupt: {} cannot be unpacked ({})", name, reason));
-    };
-    const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(zip_fopen_index(archive_.get(), entry.index, 0),
-                                                                 zip_fclose);
-    if (!file) {
-        throw corrupt(zip_strerror(archive_.get()));
+    file_.reset(zip_fopen_index(archive.archive_.get(), entry.index, 0));
+    if (!file_) {
+        reportCorrupt(zip_strerror(archive.archive_.get()));
     }
-    std::string piece(std::min<zip_uint64_t>(entry.size + 1, 1 << 20), '\0');
-    zip_uint64_t total = 0;
-    while (const zip_int64_t count = zip_fread(file.get(), piece.data(), piece.size())) {
-        if (count < 0) {
-            throw corrupt(zip_file_strerror(file.get()));
-        }
-        // The limit was checked against the declared sizes, so they must hold.
-        total += static_cast<zip_uint64_t>(count);
-        if (total > entry.size) {
-            throw corrupt("it is larger than the index says");
-        }
-        receive(std::string_view(piece).substr(0, static_cast<std::size_t>(count)));
+    left_ = entry.size;
+    piece_.resize(std::min<std::uint64_t>(left_ + 1, 1 << 18));
+}
+
+std::string_view ZipArchive::Reader::next() {
+    const zip_int64_t count = zip_fread(file_.get(), piece_.data(), piece_.size());
+    if (count < 0) {
+        reportCorrupt(zip_file_strerror(file_.get()));
     }
+    // The limit was checked against the declared sizes, so they must hold.
+    if (std::cmp_greater(count, left_)) {
+        reportCorrupt("it is larger than the index says");
+    }
+    left_ -= static_cast<std::uint64_t>(count);
+    return std::string_view(piece_).substr(0, static_cast<std::size_t>(count));
+}
+
+void ZipArchive::Reader::reportCorrupt(const char* reason) const {
+    throw InputError(archive_.path(), fmt::format("is corrupt: {} cannot be unpacked ({})", name_, reason));
 }
 
 } // namespace retrograde

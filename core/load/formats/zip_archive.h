@@ -1,13 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
 struct zip;
+struct zip_file;
 
 namespace retrograde {
 
@@ -21,8 +21,23 @@ public:
     const std::vector<std::string>& names() const { return names_; }
     bool contains(const std::string& name) const;
     std::string read(const std::string& name) const;
+
     /// Hands over an entry piece by piece, for one too large to hold.
-    void stream(const std::string& name, const std::function<void(std::string_view)>& receive) const;
+    class Reader {
+    public:
+        Reader(const ZipArchive& archive, std::string name);
+        /// Valid until the next call. Empty at the end.
+        std::string_view next();
+
+    private:
+        [[noreturn]] void reportCorrupt(const char* reason) const;
+
+        const ZipArchive& archive_;
+        std::string name_;
+        std::unique_ptr<zip_file, int (*)(zip_file*)> file_;
+        std::uint64_t left_ = 0;
+        std::string piece_;
+    };
 
 private:
     std::string path_;

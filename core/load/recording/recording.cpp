@@ -1,6 +1,7 @@
 #include "core/load/recording/recording.h"
 
 #include "core/engine/replay.h"
+#include "core/load/formats/json_lines.h"
 #include "core/load/input_error.h"
 #include "core/load/recording/translator.h"
 
@@ -18,36 +19,19 @@ constexpr const char* kValues = "values.safetensors";
     throw InputError(path, fmt::format("the recording is corrupt: in {}, {}", where, fault.what()));
 }
 
-/// Calls `receive` with each line of an entry, without holding more than one.
-template <class Receive>
-void forEachLine(const ZipArchive& archive, const std::string& entry, Receive receive) {
-    std::string pending;
-    archive.stream(entry, [&](std::string_view piece) {
-        for (std::size_t end = piece.find('\n'); end != std::string_view::npos; end = piece.find('\n')) {
-            receive(pending.append(piece.substr(0, end)));
-            pending.clear();
-            piece.remove_prefix(end + 1);
-        }
-        pending.append(piece);
-    });
-    if (!pending.empty()) {
-        receive(pending);
-    }
-}
-
 Recording translate(const ZipArchive& archive, Manifest& manifest, const RunOptions& options) {
     const StoredValues values(parseSafetensors(archive.read(kValues), archive.path()));
     Translator translator(manifest, values, options.limits.recursion);
-    simdjson::dom::parser parser;
-    std::size_t line = 0;
+    std::size_t line = 1;
     try {
-        forEachLine(archive, kEvents, [&](const std::string& text) {
-            ++line;
+        forEachJsonLine(archive, kEvents, [&](const Json& event) {
             if (options.progress && options.progress->cancelled) {
                 throw Cancelled();
             }
-            translator.translate(parseJson(parser, text));
+            translator.translate(event);
+            ++line;
         });
+        --line;
         auto variables = translator.variables();
         auto program = translator.finish();
         return {std::move(program), std::move(manifest.versions), std::move(manifest.remarks), std::move(variables),
