@@ -2,6 +2,7 @@
 
 #include "core/autograd/history.h"
 #include "core/autograd/op_node.h"
+#include "core/autograd/output_limit.h"
 
 #include <fmt/core.h>
 
@@ -27,7 +28,7 @@ bool fits(ParameterType type, const Value& argument) {
     if (type == ParameterType::TensorList) {
         return argument.isTensorList() || argument.isNone() || argument == Value(Value::Integers());
     }
-    return !argument.isTensorList();
+    return !argument.isTensorList() && (!argument.isTensor() || argument.tensor().isWrappedNumber());
 }
 
 void completeArguments(const Schema& schema, Values& arguments) {
@@ -331,6 +332,10 @@ RunningOp::RunningOp(Runtime& runtime, Symbol name, const Values& arguments, boo
 
 RunningOp::~RunningOp() {
     record().end = runtime_.tick();
+}
+
+void requireRoomForOutputs(std::int64_t count) {
+    Runtime::current().countWork(std::max<std::int64_t>(count - 1, 0));
 }
 
 void checkDifferentiable(DType dtype) {

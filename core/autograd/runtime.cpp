@@ -56,6 +56,11 @@ Runtime::Runtime(const Registry& ops, EngineOptions engineOptions, std::shared_p
 }
 
 Runtime::~Runtime() {
+    releaseGraph();
+    currentRuntime = outer_;
+}
+
+void Runtime::releaseGraph() {
     finished_ = true;
     // Cycles through hooks, `.grad` and the user's closures would otherwise never be freed.
     for (std::size_t i = 0; i < nodes_.size(); ++i) {
@@ -71,8 +76,6 @@ Runtime::~Runtime() {
         held.variable()->grad = {};
         held.variable()->hooks.clear();
     }
-    survivors.clear();
-    currentRuntime = outer_;
 }
 
 Runtime& Runtime::current() {
@@ -92,8 +95,9 @@ std::shared_ptr<Trace> Runtime::finish(FailureId fatal) {
         writer_->markCaughtInstructions();
     }
     trace_->counterCount = static_cast<std::uint32_t>(versions_.size());
-    trace_->buildIndexes();
     keepFinalValues();
+    releaseGraph(); // The indexes can then have its memory.
+    trace_->buildIndexes();
     return trace_;
 }
 
@@ -110,13 +114,14 @@ void Runtime::endStep() {
     }
 }
 
-void Runtime::countWork() {
-    if (++work_ > options.limits.ops) {
+void Runtime::countWork(std::int64_t count) {
+    if (count > options.limits.ops - work_) {
         throw LimitExceeded(
             fmt::format("the run takes more than the limit of {} ops; raise it with --max-ops", options.limits.ops));
     }
-    if (work_ == kLongRun || work_ == kVeryLongRun) {
-        reserveTables(work_ == kLongRun ? kVeryLongRun : 8 * kVeryLongRun);
+    const std::int64_t before = std::exchange(work_, work_ + count);
+    if (const std::int64_t next = before < kLongRun ? kLongRun : kVeryLongRun; before < next && work_ >= next) {
+        reserveTables(next == kLongRun ? kVeryLongRun : 8 * kVeryLongRun);
     }
     if (options.progress) {
         options.progress->opsDone.store(work_, std::memory_order_relaxed);

@@ -73,8 +73,8 @@ public:
     StepId beginStep(StepKind kind, std::uint32_t subject, StackId stack);
     /// Ends the open step here, so that it does not show what happens before the next one.
     void endStep();
-    /// Counts an op or a node against the limit, reports progress and checks for cancel.
-    void countWork();
+    /// Counts ops or nodes against the limit, reports progress and checks for cancel.
+    void countWork(std::int64_t count = 1);
 
     // Tensors.
     InternedLayout intern(const Layout& layout);
@@ -176,6 +176,7 @@ private:
     void refuseOversized(const Value& argument) const;
     void reserveTables(std::size_t work);
     void keepFinalValues();
+    void releaseGraph();
 
     std::shared_ptr<Trace> trace_;
     std::unique_ptr<ProgramWriter> writer_;

@@ -34,6 +34,10 @@ void requireValues(const Array& array) {
 template <class To>
 To elementAt(const Array& array, std::int64_t index) {
     requireValues(array);
+    if (index < 0 || index >= array.numel()) {
+        throw OpError(fmt::format("a tensor of shape {} has no element {}", shapeText(array.sizes), index),
+                      "IndexError");
+    }
     std::int64_t position = 0;
     for (std::size_t d = array.sizes.size(); d-- > 0;) {
         position += index % array.sizes[d] * array.strides[d];

@@ -51,9 +51,6 @@ public:
     }
 
     double number(std::string_view name) const {
-        if (op_[name].isTensor() && op_.tensor(name).numel() != 1) {
-            refuse("{} must hold one number, but has shape {}", name, shapeText(op_.tensor(name).sizes()));
-        }
         return op_[name].isTensor() ? op_.array(name).at(0) : op_[name].real();
     }
 

@@ -1,5 +1,6 @@
 // Composites that give a view where they can, and otherwise a copy.
 
+#include "core/autograd/output_limit.h"
 #include "core/ops/families.h"
 #include "core/ops/support/definition.h"
 #include "core/ops/support/strides.h"
@@ -239,6 +240,7 @@ Tensors chunks(Op op) {
     const std::int64_t size = self(op).size(op["dim"].integer());
     const std::string prefix = op.schema().name == "chunk" ? "" : "unsafe_";
     if (size == 0) {
+        requireRoomForOutputs(count);
         return atenAll(prefix + "split_with_sizes", self(op), Shape(count, 0), op["dim"]);
     }
     return atenAll(prefix + "split.Tensor", self(op), (size - 1) / count + 1, op["dim"]);
@@ -261,6 +263,7 @@ Tensors sections(Op op) {
     if (count <= 0) {
         refuse("cannot split a tensor into {} sections", count);
     }
+    requireRoomForOutputs(count);
     Shape cuts;
     for (std::int64_t i = 1; i < count; ++i) {
         cuts.push_back(i * (size / count) + std::min(i, size % count));

@@ -1,3 +1,4 @@
+#include "core/autograd/output_limit.h"
 #include "core/ops/families.h"
 #include "core/ops/support/definition.h"
 #include "core/ops/support/strides.h"
@@ -237,6 +238,7 @@ ViewLayouts splitEvenly(const Arguments& op) {
     if (length < 0 || (length == 0 && self.sizes[dim] != 0)) {
         refuse("cannot split {} elements into pieces of {}", self.sizes[dim], length);
     }
+    requireRoomForOutputs(length == 0 ? 1 : self.sizes[dim] / length);
     ViewLayouts pieces;
     std::int64_t start = 0;
     do {
@@ -267,6 +269,7 @@ ViewLayouts splitBySizes(const Arguments& op) {
 
 ViewLayouts unbound(const Arguments& op) {
     const std::int64_t dim = splitDim(op);
+    requireRoomForOutputs(selfLayout(op).sizes[dim]);
     ViewLayouts pieces;
     for (std::int64_t index = 0; index < selfLayout(op).sizes[dim]; ++index) {
         pieces.push_back(selected(selfLayout(op), dim, index));

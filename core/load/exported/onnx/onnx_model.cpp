@@ -25,7 +25,7 @@ using Scope = std::unordered_map<std::string, Binding>;
 
 Binding& lookUp(Scope& scope, const std::string& name) {
     const auto found = scope.find(name);
-    if (found == scope.end()) {
+    if (name.empty() || found == scope.end()) {
         throw OpError(name.empty() ? "an input is missing" : fmt::format("'{}' is used before it is made", name));
     }
     return found->second;

@@ -1,0 +1,110 @@
+"""Input that no real program gives, of the kinds on which the fuzz targets have failed."""
+
+import json
+import struct
+import subprocess
+
+import numpy as np
+import pytest
+from onnx import numpy_helper
+from onnx.helper import make_node
+from test_exported import onnx_file
+from test_record_command import rewritten
+
+ONE = {"tensor": 1}
+HUGE = "torch.ones(1).expand(10**6, 10**6)"
+
+
+@pytest.fixture
+def check(run_retrograde, tmp_path):
+    def run(code, *flags):
+        (tmp_path / "model.py").write_text(f"import torch\n{code}\n")
+        result = run_retrograde("check", *flags, tmp_path / "model.py")
+        return result.returncode, " ".join((result.stdout + result.stderr).split())
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("code", "flag"),
+    [
+        (f"{HUGE}.sum()", "--max-memory"),
+        ("torch.ones(0, 10**12).sum(0)", "--max-memory"),
+        (f"{HUGE}.view(-1).unbind()", "--max-ops"),
+        (f"{HUGE}.view(-1).split(1)", "--max-ops"),
+        ("torch.ones(0).chunk(10**12)", "--max-ops"),
+        ("torch.ones(3).tensor_split(10**12)", "--max-ops"),
+    ],
+)
+def test_work_that_takes_no_tensor_memory_is_limited_too(check, code, flag):
+    status, text = check(code)
+    assert status == 2 and flag in text
+
+
+def test_an_expanded_infinity_is_scanned_once(check):
+    assert check("(torch.ones(1) / 0).expand(10**6, 10**6)[0]")[0] == 0
+
+
+def test_a_fused_step_needs_its_numbers(check):
+    status, text = check(
+        "one = lambda: [torch.ones(2)]\n"
+        "torch.ops.aten._fused_sgd_(one(), one(), one(), weight_decay=0., momentum=0., lr=1., dampening=0.,\n"
+        "    nesterov=False, maximize=False, is_first_step=False, found_inf=torch.ones(0))"
+    )
+    assert status == 1 and "has no element 0" in text
+
+
+@pytest.fixture
+def replay(run_retrograde, tmp_path):
+    def run(op, arguments, outputs=()):
+        fresh = {"tensor": 1, "shape": [1], "dtype": "int64", "version": 0}
+        events = [
+            {"e": "op", "op": "ones", "stack": 0, "args": [[1], {"dtype": "int64"}], "outputs": [fresh]},
+            {"e": "op", "op": op, "stack": 0, "args": arguments, "outputs": [{**fresh, **each} for each in outputs]},
+        ]
+        path = rewritten(tmp_path / "odd.rgz", "events.jsonl", lambda _: "\n".join(map(json.dumps, events)))
+        return " ".join(run_retrograde("check", path, status=1).stdout.split())
+
+    return run
+
+
+def test_an_argument_of_the_wrong_kind_is_refused(replay):
+    assert "wrong kind of value" in replay("scatter.value", [ONE, 0, ONE, ONE])
+    assert "wrong kind of value" in replay("_foreach_sqrt_", [ONE])
+
+
+def test_a_complex_result_has_a_shape_alone(replay):
+    result = {"tensor": 2, "shape": [], "dtype": "complex64"}
+    assert "replay-differs" not in replay("sum.dim_IntList", [ONE, [0], False, {"dtype": "complex64"}], [result])
+
+
+def test_an_onnx_input_with_no_name_is_not_the_missing_one(run_retrograde, tmp_path):
+    scales = numpy_helper.from_array(np.ones(4, np.float32), "scales")
+    path = onnx_file(
+        tmp_path / "model.onnx", [make_node("Resize", ["", "scales"], ["y"])], {"": (1, 1, 2, 2)}, [scales]
+    )
+    assert "an input is missing" in run_retrograde("check", path, status=2).stderr
+
+
+@pytest.mark.parametrize("size", [1e308, -1, 2**63, 1.5])
+def test_safetensors_sizes_are_whole_numbers(size, run_retrograde, tmp_path):
+    header = json.dumps({"x": {"dtype": "F32", "shape": [size], "data_offsets": [0, 4]}}).encode()
+    (tmp_path / "x.safetensors").write_bytes(struct.pack("<Q", len(header)) + header + bytes(4))
+    model = onnx_file(tmp_path / "model.onnx", [make_node("Relu", ["x"], ["y"])], {"x": (1,)})
+    assert "whole numbers" in run_retrograde("check", "--inputs", tmp_path / "x.safetensors", model, status=2).stderr
+
+
+def test_the_code_that_runs_a_model_file_calls_nothing_that_reaches_files_or_processes(binary):
+    def reaches_out(folder):
+        (library,) = (binary.parents[1] / "core" / folder).glob("libretrograde_*.a")
+        listing = subprocess.check_output(["nm", "--undefined-only", "--demangle", library], text=True)
+        symbols = {line.split(None, 1)[1] for line in listing.splitlines() if line.lstrip().startswith("U ")}
+        calls = (
+            "open open64 openat fopen creat opendir system popen fork execv execvp posix_spawn socket dlopen syscall"
+        )
+        parts = ("filesystem", "filebuf", "fstream", "retrograde::readFile", "retrograde::writeFile", "ZipArchive")
+        return {symbol for symbol in symbols if symbol in calls.split() or any(part in symbol for part in parts)}
+
+    assert reaches_out("load/formats")
+    for folder in ("load/script", "engine", "ops", "autograd", "trace", "program", "tensor"):
+        assert reaches_out(folder) == set(), folder
