@@ -113,7 +113,7 @@ void checkOverlap(Runtime& runtime, const OpDef& op, const Values& arguments) {
 
 /// Complex tensors have shapes alone, and so has whatever is made from one or with such a type.
 bool hasValues(const Runtime& runtime, const OpDef& op, const Values& arguments) {
-    if (runtime.options.shapesOnly) {
+    if (runtime.options.shapesOnly || runtime.withoutValues) {
         return false;
     }
     for (std::size_t i = 0; i < arguments.size(); ++i) {

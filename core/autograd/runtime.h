@@ -60,6 +60,8 @@ public:
     Generator generator;
     /// While set, it may replace each array that a kernel gives: a replay does so for random ops.
     std::function<void(std::size_t output, Array& result)> replacement;
+    /// While set, kernels give shapes alone.
+    bool withoutValues = false;
 
     Trace& trace() { return *trace_; }
     /// Null in a replay.

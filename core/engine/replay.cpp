@@ -157,6 +157,11 @@ private:
         const std::vector<ObservedTensor>& observed = instruction.observation->outputs;
         const bool isRecorded = instruction.observation->recorded;
         Runtime& runtime = engine_.runtime();
+        // A model is often built on the meta device and then given its weights. Nor is there any use in drawing
+        // numbers that are to be replaced by a shape.
+        const bool isShapeAlone = !observed.empty() && (observed[0].device == "meta" ||
+                                                        (op.has(kRandom) && !observed[0].values().hasValues()));
+        const Scoped shapes(runtime.withoutValues, isRecorded && isShapeAlone);
         const Scoped drawn(runtime.replacement, [&, own = runtime.trace().ops.nextId()](std::size_t i, Array& result) {
             if (i < observed.size() && runtime.context.op == own) {
                 conform(result, observed[i], op.has(kRandom), isRecorded && !op.inPlace);

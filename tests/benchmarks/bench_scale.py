@@ -33,9 +33,9 @@ def measure(*arguments, status):
         return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6, output.read(1 << 16))
 
 
-def record(path, script, *arguments):
+def record(path, script, *arguments, values="0"):
     if not path.exists():
-        command = [BINARY, "record", "--python", sys.executable, "--values", "0", "--no-check", "-o", path]
+        command = [BINARY, "record", "--python", sys.executable, "--values", values, "--no-check", "-o", path]
         subprocess.run([*command, SCRIPTS / script, *map(str, arguments)], capture_output=True)
     return path
 
@@ -72,7 +72,7 @@ def main(folder):
             f"  {name:10}{after.seconds / before.seconds:5.1f} times the time ({after.seconds:4.1f} s),"
             f"{after.megabytes / before.megabytes:5.1f} times the memory ({after.megabytes:.0f} MB)"
         )
-    llama = measure("check", record(folder / "llama_7b.rgz", "llama_7b.py"), status=0)
+    llama = measure("check", record(folder / "llama_7b.rgz", "llama_7b.py", values="512MB"), status=0)
     print(f"A step of a 7B Llama from the meta device: {llama.seconds:.2f} s, {llama.megabytes:.0f} MB")
 
 

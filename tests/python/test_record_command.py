@@ -168,6 +168,20 @@ def test_a_7b_llama_from_the_meta_device_opens_on_shapes(run_retrograde, tmp_pat
     assert int(recorded.stdout) > 6.7e9
     verdict = json.loads(run_retrograde("check", "--json", path, status=0).stdout)
     assert verdict["findings"] == [] and verdict["replay"]["agrees"]
+    assert "on the meta device" in run_retrograde("check", path, status=0).stdout
+
+
+def test_a_model_built_on_the_meta_device_replays_with_its_real_weights(record, run_retrograde, tmp_path):
+    record(
+        "import torch\n"
+        "with torch.device('meta'):\n"
+        "    unused, layer = torch.nn.Linear(10**6, 10**6), torch.nn.Linear(3, 2)\n"
+        "layer.load_state_dict(torch.nn.Linear(3, 2).state_dict(), assign=True)\n"
+        "layer(torch.randn(4, 3)).square().sum().backward()\n",
+        status=0,
+    )
+    verdict = json.loads(run_retrograde("check", "--json", tmp_path / "run.rgz", status=0).stdout)
+    assert verdict["replay"]["agrees"] and verdict["replay"]["gradient_error"] < 1e-5
 
 
 @pytest.mark.parametrize("bad", ["{", "", "7", "{}, {}"])
