@@ -45,6 +45,16 @@ def test_an_expanded_infinity_is_scanned_once(check):
     assert check("(torch.ones(1) / 0).expand(10**6, 10**6)[0]")[0] == 0
 
 
+def test_settings_beyond_the_range_of_integers(run_retrograde, tmp_path):
+    (tmp_path / "model.py").write_text(
+        "import torch\n"
+        "x = torch.arange(3)\n"
+        "print(torch.ops.aten.threshold_backward(x, x, float('inf')).tolist())\n"
+        "print(torch.ops.aten.upsample_nearest1d(x.float().view(1, 1, 3), [2], 1e-300).tolist())\n"
+    )
+    assert run_retrograde("dump", tmp_path / "model.py", status=0).stderr == "[0, 0, 0]\n[[[0.0, 2.0]]]\n"
+
+
 def test_a_fused_step_needs_its_numbers(check):
     status, text = check(
         "one = lambda: [torch.ones(2)]\n"

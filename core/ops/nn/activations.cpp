@@ -1,6 +1,7 @@
 #include "core/ops/nn/formulas.h"
 #include "core/ops/nn/nn_ops.h"
 #include "core/ops/nn/support.h"
+#include "core/ops/support/setting.h"
 
 #include <algorithm>
 #include <cmath>
@@ -132,7 +133,7 @@ T logistic(T x) {
 /// NaN stays NaN.
 template <class T>
 T clamped(T x, double low, double high) {
-    return std::min(std::max(x, static_cast<T>(low)), static_cast<T>(high));
+    return std::min(std::max(x, ops::settingAs<T>(low)), ops::settingAs<T>(high));
 }
 
 Tensor logisticSlope(const Tensor& x) {

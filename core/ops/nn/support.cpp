@@ -1,5 +1,6 @@
 #include "core/ops/nn/support.h"
 
+#include "core/ops/support/setting.h"
 #include "core/ops/support/strides.h"
 #include "core/tensor/loop.h"
 
@@ -45,7 +46,7 @@ void multiplyOne(double alpha, const Array& a, const Array& b, double beta, cons
                     b.data<float>() + at[1], matrixStrides(b), static_cast<float>(beta), c.mutableData<float>() + at[2],
                     matrixStrides(c));
     } else {
-        multiplyIntegers(static_cast<Int>(alpha), a, b, static_cast<Int>(beta), c, at);
+        multiplyIntegers(ops::settingAs<Int>(alpha), a, b, ops::settingAs<Int>(beta), c, at);
     }
 }
 

@@ -44,7 +44,7 @@ AxisMap interpolation(Mode mode, Int input, Int output, double scale, bool align
     const auto ratio = [](Int a, Int b) { return b > 0 ? static_cast<double>(a) / static_cast<double>(b) : 0; };
     const double step = alignCorners ? ratio(input - 1, output - 1) : scale > 0 ? 1 / scale : ratio(input, output);
     const auto inside = [input](double position) {
-        return static_cast<Int>(std::clamp(position, 0.0, static_cast<double>(input - 1)));
+        return position > 0 ? static_cast<Int>(std::min(position, static_cast<double>(input - 1))) : 0; // NaN too
     };
     return {input, output, [=](Int index, Taps& taps) {
                 const auto position = static_cast<double>(index);

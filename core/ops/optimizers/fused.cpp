@@ -102,7 +102,11 @@ void stepAdam(const Update& update) {
     const double beta1 = update.number("beta1");
     const double beta2 = update.number("beta2");
     const double eps = update.number("eps");
-    const double steps = update.require("state_steps").at(0);
+    const std::vector<double> counts = update.require("state_steps");
+    if (counts.size() != 1) {
+        refuse("each of state_steps must hold one number");
+    }
+    const double steps = counts[0];
     const double stepSize = rate / (1 - std::pow(beta1, steps));
     const double correction = std::sqrt(1 - std::pow(beta2, steps));
     for (std::size_t i = 0; i < weights.size(); ++i) {

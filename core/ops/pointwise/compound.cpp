@@ -2,6 +2,7 @@
 
 #include "core/ops/families.h"
 #include "core/ops/support/elementwise.h"
+#include "core/ops/support/setting.h"
 
 #include <algorithm>
 #include <cmath>
@@ -11,7 +12,7 @@ namespace {
 
 void addProduct(OpCall& op) {
     Elementwise(op, {"self", "tensor1", "tensor2"}).numbers<3>([value = op["value"].real()]<class T>(T x, T a, T b) {
-        return x + T(value) * a * b;
+        return x + settingAs<T>(value) * a * b;
     });
 }
 

@@ -1,5 +1,6 @@
 #include "core/ops/families.h"
 #include "core/ops/support/elementwise.h"
+#include "core/ops/support/setting.h"
 
 #include <cmath>
 #include <limits>
@@ -372,7 +373,8 @@ void defineActivationGradients(Registry& registry) {
             if (threshold == 0 && isFloating(elements.dtype())) {
                 elements.vectorized(RG_PASS_IF_POSITIVE);
             } else {
-                elements.numbers<2>([threshold]<class T>(T grad, T x) { return x <= T(threshold) ? 0 : grad; });
+                elements.numbers<2>(
+                    [threshold]<class T>(T grad, T x) { return x <= settingAs<T>(threshold) ? 0 : grad; });
             }
         })
         .node("ThresholdBackwardBackward0", {"grad_output", "self"})
