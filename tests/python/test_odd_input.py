@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 from onnx.helper import make_node
-from test_exported import onnx_file
+from forked_runs import ROOT, run_forked
+from test_exported import onnx_file, rewrite_zip
 from test_record_command import rewritten
 
 ONE = {"tensor": 1}
@@ -86,6 +87,24 @@ def test_an_argument_of_the_wrong_kind_is_refused(replay):
 def test_a_complex_result_has_a_shape_alone(replay):
     result = {"tensor": 2, "shape": [], "dtype": "complex64"}
     assert "replay-differs" not in replay("sum.dim_IntList", [ONE, [0], False, {"dtype": "complex64"}], [result])
+
+
+def test_a_version_out_of_range_is_corrupt(run_retrograde, tmp_path):
+    event = {"e": "op", "op": "zeros", "stack": 0, "args": [[1]], "versions": [2**63 - 1]}
+    path = rewritten(tmp_path / "odd.rgz", "events.jsonl", lambda _: json.dumps(event))
+    assert '"versions" is 9223372036854775807, which is out of range' in run_retrograde("check", path, status=2).stderr
+
+
+def test_a_split_that_the_engine_cannot_follow_still_gets_its_verdict(run_retrograde, tmp_path):
+    run_forked(ROOT / "tests/cases/semantics/view/chunk_output_modified.py", tmp_path, record=[])
+
+    def spoil(text):
+        events = [json.loads(line) for line in text.splitlines()]
+        next(event for event in events if event.get("op") == "split.Tensor")["args"][2] = 5
+        return "\n".join(map(json.dumps, events))
+
+    rewrite_zip(tmp_path / "run.rgz", lambda name, data: spoil(data) if name == "events.jsonl" else data)
+    assert "error[view-modified" in run_retrograde("check", tmp_path / "run.rgz", status=1).stdout
 
 
 def test_an_onnx_input_with_no_name_is_not_the_missing_one(run_retrograde, tmp_path):

@@ -3,6 +3,7 @@
 #include "core/analysis/fixes/program_edits.h"
 
 #include "core/analysis/findings/queries.h"
+#include "core/analysis/fixes/split_dimension.h"
 #include "core/program/observation.h"
 #include "core/program/program_draft.h"
 
@@ -212,12 +213,13 @@ private:
 
     bool singleViews(InstructionId id) {
         const OpId op = opOf(id);
-        if (!op || !trace_.argumentsOf(op).back().isNumber()) {
+        const std::optional<std::int64_t> along = splitDimension(trace_, op);
+        if (!along) {
             return false;
         }
         const Instruction together = at(id);
         const std::int64_t rank = trace_.layoutOf(trace_.argumentsOf(op)[0].tensor()).dim();
-        const std::int64_t dim = trace_.argumentsOf(op).back().integer();
+        const std::int64_t dim = *along;
         std::int64_t start = 0;
         for (std::size_t i = 0; i < std::min(together.outputs.size(), trace_.outputsOf(op).size()); ++i) {
             const Layout& view = trace_.layoutOf(trace_.outputsOf(op)[i]);

@@ -31,7 +31,7 @@ void Translator::beginFunction(const Json& event) {
     }
     Scope& scope = open(isCompiled ? ScopeKind::Region : ScopeKind::Function, std::move(instruction));
     event["versions"].forEach(
-        [&](const Json& version) { scope.observation->versions.push_back(version.integerOr(-1)); });
+        [&](const Json& version) { scope.observation->versions.push_back(readVersion(version)); });
     if (isCompiled) {
         out_.defer();
         return;

@@ -153,6 +153,10 @@ void layOut(ObservedTensor& tensor, std::int64_t extent) {
     copyInto(tensor.array, values);
 }
 
+std::int64_t readVersion(const Json& number) {
+    return number.integerOr(-1) == -1 ? -1 : static_cast<std::int64_t>(number.index(UINT32_MAX));
+}
+
 NodeKey readNodeKey(const Json& number) {
     const std::size_t key = number ? number.index(NodeKey::kNone) : 0;
     return key == 0 ? NodeKey() : NodeKey(key);

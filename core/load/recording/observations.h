@@ -27,6 +27,8 @@ ObservedTensor readTensor(const Json& description, const StoredValues& values);
 /// Puts the values where the layout says, in a storage of at least `extent` elements.
 void layOut(ObservedTensor& tensor, std::int64_t extent = 0);
 
+/// -1 for null, which is what an inference tensor has.
+std::int64_t readVersion(const Json& number);
 NodeKey readNodeKey(const Json& number);
 /// Without its slots, which name tensors.
 ObservedNode readNode(const Json& node);

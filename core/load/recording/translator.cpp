@@ -202,7 +202,7 @@ void Translator::op(const Json& event) {
     const std::shared_ptr<Observation> observation = observe(instruction);
     observation->isExotic = event["exotic"].flag();
     observation->isView = event["view"].flag();
-    event["versions"].forEach([&](const Json& version) { observation->versions.push_back(version.integerOr(-1)); });
+    event["versions"].forEach([&](const Json& version) { observation->versions.push_back(readVersion(version)); });
     readOutputs(event, instruction, observation);
     readNodes(event["nodes"], *observation);
     const Register result = instruction.outputs.empty() ? Register() : instruction.outputs[0];

@@ -1,6 +1,7 @@
 // Patches that change how or when a tensor is written.
 
 #include "core/analysis/fixes/patches/writer.h"
+#include "core/analysis/fixes/split_dimension.h"
 #include "core/ops/ops.h"
 
 #include <fmt/core.h>
@@ -104,12 +105,13 @@ void Writer::singleViews() {
     }
     constexpr std::size_t kMostViews = 8;
     const auto views = trace_.outputsOf(edit_.op);
-    if (subject() == nullptr || !isAssignable(*subject()) || views.size() > kMostViews) {
+    const std::optional<std::int64_t> along = splitDimension(trace_, edit_.op);
+    if (!along || subject() == nullptr || !isAssignable(*subject()) || views.size() > kMostViews) {
         return;
     }
     const auto arguments = trace_.argumentsOf(edit_.op);
     const std::int64_t rank = trace_.layoutOf(arguments[0].tensor()).dim();
-    const std::int64_t dim = wrapDim(arguments.back().integer(), rank);
+    const std::int64_t dim = *along;
     std::string prefix = map_.text(subject()->span) + "[";
     for (std::int64_t skipped = 0; skipped < dim; ++skipped) {
         prefix += ":, ";
