@@ -141,6 +141,8 @@ std::optional<Piece> decode(std::span<const std::int32_t> words) {
         return std::nullopt;
     }
     constexpr int kMostRows = 1 << 16;
+    // Coordinates are 32 bits wide, and must hold every vertex side by side.
+    std::int64_t room = INT32_MAX / 4;
     const int count = words[0];
     Piece piece;
     for (size_t i = 1; i < words.size(); i += 2) {
@@ -151,6 +153,10 @@ std::optional<Piece> decode(std::span<const std::int32_t> words) {
             return std::nullopt;
         }
         if (isVertex) {
+            room -= std::int64_t{second} + kVertexGap;
+            if (room < 0) {
+                return std::nullopt;
+            }
             piece.vertices.push_back({first, second});
         } else {
             piece.links.push_back({first, second});

@@ -217,8 +217,12 @@ private Q_SLOTS:
     void malformedRequestsAreRefused() {
         const Piece piece{{{0, 10}, {1, 0}}, {{0, 1}}};
         QVERIFY(decode(encode(piece)) == piece);
-        for (const std::vector<std::int32_t>& words :
-             {std::vector<std::int32_t>{}, {2, 0, 10}, {-1}, {1, 0, 10, 0, 1}, {1, -1, 10}}) {
+        for (const std::vector<std::int32_t>& words : {std::vector<std::int32_t>{},
+                                                       {2, 0, 10},
+                                                       {-1},
+                                                       {1, 0, 10, 0, 1},
+                                                       {1, -1, 10},
+                                                       {2, 0, INT32_MAX, 0, INT32_MAX}}) {
             QVERIFY(!decode(words));
         }
     }
