@@ -20,6 +20,11 @@ endfunction()
 retrograde_add_kernels(retrograde_kernels baseline "")
 add_library(retrograde::kernels ALIAS retrograde_kernels)
 
+# The levels differ in nothing that ThreadSanitizer looks at.
+if(RETROGRADE_SANITIZE STREQUAL thread)
+    return()
+endif()
+
 foreach(level x86-64-v3 x86-64-v4)
     retrograde_add_kernels(retrograde_kernels_${level} ${level} glibc-hwcaps/${level} -march=${level})
     set_target_properties(retrograde_kernels_${level} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+SANITIZER_REPORT = 99  # The exit status that `packaging/dev sanitize` asks for.
 
 
 @pytest.fixture(scope="session")
@@ -20,6 +21,7 @@ def run_retrograde(binary):
 
     def run(*arguments, status=None, **options):
         result = subprocess.run([binary, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options)
+        assert result.returncode != SANITIZER_REPORT, result.stderr
         assert status is None or result.returncode == status, result.stderr
         return result
 
