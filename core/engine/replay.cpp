@@ -246,7 +246,18 @@ private:
         return engine_.applyFunction({instruction.name, forward, callback(instruction.callback)}, arguments);
     }
 
+    bool isOnMeta(const Tensor& tensor) {
+        const Trace& trace = engine_.trace();
+        const OpId op = tensor && !tensor.hasValues() ? trace.tensors[tensor.id()].op : OpId();
+        const InstructionId maker = op ? trace.ops[op].instruction : InstructionId();
+        const auto seen = maker ? program_.instructions[maker].observation : nullptr;
+        return seen && !seen->outputs.empty() && seen->outputs[0].device == "meta";
+    }
+
     Tensors runBackwardCall(const Instruction& instruction, const Values& operands) {
+        // Derivatives would otherwise fill tensors of zeros as large as the model.
+        const Value::List& roots = operands[0].tensors();
+        const Scoped shapes(engine_.runtime().withoutValues, !roots.empty() && isOnMeta(roots[0]));
         BackwardRequest request{operands[0].tensors(), operands[1].tensors(), operands[2].tensors(),
                                 operands[3].boolean(), operands[4].boolean()};
         if (instruction.opcode == Opcode::Backward) {

@@ -168,7 +168,8 @@ def test_a_7b_llama_from_the_meta_device_opens_on_shapes(run_retrograde, tmp_pat
     assert int(recorded.stdout) > 6.7e9
     verdict = json.loads(run_retrograde("check", "--json", path, status=0).stdout)
     assert verdict["findings"] == [] and verdict["replay"]["agrees"]
-    assert "on the meta device" in run_retrograde("check", path, status=0).stdout
+    # Only the few constants that are made on the CPU take memory.
+    assert "do not fit" not in run_retrograde("check", "--max-memory", "64MB", path, status=0).stdout
 
 
 def test_a_model_built_on_the_meta_device_replays_with_its_real_weights(record, run_retrograde, tmp_path):

@@ -231,9 +231,6 @@ void Translator::readOutputs(const Json& event, Instruction& instruction,
                              const std::shared_ptr<Observation>& observation) {
     event["outputs"].forEach([&](const Json& output) {
         ObservedTensor& seen = observation->outputs.emplace_back(readTensor(output, values_));
-        if (seen.node && seen.device == "meta" && std::exchange(manifest_.hasValues, false)) {
-            manifest_.remarks.emplace_back("The graph is on the meta device, so the replay has shapes and no values.");
-        }
         const bool isArgument = output && out_.knows(output["tensor"].integer());
         instruction.outputs.push_back(output ? define(output["tensor"]) : Register());
         if (isArgument && event["writes"]) {
