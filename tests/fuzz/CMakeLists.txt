@@ -1,5 +1,9 @@
 # libFuzzer comes with Clang. Each fuzz_*.cpp is a program that `packaging/dev fuzz` runs.
 if(NOT CMAKE_CXX_COMPILER_ID STREQUAL Clang OR NOT RETROGRADE_SANITIZE MATCHES address)
+    # Never built: it gives clang-tidy the flags of these files.
+    file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+    add_library(retrograde_fuzz_sources OBJECT EXCLUDE_FROM_ALL ${sources})
+    target_link_libraries(retrograde_fuzz_sources PRIVATE retrograde::load onnx_proto)
     return()
 endif()
 
