@@ -29,6 +29,12 @@ using namespace retrograde;
 
 namespace {
 
+#ifdef __has_feature
+constexpr bool kHasThreadSanitizer = __has_feature(thread_sanitizer) != 0;
+#else
+constexpr bool kHasThreadSanitizer = false;
+#endif
+
 using Topic = Notices::Topic;
 
 /// Long enough for PyTorch to start on a busy machine.
@@ -523,6 +529,9 @@ Square.apply(torch.tensor([2.0, 3.0], requires_grad=True)).sum().backward()
     }
 
     void recordsOnlyOnceTheUserAgrees() {
+        if (kHasThreadSanitizer) {
+            QSKIP("ThreadSanitizer aborts in the clone() with which QProcess starts a child.");
+        }
         RETROGRADE_REQUIRE_PYTHON();
         const QString marker = folder_->filePath("ran");
         QVERIFY(
@@ -545,6 +554,9 @@ Square.apply(torch.tensor([2.0, 3.0], requires_grad=True)).sum().backward()
     }
 
     void recordingCanBeCancelled() {
+        if (kHasThreadSanitizer) {
+            QSKIP("ThreadSanitizer aborts in the clone() with which QProcess starts a child.");
+        }
         RETROGRADE_REQUIRE_PYTHON();
         press(Qt::Key_R, Qt::ControlModifier);
         named<QLineEdit>(*dialog(), "Script")

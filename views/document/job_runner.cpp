@@ -18,12 +18,20 @@ public:
         setStackSize(kStackBytes);
         connect(this, &QThread::finished, this, &QObject::deleteLater);
     }
-    ~Worker() override { wait(); }
+    ~Worker() override {
+        wait();
+        outcome_.wait_for(std::chrono::seconds(0));
+    }
+
+    /// It carries the exception. Waiting on it also orders the two threads in a way that ThreadSanitizer can see,
+    /// which Qt's own locks do not.
+    const std::shared_future<void>& outcome() const { return outcome_; }
 
 private:
     void run() override { body_(); }
 
     std::packaged_task<void()> body_;
+    std::shared_future<void> outcome_ = body_.get_future();
 };
 
 } // namespace
@@ -63,13 +71,11 @@ void JobRunner::launchWaiting() {
         return;
     }
     Job job = *std::exchange(waiting_, std::nullopt);
-    // The future carries the exception. It also orders the two threads in a way that ThreadSanitizer can see, which
-    // Qt's event queue does not.
     std::packaged_task<void()> task([work = std::exchange(job.work, nullptr), progress = progress_]() mutable {
         std::exchange(work, nullptr)(progress);
     });
-    const std::shared_future<void> outcome = task.get_future();
     auto* worker = new Worker(std::move(task));
+    const std::shared_future<void> outcome = worker->outcome();
     connect(worker, &QThread::finished, this, [this, job = std::move(job), outcome, generation = generation_] {
         --threadCount_;
         outcome.wait();
