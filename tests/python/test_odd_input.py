@@ -6,9 +6,9 @@ import subprocess
 
 import numpy as np
 import pytest
+from forked_runs import ROOT, run_forked
 from onnx import numpy_helper
 from onnx.helper import make_node
-from forked_runs import ROOT, run_forked
 from test_exported import onnx_file, rewrite_zip
 from test_record_command import rewritten
 
