@@ -252,6 +252,7 @@ ViewLayouts splitBySizes(const Arguments& op) {
     const Layout& self = selfLayout(op);
     const std::int64_t dim = splitDim(op);
     const Shape lengths = op["split_sizes"].shape();
+    requireRoomForOutputs(std::ssize(lengths));
     ViewLayouts pieces;
     std::int64_t start = 0;
     for (const std::int64_t length : lengths) {
