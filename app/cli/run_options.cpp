@@ -23,6 +23,7 @@ constexpr std::array kLimitOptions{
     LimitOption{"--max-steps", &Limits::steps, false, "the statements that a model file executes"},
     LimitOption{"--max-script-bytes", &Limits::scriptBytes, true, "the strings and lists of a model file"},
     LimitOption{"--max-ops", &Limits::ops, false, "the ops of a run, derivatives included"},
+    LimitOption{"--max-trace", &Limits::traceBytes, true, "the record of a run, tensor values apart"},
     LimitOption{"--max-memory", &Limits::tensorBytes, true, "the tensor values alive at once"},
     LimitOption{"--max-unpacked", &Limits::unpackedBytes, true, "what an archive unpacks to"},
 };

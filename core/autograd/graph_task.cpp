@@ -149,6 +149,7 @@ void GraphTask::recordPlan() {
         entries_[index].planned = static_cast<std::uint32_t>(plan.size());
         plan.push_back({node, entries_[index].waitingFor});
     }
+    runtime_.countTraceBytes(plan.size() * sizeof(PlannedNode));
 }
 
 bool GraphTask::isWanted(const Edge& edge) {

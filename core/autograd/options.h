@@ -22,6 +22,8 @@ struct Limits {
     std::int64_t scriptBytes = std::int64_t{512} << 20;
     /// --max-ops: ops that a run executes, those of derivatives included.
     std::int64_t ops = 10'000'000;
+    /// --max-trace: bytes that the record of a run takes, tensor values apart.
+    std::int64_t traceBytes = std::int64_t{4} << 30;
     /// --max-memory: bytes of tensor values alive at once.
     std::int64_t tensorBytes = std::int64_t{8} << 30;
     /// --max-unpacked: bytes that an archive unpacks to.

@@ -119,6 +119,7 @@ void Runtime::countWork(std::int64_t count) {
         throw LimitExceeded(
             fmt::format("the run takes more than the limit of {} ops; raise it with --max-ops", options.limits.ops));
     }
+    countTraceBytes();
     const std::int64_t before = std::exchange(work_, work_ + count);
     if (const std::int64_t next = before < kLongRun ? kLongRun : kVeryLongRun; before < next && work_ >= next) {
         reserveTables(next == kLongRun ? kVeryLongRun : 8 * kVeryLongRun);
@@ -128,6 +129,15 @@ void Runtime::countWork(std::int64_t count) {
         if (options.progress->cancelled.load(std::memory_order_relaxed)) {
             throw Cancelled();
         }
+    }
+}
+
+void Runtime::countTraceBytes(std::size_t added) {
+    bytesBehindRows_ += added;
+    if (std::cmp_greater(trace_->tableBytes() + bytesBehindRows_, options.limits.traceBytes)) {
+        throw LimitExceeded(fmt::format("the record of the run grows past the limit of {} bytes; if the run does end, "
+                                        "raise the limit with --max-trace",
+                                        options.limits.traceBytes));
     }
 }
 
@@ -141,6 +151,7 @@ void Runtime::reserveTables(std::size_t work) {
 }
 
 FailureId Runtime::record(Failure failure, Outcome outcome) {
+    countTraceBytes(failure.message.size());
     failure.outcome = outcome;
     failure.exception = failure.exception.empty() ? Symbol("RuntimeError") : failure.exception;
     if (failure.kind == FaultKind::ForwardRaised && context.node) {

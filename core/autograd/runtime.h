@@ -77,6 +77,8 @@ public:
     void endStep();
     /// Counts ops or nodes against the limit, reports progress and checks for cancel.
     void countWork(std::int64_t count = 1);
+    /// Checks the size of the trace against its limit. `added` is memory that a new row points to.
+    void countTraceBytes(std::size_t added = 0);
 
     // Tensors.
     InternedLayout intern(const Layout& layout);
@@ -137,6 +139,9 @@ public:
         if (!writer_ || context.phase != Phase::Program) {
             return work();
         }
+        if (opcode != Opcode::Op) { // countWork() checks for those.
+            countTraceBytes();
+        }
         const InstructionId id = writer_->open(opcode, context.stack, name, operands);
         const ScopeExit close([&] { writer_->close(); });
         const Scoped inside(context.instruction, id);
@@ -191,6 +196,7 @@ private:
     /// The instruction that the open step belongs to.
     InstructionId stepInstruction_;
     std::int64_t work_ = 0;
+    std::size_t bytesBehindRows_ = 0;
 
     absl::node_hash_map<Layout, LayoutId> layouts_;
     Table<LayoutId, const Layout*> layoutsById_;

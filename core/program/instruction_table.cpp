@@ -224,15 +224,12 @@ InstructionId InstructionTable::add(const Instruction& instruction) {
 }
 
 InstructionId InstructionTable::reserve() {
-    starts_.push_back(UINT32_MAX);
+    starts_.push_back(SIZE_MAX);
     return InstructionId(starts_.size() - 1);
 }
 
 void InstructionTable::set(InstructionId id, const Instruction& instruction) {
-    if (bytes_.size() >= UINT32_MAX) {
-        throw Refusal("the program's instructions take more than 4 GB");
-    }
-    starts_[id.index] = static_cast<std::uint32_t>(bytes_.size());
+    starts_[id.index] = bytes_.size();
     Packer pack(bytes_);
     codeInstruction(pack, instruction);
     if (!instruction.observation) {

@@ -10,11 +10,12 @@ class InstructionTable {
 public:
     std::size_t size() const { return starts_.size(); }
     InstructionId nextId() const { return InstructionId(size()); }
+    std::size_t bytes() const { return bytes_.size() + starts_.size() * sizeof(starts_[0]); }
 
     InstructionId add(const Instruction& instruction);
     /// An id whose instruction is to be set later, and must not be read before.
     InstructionId reserve();
-    /// The old bytes are not reclaimed.
+    /// The old bytes are not reclaimed. Destructors call this, so it has no limit to refuse with.
     void set(InstructionId id, const Instruction& instruction);
 
     /// A copy; it is const so that an assignment to it does not compile.
@@ -26,7 +27,7 @@ public:
     StackId stackOf(InstructionId id) const;
 
 private:
-    std::vector<std::uint32_t> starts_;
+    std::vector<std::size_t> starts_;
     std::vector<std::uint8_t> bytes_;
     /// Observations that hold values, errors or gradients, or that belong to no op, are kept as they are.
     std::vector<std::shared_ptr<const Observation>> whole_;

@@ -14,6 +14,13 @@ RowId lastUpTo(std::span<const RowId> ids, const Rows& rows, EventId event) {
 
 } // namespace
 
+std::size_t Trace::tableBytes() const {
+    const auto bytesOf = [](const auto&... tables) { return ((tables.size() * sizeof(*tables.data())) + ...); };
+    return program->instructions.bytes() + bytesOf(program->blocks, steps, tensors, layouts, moves, storages, writes,
+                                                   ops, nodes, slots, unpacks, calls, runs, actions, functions,
+                                                   failures, argumentPool, tensorPool, edgePool);
+}
+
 void Trace::buildIndexes() {
     slotsByNode_.build(nodes.size(), slots.size(), [&](SlotId id) { return slots[id].node; });
     runsByNode_.build(nodes.size(), runs.size(), [&](RunId id) { return runs[id].node; });

@@ -99,6 +99,8 @@ public:
     std::vector<EdgeRecord> edgePool;
 
     const Sources& sources() const { return program->sources; }
+    /// The memory that the tables and the program fill, without what their rows point to.
+    std::size_t tableBytes() const;
 
     std::span<const Argument> argumentsOf(OpId op) const { return slice(argumentPool, ops[op].arguments); }
     std::span<const TensorId> outputsOf(OpId op) const { return slice(tensorPool, ops[op].outputs); }

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import struct
 import subprocess
 from pathlib import Path
@@ -110,6 +111,13 @@ def test_help_lists_the_commands(run_retrograde):
     for command in ("check", "dump", "compare"):
         assert f"  {command} " in overview
         assert "--max-memory" in run_retrograde(command, "--help", status=0).stdout
+
+
+def test_the_manual_gives_every_limit_with_its_default(run_retrograde):
+    text = " ".join(run_retrograde("check", "--help", status=0).stdout.split())
+    limits = re.findall(r"(--max-[\w-]+ \w+) Limit on .*?\(default (\w+)\)", text)
+    manual = re.findall(r"\| `(--max-[\w-]+ \w+)` \|.*\| (\w+) \|", (ROOT / "docs/command-line.md").read_text())
+    assert limits and manual == limits
 
 
 def test_dump_gives_small_values_and_writes_all(run_retrograde, model, tmp_path):

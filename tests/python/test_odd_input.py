@@ -42,6 +42,57 @@ def test_work_that_takes_no_tensor_memory_is_limited_too(check, code, flag):
     assert status == 2 and flag in text
 
 
+def test_each_piece_of_a_split_by_sizes_counts_as_an_op(check):
+    status, text = check("torch.ones(1000).split([1] * 1000)", "--max-ops", "100")
+    assert status == 2 and "--max-ops" in text
+
+
+ENDLESS_LOOP = """
+x = torch.ones(1, requires_grad=True)
+text = "x" * 10**5
+def fail(grad):
+    raise ValueError(text)
+class Same(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, *inputs):
+        ctx.save_for_backward(*inputs)
+    @staticmethod
+    def backward(ctx):
+        pass
+hooked = x * 2
+hooked.register_hook(fail)
+freed = x
+for _ in range(1000):
+    freed = freed.exp()
+freed.backward()
+many = [x] * 100
+while True:
+    try:
+        {}
+    except Exception:
+        pass
+"""
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "x * 2",
+        "x.requires_grad_()",
+        "x.register_hook(fail).remove()",
+        "hooked.backward(retain_graph=True)",
+        "freed.backward()",
+        "Same.apply(*many)",
+        "torch.div(x, x, rounding_mode=text)",
+    ],
+)
+def test_the_record_of_an_endless_loop_is_limited(check, body):
+    status, text = check(
+        ENDLESS_LOOP.format(body), "--max-trace", "4MB", "--max-ops", "100000", "--max-steps", "2000000"
+    )
+    assert status == 2 and "--max-trace" in text
+
+
 def test_an_expanded_infinity_is_scanned_once(check):
     assert check("(torch.ones(1) / 0).expand(10**6, 10**6)[0]")[0] == 0
 

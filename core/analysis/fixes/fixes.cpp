@@ -16,6 +16,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <filesystem>
 
@@ -179,7 +180,8 @@ private:
             reason = refusal.what();
         }
         const bool wasLong =
-            reason.find("--max-ops") != std::string::npos || reason.find("--max-steps") != std::string::npos;
+            std::ranges::any_of(std::array{"--max-ops", "--max-steps", "--max-trace"},
+                                [&](const char* flag) { return reason.find(flag) != std::string::npos; });
         workLeft_ = wasLong ? 0 : workLeft_ - workOf(original_);
         addSentence(caveat, wasLong ? "The edited program runs for too long to be tried to its end."
                                     : fmt::format("The edited program could not be run to its end: {}.",
