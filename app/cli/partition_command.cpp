@@ -68,9 +68,7 @@ int printPartition(const Invocation& invocation) {
         const JointGraphPtr graph = buildJointGraph(trace, callNumbered(*trace, ordinal));
         options.pins = pinsFrom(invocation, *graph);
         const Partition result = cut(graph, options);
-        EngineOptions check = run;
-        check.historyBytes = 0;
-        const std::optional<bool> match = result.fault ? std::nullopt : execute(result, check).gradientsMatch;
+        const std::optional<bool> match = result.fault ? std::nullopt : gradientsMatch(result, run);
         if (invocation.has("--json")) {
             write(stdout, jsonText(summaryJson(result, match)));
         } else {

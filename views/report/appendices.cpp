@@ -26,9 +26,7 @@ TriedPartition partitionOf(const TracePtr& trace, const Options& options) {
         if (tried.cut->fault) {
             tried.objection = tried.cut->fault->finding.message;
         } else {
-            EngineOptions check = options.run;
-            check.historyBytes = 0;
-            tried.gradientsMatch = partition::execute(*tried.cut, check).gradientsMatch;
+            tried.gradientsMatch = partition::gradientsMatch(*tried.cut, options.run);
         }
     } catch (const Refusal& refusal) {
         tried.objection = refusal.what();

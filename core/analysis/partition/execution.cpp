@@ -38,9 +38,15 @@ double relativeError(const Array& ours, const Array& eager) {
 class Runner {
 public:
     Runner(const Partition& partition, const EngineOptions& options)
-        : partition_(partition), graph_(*partition.graph), eager_(*graph_.trace), engine_(options) {}
+        : partition_(partition), graph_(*partition.graph), eager_(*graph_.trace), engine_(options) {
+        if (partition.fault) {
+            throw std::invalid_argument("an invalid partition cannot be run");
+        }
+    }
 
-    Execution run() {
+    /// With `keepsTrace`, for someone to step through, each tensor takes its node's name.
+    Execution run(bool keepsTrace) {
+        keepsTrace_ = keepsTrace;
         engine_.sources() = eager_.sources();
         engine_.trace().path = eager_.path;
         engine_.trace().inputKind = eager_.inputKind;
@@ -54,7 +60,7 @@ public:
             execution.gradientsMatch = false;
             execution.gradientError = INFINITY;
         }
-        execution.trace = engine_.finish(fatal);
+        execution.trace = keepsTrace ? engine_.finish(fatal) : nullptr;
         return execution;
     }
 
@@ -76,7 +82,9 @@ private:
     }
 
     Tensor named(const Tensor& tensor, const std::string& name) {
-        engine_.name(tensor, Symbol(name));
+        if (keepsTrace_) {
+            engine_.name(tensor, Symbol(name));
+        }
         return tensor;
     }
 
@@ -227,15 +235,18 @@ private:
     const JointGraph& graph_;
     const Trace& eager_;
     Engine engine_;
+    bool keepsTrace_ = true;
 };
 
 } // namespace
 
 Execution execute(const Partition& partition, const EngineOptions& options) {
-    if (partition.fault) {
-        throw std::invalid_argument("an invalid partition cannot be run");
-    }
-    return Runner(partition, options).run();
+    return Runner(partition, options).run(true);
+}
+
+std::optional<bool> gradientsMatch(const Partition& partition, EngineOptions options) {
+    options.historyBytes = 0;
+    return Runner(partition, options).run(false).gradientsMatch;
 }
 
 } // namespace retrograde::partition

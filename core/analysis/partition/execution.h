@@ -17,5 +17,7 @@ struct Execution {
 /// Runs a valid partition in the engine. Random and opaque ops give what they gave in the eager run.
 /// Throws Refusal or Cancelled, and std::invalid_argument for an invalid partition.
 Execution execute(const Partition& partition, const EngineOptions& options = {});
+/// The same for a caller that needs only the verdict, which takes less time and memory.
+std::optional<bool> gradientsMatch(const Partition& partition, EngineOptions options = {});
 
 } // namespace retrograde::partition

@@ -9,11 +9,12 @@
 #include "core/analysis/findings/wording.h"
 #include "core/analysis/partition/op_class.h"
 #include "core/ops/ops.h"
+#include "core/tensor/huge_pages.h"
 
+#include <absl/container/flat_hash_map.h>
 #include <boost/container_hash/hash.hpp>
 
 #include <algorithm>
-#include <unordered_map>
 #include <utility>
 
 namespace retrograde::partition {
@@ -60,6 +61,9 @@ public:
         const std::vector<Milestone> milestones = milestonesFrom(start_);
         auto op = std::partition_point(trace_.ops.begin(), trace_.ops.end(),
                                        [&](const OpRecord& record) { return record.start < start_; });
+        reserveNodes(std::partition_point(op, trace_.ops.end(),
+                                          [&](const OpRecord& record) { return record.start < call_.end; }) -
+                     op);
         for (const Milestone& milestone : milestones) {
             while (op != trace_.ops.end() && op->start < milestone.event) {
                 // Autograd clones the target of `mul_` inside that op, before it writes.
@@ -77,6 +81,13 @@ public:
 private:
     StorageState& stateOf(StorageId storage) { return storages_[storage.index]; }
     bool isInCall(EventId event) const { return event > call_.start; }
+
+    /// Most ops make one node. Room that is never touched costs nothing, and growing would copy every node.
+    void reserveNodes(std::size_t ops) {
+        graph_.nodes.reserve(ops + ops / 4);
+        preferHugePages(graph_.nodes.data(), graph_.nodes.capacity() * sizeof(JointNode));
+        byHash_.reserve(ops);
+    }
 
     void markLeaves() {
         const auto mark = [&](TensorId tensor) {
@@ -296,14 +307,18 @@ private:
                 boost::hash_range(hash, argument.integers().begin(), argument.integers().end());
             }
         }
-        for (auto [entry, end] = byHash_.equal_range(hash); entry != end; ++entry) {
+        // Where different nodes share a hash, the later one is filed under the next hash of a fixed sequence.
+        for (;; boost::hash_combine(hash, 1)) {
+            const auto [entry, isNew] = byHash_.try_emplace(hash, graph_.nodes.nextId());
+            if (isNew) {
+                return add(std::move(node));
+            }
             const JointNode& other = graph_.nodes[entry->second];
             if (other.overload == node.overload && other.element == node.element && other.arguments == node.arguments &&
                 other.layout == node.layout) {
                 return entry->second;
             }
         }
-        return byHash_.emplace(hash, add(std::move(node)))->second;
     }
 
     void addOp(OpId id) {
@@ -434,8 +449,8 @@ private:
     std::vector<Binding> bindings_;
     /// One for each node.
     std::vector<bool> dependsOnLeaf_;
-    std::unordered_map<TensorId, JointId> seeds_;
-    std::unordered_multimap<std::size_t, JointId> byHash_;
+    absl::flat_hash_map<TensorId, JointId> seeds_;
+    absl::flat_hash_map<std::size_t, JointId> byHash_;
 };
 
 } // namespace

@@ -4,10 +4,11 @@
 #include "core/analysis/partition/functionalize.h"
 #include "core/analysis/partition/op_class.h"
 
+#include <absl/container/flat_hash_map.h>
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <unordered_map>
+#include <charconv>
 
 namespace retrograde::partition {
 namespace {
@@ -34,20 +35,24 @@ void removeDeadNodes(JointGraph& graph) {
     }
     std::vector<JointId> renumbered(graph.nodes.size());
     const auto renumber = [&](JointId node) { return renumbered[node.index]; };
-    Table<JointId, JointNode> kept;
-    kept.reserve(std::count(isLive.begin(), isLive.end(), true));
+    std::size_t kept = 0;
     for (std::size_t i = 0; i < isLive.size(); ++i) {
-        if (isLive[i]) {
-            renumbered[i] = kept.add(std::move(graph.nodes[JointId(i)]));
-            kept.back().owner = renumber(kept.back().owner);
-            for (JointArgument& argument : kept.back().arguments) {
-                if (argument.isTensor() || argument.isTensorList()) {
-                    argument = argument.map<JointId>(renumber);
-                }
+        if (!isLive[i]) {
+            continue;
+        }
+        renumbered[i] = JointId(kept++);
+        JointNode& node = graph.nodes[renumbered[i]];
+        if (renumbered[i].index != i) {
+            node = std::move(graph.nodes[JointId(i)]);
+        }
+        node.owner = renumber(node.owner);
+        for (JointArgument& argument : node.arguments) {
+            if (argument.isTensor() || argument.isTensorList()) {
+                argument = argument.map<JointId>(renumber);
             }
         }
     }
-    graph.nodes = std::move(kept);
+    graph.nodes.resize(kept);
     forEachResult(graph, [&](JointId& node) { node = renumber(node); });
 }
 
@@ -101,18 +106,43 @@ std::string inputName(const Trace& trace, const JointNode& node) {
     return "input";
 }
 
-void assignNames(JointGraph& graph) {
-    std::unordered_map<std::string, std::size_t> uses;
-    const auto unique = [&](const std::string& stem) {
+/// Gives "add", then "add_1", "add_2" and so on. It remembers only the stems, since names run to millions.
+class UniqueNames {
+public:
+    std::string operator()(const std::string& stem) {
+        auto known = uses_.find(stem);
+        if (known == uses_.end()) {
+            known = uses_.emplace(stem, wasNumbered(stem) ? 1 : 0).first;
+        }
         std::string name = stem;
-        for (std::size_t& count = uses[stem]; count++ > 0;) {
+        for (std::size_t& count = known->second; count++ > 0;) {
             name = fmt::format("{}_{}", stem, count - 1);
-            if (uses.try_emplace(name, 1).second) {
+            if (!uses_.contains(name)) {
                 break;
             }
         }
         return name;
-    };
+    }
+
+private:
+    /// Whether a stem, such as the user's variable `add_1`, was already given out as a numbered name.
+    bool wasNumbered(const std::string& stem) const {
+        const std::size_t mark = stem.rfind('_');
+        if (mark == std::string::npos || stem[mark + 1] == '0') {
+            return false;
+        }
+        std::size_t number = 0;
+        const char* const end = stem.data() + stem.size();
+        const auto [stop, error] = std::from_chars(stem.data() + mark + 1, end, number);
+        const auto shorter = uses_.find(stem.substr(0, mark));
+        return error == std::errc() && stop == end && shorter != uses_.end() && number < shorter->second;
+    }
+
+    absl::flat_hash_map<std::string, std::size_t> uses_;
+};
+
+void assignNames(JointGraph& graph) {
+    UniqueNames unique;
     for (JointNode& node : graph.nodes) {
         if (node.kind == JointKind::Element) {
             const JointNode& tuple = graph.nodes[node.inputs[0]];

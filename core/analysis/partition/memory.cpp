@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <unordered_map>
-#include <unordered_set>
 
 namespace retrograde::partition {
 namespace {
@@ -17,22 +16,28 @@ struct Life {
     Holding holding;
 };
 
-MemoryCurve curveOf(const std::vector<Life>& lives, std::int64_t end,
-                    const std::function<StepId(std::int64_t)>& stepAt) {
+/// `eventAt` gives the event of the eager run at each time, and never goes back.
+MemoryCurve curveOf(const Trace& trace, const std::vector<Life>& lives, std::int64_t end,
+                    const std::function<EventId(std::int64_t)>& eventAt) {
     std::vector<std::pair<std::int64_t, std::int64_t>> changes;
     changes.reserve(2 * lives.size());
     for (const Life& life : lives) {
         changes.emplace_back(life.born, life.holding.bytes);
         changes.emplace_back(life.died, -life.holding.bytes);
     }
-    std::sort(changes.begin(), changes.end());
+    // Births rise while deaths fall, which sends a quicksort to its slow fallback.
+    std::stable_sort(changes.begin(), changes.end());
+    StepId step = changes.empty() ? StepId() : trace.stepOf(eventAt(std::min(changes.front().first, end)));
     MemoryCurve curve;
     std::int64_t alive = 0;
     std::int64_t peakTime = -1;
     for (auto change = changes.begin(); change != changes.end() && change->first <= end; ++change) {
         const std::int64_t before = alive;
         alive += change->second;
-        const StepId step = stepAt(change->first);
+        for (const EventId event = eventAt(change->first);
+             step.index + 1 < trace.steps.size() && trace.steps[step].event < event;) {
+            ++step.index;
+        }
         if (curve.samples.empty() || curve.samples.back().step != step) {
             // What the last step left is less than the most that it held.
             if (!curve.samples.empty() && curve.samples.back().bytes != before &&
@@ -149,7 +154,10 @@ std::vector<MemoryShare> sharesOf(const MemoryCurve& curve, const LabelOf& label
 
 MemoryCurve eagerMemory(const JointGraph& graph) {
     const Trace& trace = *graph.trace;
-    const std::unordered_set<StorageId> saved(graph.eagerSaved.begin(), graph.eagerSaved.end());
+    std::vector<bool> isSaved(trace.storages.size());
+    for (const StorageId id : graph.eagerSaved) {
+        isSaved[id.index] = true;
+    }
     std::vector<Life> lives;
     lives.reserve(graph.eagerStorages.size());
     for (const StorageId id : graph.eagerStorages) {
@@ -157,12 +165,12 @@ MemoryCurve eagerMemory(const JointGraph& graph) {
         lives.push_back({storage.born.index,
                          storage.died.index,
                          {.bytes = storage.bytes,
-                          .saved = saved.contains(id),
+                          .saved = isSaved[id.index],
                           .stack = trace.tensors[storage.firstTensor].stack,
                           .tensor = storage.firstTensor}});
     }
-    MemoryCurve curve = curveOf(lives, trace.calls[graph.call].end.index,
-                                [&](std::int64_t time) { return trace.stepOf(EventId(time)); });
+    MemoryCurve curve =
+        curveOf(trace, lives, trace.calls[graph.call].end.index, [](std::int64_t time) { return EventId(time); });
     for (Holding& holding : curve.atPeak) {
         holding.name = tensorLabel(trace, holding.tensor);
     }
@@ -172,8 +180,8 @@ MemoryCurve eagerMemory(const JointGraph& graph) {
 MemoryCurve partitionedMemory(const Partition& partition) {
     const Simulation simulation(partition);
     const std::vector<EventId> events = simulation.events();
-    MemoryCurve curve = curveOf(simulation.lives, std::ssize(events) - 1,
-                                [&](std::int64_t time) { return partition.graph->trace->stepOf(events[time]); });
+    MemoryCurve curve = curveOf(*partition.graph->trace, simulation.lives, std::ssize(events) - 1,
+                                [&](std::int64_t time) { return events[time]; });
     for (Holding& holding : curve.atPeak) {
         holding.name = partition.graph->nodes[holding.node].name;
     }

@@ -254,6 +254,7 @@ private Q_SLOTS:
         auto graph = std::make_shared<JointGraph>(*graphOfCase("cos_cos"));
         graph->nodes[graph->find("sin")].overload = Symbol("cos");
         QCOMPARE(execute(cut(graph)).gradientsMatch, std::optional(false));
+        QCOMPARE(gradientsMatch(cut(graph)), std::optional(false));
     }
 
     void withoutValuesNothingIsClaimed() {
@@ -322,6 +323,14 @@ private Q_SLOTS:
         const JointGraphPtr graph = buildJointGraph(runBody("m = torch.zeros(4, 4)\nfor i in range(2):\n    (x @ w @ "
                                                             "m).sum().backward()\n    m.lerp_(w.detach(), 0.1)"));
         QVERIFY(!graph->find("lerp") && graph->liesInInput(graph->find("m")));
+    }
+
+    void aVariableMayLookLikeANumberedName() {
+        const JointGraphPtr graph =
+            buildJointGraph(runBody("exp_2, exp_1 = torch.ones(4), torch.ones(4)\n"
+                                    "((x * exp_2).exp().exp().exp() * exp_1).sum().backward()"));
+        QCOMPARE(namesOf(*graph, {JointId(0), JointId(1), JointId(2), JointId(3), JointId(4), JointId(5), JointId(6)}),
+                 "x exp_2 mul exp exp_1 exp_3 exp_1_1");
     }
 
     void pricesPass32Bits() {
