@@ -219,6 +219,7 @@ void MainWindow::showPartition() {
     auto* view = findChild<PartitionPanel*>();
     if (view == nullptr) {
         view = new PartitionPanel(session_.document(), this);
+        view->setLimits(session_.options().limits);
         connect(view, &PartitionPanel::debuggingStarted, this, [this] {
             notices_->post(
                 Notices::Topic::Run, Severity::Note,

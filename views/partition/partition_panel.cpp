@@ -160,8 +160,8 @@ void PartitionPanel::checkGradients() {
     }
     check_ = tr("Running both graphs…");
     checkJobs_.start(
-        [cut = cut_](const JobRunner::ProgressPtr& progress) {
-            const Execution execution = execute(cut->partition, {.progress = progress});
+        [cut = cut_, limits = limits_](const JobRunner::ProgressPtr& progress) {
+            const Execution execution = execute(cut->partition, {.limits = limits, .progress = progress});
             return std::pair(execution, Run(execution.trace));
         },
         [this](std::pair<Execution, Run> result) {

@@ -26,6 +26,8 @@ class PartitionPanel : public QWidget {
 public:
     explicit PartitionPanel(Document& document, QWidget* parent = nullptr);
 
+    /// For the run of the two graphs, which needs about what the eager run did.
+    void setLimits(const Limits& limits) { limits_ = limits; }
     void setBudget(double budget);
     void select(partition::JointId node);
     /// Pins the selected node, or with no pin frees it.
@@ -82,6 +84,7 @@ private:
     bool showsDocument() const { return trace_ && trace_ == document_.trace(); }
 
     Document& document_;
+    Limits limits_;
     TracePtr trace_;
     std::vector<CallId> calls_;
     partition::JointGraphPtr graph_;

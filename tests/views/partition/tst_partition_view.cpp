@@ -100,6 +100,14 @@ private Q_SLOTS:
         QCOMPARE(view.cut().options.budget, 1.0);
     }
 
+    void theTwoGraphsRunUnderTheUsersLimits() {
+        Fixture view(runFile(kCases + "cos_cos.py"));
+        view.panel.setLimits({.ops = 2});
+        QTest::keyClick(view.panel.findChild<QSlider*>(), Qt::Key_Home);
+        view.settle();
+        QVERIFY2(view.panel.summary().contains("limit of 2 ops"), qPrintable(view.panel.summary()));
+    }
+
     void aPinChangesTheCutAndOutlastsANewRun() {
         Fixture view(runFile(kCases + "cos_cos.py"));
         const partition::JointId node = view.cut().recomputed.at(0);
