@@ -4,30 +4,15 @@
 
 namespace retrograde {
 
-namespace {
-
-std::uint64_t bitOf(std::string_view key) {
-    return std::uint64_t{1} << (key.empty() ? 0 : (key.size() * 11 + static_cast<unsigned char>(key.front())) % 64);
-}
-
-} // namespace
-
 Json Json::operator[](std::string_view key) const {
     Json field;
     field.name_ = key;
-    if (keyBits_ != 0 ? (keyBits_ & bitOf(key)) == 0 : !*this) {
-        return field;
-    }
-    const bool isFirst = keyBits_ == 0;
-    const auto object = get<simdjson::dom::object>("an object");
-    for (auto each = object.begin(), end = object.end(); each != end; ++each) {
-        const std::string_view own = each.key();
-        keyBits_ |= isFirst ? bitOf(own) : 0;
-        // Keys are short and most differ at once, so this beats a call to memcmp.
-        if (std::ranges::equal(own, key, std::equal_to()) && !field.element_) {
-            field.element_ = each.value();
-            if (!isFirst) {
-                break;
+    if (*this) {
+        const auto object = get<simdjson::dom::object>("an object");
+        for (auto each = object.begin(), end = object.end(); each != end && !field.element_; ++each) {
+            // Keys are short and most differ at once, so this beats a call to memcmp.
+            if (std::ranges::equal(each.key(), key, std::equal_to())) {
+                field.element_ = each.value();
             }
         }
     }

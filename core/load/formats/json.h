@@ -74,9 +74,6 @@ private:
 
     std::optional<simdjson::dom::element> element_;
     std::string_view name_;
-    /// For an object, a bit for each of its keys, from the first look-up on. Most fields that a reader asks for are
-    /// absent, and this spares the search for them.
-    mutable std::uint64_t keyBits_ = 0;
 };
 
 /// The result is valid until the parser's next use.
