@@ -23,7 +23,7 @@ struct Limits {
     /// --max-ops: ops that a run executes, those of derivatives included.
     std::int64_t ops = 10'000'000;
     /// --max-trace: bytes that the record of a run takes, tensor values apart.
-    std::int64_t traceBytes = std::int64_t{4} << 30;
+    std::int64_t traceBytes = std::int64_t{2} << 30;
     /// --max-memory: bytes of tensor values alive at once.
     std::int64_t tensorBytes = std::int64_t{8} << 30;
     /// --max-unpacked: bytes that an archive unpacks to.
