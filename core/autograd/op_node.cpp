@@ -16,6 +16,11 @@ std::span<const Tensor> itemsOf(const Parameter& parameter, const Value& value) 
     return parameter.type == ParameterType::Tensor ? std::span(&value.tensor(), 1) : std::span<const Tensor>();
 }
 
+/// A view made in no_grad mode requires grad if its base does, but no gradient goes to it.
+bool hasGradientEdge(const Tensor& tensor) {
+    return tensor && (gradFnOf(tensor).node || tensor.variable()->requiresGrad);
+}
+
 } // namespace
 
 Symbol itemSlotName(std::string_view list, std::size_t item) {
@@ -48,7 +53,7 @@ void OpNode::save(const Tensor& tensor, Symbol name, bool isOutput) {
 
 void OpNode::saveInputs(const Values& arguments) {
     const auto needsGradient = [&](std::size_t position) {
-        return std::ranges::any_of(itemsOf(op.schema.parameters[position], arguments[position]), &Tensor::requiresGrad);
+        return std::ranges::any_of(itemsOf(op.schema.parameters[position], arguments[position]), hasGradientEdge);
     };
     for (const SlotDef& slot : op.slots) {
         if (slot.isOutput || !(slot.neededBy.empty() || std::ranges::any_of(slot.neededBy, needsGradient))) {

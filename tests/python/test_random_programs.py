@@ -4,6 +4,7 @@ import json
 import os
 from collections import Counter
 
+import pytest
 from differential import generator, oracle
 
 COUNT = 2000 if os.environ.get("RETROGRADE_FULL") else 250
@@ -35,6 +36,17 @@ def test_random_programs_run_as_under_pytorch(run_retrograde, tmp_path, capsys):
     assert mix["clean"] >= COUNT / 4
     assert mix["with CopySlices"] >= COUNT / 10
     assert all(mix[kind] for kind in ("saved-tensor-modified", "graph-freed", "saved-tensor-detached", "view-modified"))
+
+
+@pytest.mark.parametrize(
+    "op", ["view * other", "other / view", "view @ other.t()", "torch.addcmul(other, view, other)"]
+)
+def test_nothing_is_saved_for_the_gradient_of_a_view_made_in_no_grad(op, run_retrograde, tmp_path):
+    source = (
+        "import torch\nx = torch.ones(2, 3, requires_grad=True)\nwith torch.no_grad(): view = x[1:]\n"
+        f"other = x[:1] * 2\ny = {op}\nother.add_(1)\ny.sum().backward()\n"
+    )
+    assert compare(run_retrograde, tmp_path / "view.py", source)[1] == []
 
 
 def test_a_difference_is_noticed(run_retrograde, tmp_path):
