@@ -1,8 +1,12 @@
 """Input that no real program gives, of the kinds on which the fuzz targets have failed."""
 
+import functools
 import json
+import operator
+import os
 import struct
 import subprocess
+import zipfile
 
 import numpy as np
 import pytest
@@ -188,3 +192,37 @@ def test_the_code_that_runs_a_model_file_calls_nothing_that_reaches_files_or_pro
     assert reaches_out("load/formats")
     for folder in ("load/script", "engine", "ops", "autograd", "trace", "program", "tensor"):
         assert reaches_out(folder) == set(), folder
+
+
+def places_in(value, path=()):
+    """The path to each field of a JSON value, and to the first and last item of each list."""
+    keys = value if isinstance(value, dict) else {0, len(value) - 1} if isinstance(value, list) and value else ()
+    for key in keys:
+        yield (*path, key)
+        yield from places_in(value[key], (*path, key))
+
+
+def test_no_missing_field_of_an_event_crashes_the_program(run_retrograde, tmp_path):
+    """Nulls each field of each kind of event in the first recording that has it; with RETROGRADE_FULL, in all."""
+    tried, crashes = set(), []
+    for script in sorted(ROOT.glob("tests/cases/semantics/**/*.py")) + sorted(ROOT.glob("tests/recorder/scripts/*.py")):
+        run_forked(script, tmp_path, record=[])
+        with zipfile.ZipFile(tmp_path / "run.rgz") as archive:
+            entries = {name: archive.read(name) for name in archive.namelist()}
+        lines = entries["events.jsonl"].decode().splitlines()
+        for number, line in enumerate(lines):
+            for *parents, last in places_in(json.loads(line)):
+                event = json.loads(line)
+                shape = [min(key, 1) if isinstance(key, int) else key for key in (*parents, last)]
+                kind = (script if os.environ.get("RETROGRADE_FULL") else None, event["e"], *shape)
+                if kind in tried:
+                    continue
+                tried.add(kind)
+                functools.reduce(operator.getitem, parents, event)[last] = None
+                damaged = "\n".join([*lines[:number], json.dumps(event), *lines[number + 1 :]])
+                with zipfile.ZipFile(tmp_path / "bad.rgz", "w") as archive:
+                    for name, content in {**entries, "events.jsonl": damaged}.items():
+                        archive.writestr(name, content)
+                if run_retrograde("check", tmp_path / "bad.rgz").returncode not in (0, 1, 2):
+                    crashes.append((script.name, *kind[1:]))
+    assert len(tried) > 300 and crashes == []

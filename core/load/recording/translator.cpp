@@ -277,6 +277,9 @@ void Translator::nameResult(const Json& event, Register result) {
 }
 
 void Translator::tensorAction(Opcode opcode, const Json& event) {
+    if (!event["tensor"] || (opcode == Opcode::SetData && !event["value"] && !event["error"])) {
+        throw Corrupt("it lacks the tensor that it acts on");
+    }
     Instruction instruction = begin(opcode, event);
     const Register tensor = use(event["tensor"]);
     instruction.operands = {tensor};
