@@ -37,16 +37,16 @@ double relativeError(const Array& ours, const Array& eager) {
 
 class Runner {
 public:
-    Runner(const Partition& partition, const EngineOptions& options)
-        : partition_(partition), graph_(*partition.graph), eager_(*graph_.trace), engine_(options) {
+    /// With `keepsTrace`, for someone to step through, each tensor takes its node's name.
+    Runner(const Partition& partition, const EngineOptions& options, bool keepsTrace)
+        : partition_(partition), graph_(*partition.graph), eager_(*graph_.trace), engine_(options),
+          keepsTrace_(keepsTrace) {
         if (partition.fault) {
             throw std::invalid_argument("an invalid partition cannot be run");
         }
     }
 
-    /// With `keepsTrace`, for someone to step through, each tensor takes its node's name.
-    Execution run(bool keepsTrace) {
-        keepsTrace_ = keepsTrace;
+    Execution run() {
         engine_.sources() = eager_.sources();
         engine_.trace().path = eager_.path;
         engine_.trace().inputKind = eager_.inputKind;
@@ -60,7 +60,7 @@ public:
             execution.gradientsMatch = false;
             execution.gradientError = INFINITY;
         }
-        execution.trace = keepsTrace ? engine_.finish(fatal) : nullptr;
+        execution.trace = keepsTrace_ ? engine_.finish(fatal) : nullptr;
         return execution;
     }
 
@@ -235,18 +235,18 @@ private:
     const JointGraph& graph_;
     const Trace& eager_;
     Engine engine_;
-    bool keepsTrace_ = true;
+    bool keepsTrace_;
 };
 
 } // namespace
 
 Execution execute(const Partition& partition, const EngineOptions& options) {
-    return Runner(partition, options).run(true);
+    return Runner(partition, options, true).run();
 }
 
 std::optional<bool> gradientsMatch(const Partition& partition, EngineOptions options) {
     options.historyBytes = 0;
-    return Runner(partition, options).run(false).gradientsMatch;
+    return Runner(partition, options, false).run().gradientsMatch;
 }
 
 } // namespace retrograde::partition
