@@ -208,8 +208,7 @@ def test_no_missing_field_of_an_event_crashes_the_program(run_retrograde, tmp_pa
     for script in sorted(ROOT.glob("tests/cases/semantics/**/*.py")) + sorted(ROOT.glob("tests/recorder/scripts/*.py")):
         run_forked(script, tmp_path, record=[])
         with zipfile.ZipFile(tmp_path / "run.rgz") as archive:
-            entries = {name: archive.read(name) for name in archive.namelist()}
-        lines = entries["events.jsonl"].decode().splitlines()
+            lines = archive.read("events.jsonl").decode().splitlines()
         for number, line in enumerate(lines):
             for *parents, last in places_in(json.loads(line)):
                 event = json.loads(line)
@@ -220,9 +219,7 @@ def test_no_missing_field_of_an_event_crashes_the_program(run_retrograde, tmp_pa
                 tried.add(kind)
                 functools.reduce(operator.getitem, parents, event)[last] = None
                 damaged = "\n".join([*lines[:number], json.dumps(event), *lines[number + 1 :]])
-                with zipfile.ZipFile(tmp_path / "bad.rgz", "w") as archive:
-                    for name, content in {**entries, "events.jsonl": damaged}.items():
-                        archive.writestr(name, content)
-                if run_retrograde("check", tmp_path / "bad.rgz").returncode not in (0, 1, 2):
+                bad = rewritten(tmp_path / "bad.rgz", "events.jsonl", lambda _, new=damaged: new, tmp_path / "run.rgz")
+                if run_retrograde("check", bad).returncode not in (0, 1, 2):
                     crashes.append((script.name, *kind[1:]))
     assert len(tried) > 300 and crashes == []

@@ -105,8 +105,8 @@ def test_a_python_without_pytorch_or_with_an_old_one_is_named(record, tmp_path):
     assert "PyTorch 2.4.1+cpu, and recording needs 2.6 or later" in result.stderr
 
 
-def rewritten(path, entry, change):
-    with zipfile.ZipFile(STORED) as source, zipfile.ZipFile(path, "w") as target:
+def rewritten(path, entry, change, original=STORED):
+    with zipfile.ZipFile(original) as source, zipfile.ZipFile(path, "w") as target:
         for name in source.namelist():
             content = change(source.read(name)) if name == entry else source.read(name)
             if content is not None:
