@@ -1,4 +1,4 @@
-retrograde_add_library(cli
+retrograde_add_library(cli QT
     PUBLIC retrograde::trace
     PRIVATE
         CLI11::CLI11

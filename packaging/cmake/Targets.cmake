@@ -16,17 +16,23 @@ if(NOT RETROGRADE_SANITIZE)
     target_link_libraries(retrograde_allocator INTERFACE mimalloc)
 endif()
 
+# The threaded tests compute too little to repay the longer build.
+if(NOT RETROGRADE_SANITIZE STREQUAL thread)
+    set(RETROGRADE_NUMERIC_OPTIONS $<$<CONFIG:Debug>:-O1>)
+endif()
+# Tests spend their time in the libraries, so optimising them only slows the build.
+set(RETROGRADE_TEST_OPTIONS -O0 -UQT_NO_CAST_FROM_ASCII -DQT_RESTRICTED_CAST_FROM_ASCII)
+
+include(${CMAKE_CURRENT_LIST_DIR}/PrecompiledHeaders.cmake)
+
 function(retrograde_add_folders)
     foreach(folder ${ARGN})
-        file(GLOB lists CONFIGURE_DEPENDS ${folder}/CMakeLists.txt)
-        if(lists)
-            add_subdirectory(${folder})
-        endif()
+        add_subdirectory(${folder})
     endforeach()
 endfunction()
 
 # retrograde_add_library(name [QT] [NUMERIC] [FLAT] [PUBLIC libraries...] [PRIVATE libraries...])
-# QT runs moc. NUMERIC code is optimised in every build type. FLAT leaves out the subfolders.
+# QT runs moc, for code on Qt6::Gui. NUMERIC code is optimised in every build type. FLAT leaves out the subfolders.
 function(retrograde_add_library name)
     cmake_parse_arguments(ARG "QT;NUMERIC;FLAT" "" "PUBLIC;PRIVATE" ${ARGN})
     if(ARG_FLAT)
@@ -38,10 +44,16 @@ function(retrograde_add_library name)
     add_library(retrograde::${name} ALIAS retrograde_${name})
     target_link_libraries(retrograde_${name} PUBLIC retrograde_options ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
     set_target_properties(retrograde_${name} PROPERTIES AUTOMOC ${ARG_QT} LINKER_LANGUAGE CXX)
-    # The threaded tests compute too little to repay the longer build.
-    if(ARG_NUMERIC AND NOT RETROGRADE_SANITIZE STREQUAL thread)
-        target_compile_options(retrograde_${name} PRIVATE $<$<CONFIG:Debug>:-O1>)
+    if(ARG_NUMERIC)
+        target_compile_options(retrograde_${name} PRIVATE ${RETROGRADE_NUMERIC_OPTIONS})
+        set(headers numeric)
+    elseif(ARG_QT)
+        set(headers qt)
+    else()
+        set(headers plain)
     endif()
+    target_link_libraries(retrograde_${name} PRIVATE fmt::fmt)
+    target_precompile_headers(retrograde_${name} REUSE_FROM retrograde_headers_${headers})
 endfunction()
 
 # Makes one QtTest program of each tst_*.cpp in this folder, linked to the given libraries.
@@ -50,10 +62,9 @@ function(retrograde_add_tests)
     foreach(suite ${suites})
         cmake_path(GET suite STEM name)
         add_executable(${name} ${suite})
-        target_link_libraries(${name} PRIVATE retrograde_options Qt6::Test ${ARGN})
-        target_compile_definitions(${name} PRIVATE QT_RESTRICTED_CAST_FROM_ASCII)
-        # Tests spend their time in the libraries, so optimising them only slows the build.
-        target_compile_options(${name} PRIVATE -O0 -UQT_NO_CAST_FROM_ASCII)
+        target_link_libraries(${name} PRIVATE retrograde_options fmt::fmt Qt6::Test ${ARGN})
+        target_compile_options(${name} PRIVATE ${RETROGRADE_TEST_OPTIONS})
+        target_precompile_headers(${name} REUSE_FROM retrograde_headers_tests)
         set_target_properties(${name} PROPERTIES AUTOMOC ON RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
         add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
         set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT

@@ -1,1 +1,1 @@
-retrograde_add_folders(formats script recording exported)
+retrograde_add_folders(script)

@@ -1,1 +1,1 @@
-retrograde_add_folders(graph compare partition panels report)
+retrograde_add_folders(graph compare partition panels)
