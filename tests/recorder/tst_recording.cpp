@@ -13,7 +13,7 @@ using namespace retrograde;
 namespace {
 
 constexpr const char* kVersion1 = "tests/recorder/version1.rgz";
-constexpr char kEngineOps[] = "app/recorder/retrograde/engine_ops.txt";
+constexpr char kEngineOps[] = "app/recorder/retrograde/pytorch/engine_ops.txt";
 
 /// Replays the stored recording with one of the engine's ops changed.
 std::shared_ptr<Trace> replayWith(std::string_view overload, const std::function<void(OpDef&)>& change) {

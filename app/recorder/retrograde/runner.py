@@ -14,8 +14,8 @@ from collections.abc import Callable
 from types import FrameType, ModuleType
 from typing import NoReturn
 
-from .imports import ImportWatcher
 from .session import Recording, RecordingError, require_torch
+from .source.imports import ImportWatcher
 
 
 def prepare_run(

@@ -11,12 +11,12 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-from .archive import Contents, write_archive
-from .stacks import hide_own_frames
+from .output.archive import Contents, write_archive
+from .source.stacks import hide_own_frames
 from .version import OLDEST_TORCH
 
 if TYPE_CHECKING:
-    from .observers import Observers
+    from .observation import Observation
 
 DEFAULT_VALUES = "512MB"
 _UNITS = {"b": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
@@ -71,7 +71,7 @@ class Recording:
         self.path = _path_for_rank(Path(path).absolute())
         self._values = values
         self._eager = eager
-        self._observers: Observers | None = None
+        self._observation: Observation | None = None
         self._contents = Contents()
 
     def require_writable(self) -> None:
@@ -86,29 +86,29 @@ class Recording:
     def start(self) -> bool:
         """Starts observing. Returns False, with a warning, inside another recording, which simply goes on."""
         require_torch()
-        from .observers import Observers
+        from .observation import Observation
 
-        if Observers.running():
+        if Observation.running():
             warnings.warn(f"{self.path.name} is not recorded: another recording is running", stacklevel=3)
             return False
-        self._observers = Observers(self._values, eager=self._eager)
+        self._observation = Observation(self._values, eager=self._eager)
         return True
 
     def note_end(self, error: BaseException | None, variables: dict[str, Any] | None = None) -> None:
         """Says how the recorded code ended. `variables` give names to the tensors that are still alive."""
-        if self._observers is not None:
-            self._observers.recorder.note_end(error, variables)
+        if self._observation is not None:
+            self._observation.recorder.note_end(error, variables)
         if error is not None:
             hide_own_frames(error)
 
     def note_signal(self, number: int) -> None:
-        if self._observers is not None:
-            self._observers.recorder.ending = {"how": "signal", "signal": number}
+        if self._observation is not None:
+            self._observation.recorder.ending = {"how": "signal", "signal": number}
 
     def stop(self) -> None:
-        if self._observers is not None:
-            self._contents = self._observers.stop()
-            self._observers = None
+        if self._observation is not None:
+            self._contents = self._observation.stop()
+            self._observation = None
 
     def failed_in_autograd(self) -> bool:
         """Whether the stopped recording ends in an error that came out of autograd."""
@@ -134,7 +134,7 @@ class Recording:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if self._observers is not None:
+        if self._observation is not None:
             self.note_end(error)
             self.stop()
             self.save()

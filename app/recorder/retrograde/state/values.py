@@ -7,8 +7,8 @@ import ctypes
 
 import torch
 
-from .archive import StoredTensor
-from .switch import native
+from ..output.archive import StoredTensor
+from ..pytorch.switch import native
 
 _SAFETENSORS_NAMES = {
     torch.float64: "F64",

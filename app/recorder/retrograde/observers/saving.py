@@ -10,9 +10,9 @@ from typing import Any
 import torch
 import torch.utils.checkpoint
 
-from .patches import Patches
-from .recorder import Body, Recorder
-from .switch import Tapping, is_recording, is_tapping
+from ..pytorch.patches import Patches
+from ..pytorch.switch import Tapping, is_recording, is_tapping
+from ..state.recorder import Body, Recorder
 
 _checkpoint: Any = torch.utils.checkpoint
 

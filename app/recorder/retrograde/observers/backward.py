@@ -12,28 +12,17 @@ from typing import Any
 
 import torch
 
-from .nodes import AccumulateGrad, Node, walk
-from .patches import Patches
-from .recorder import Recorder
-from .steps import Event
-from .switch import Tapping, is_recording, native
-from .tensors import Tracked, layout_of, read_grad
-from .values import is_non_finite
+from ..pytorch.nodes import AccumulateGrad, Node, walk
+from ..pytorch.patches import Patches
+from ..pytorch.switch import Tapping, is_recording, native
+from ..state.recorder import BackwardCall, Recorder
+from ..state.tensors import Tracked, layout_of, read_grad
+from ..state.values import is_non_finite
+from .hooks import HookObserver
 
 _ENGINE_ARGUMENTS = ("tensors", "grad_tensors", "keep_graph", "create_graph", "inputs", "allow_unreachable")
 _NAMED_STEPS = 4
 _OWN_HOOK = -1  # The key of our hook in a node's dict of hooks. PyTorch's keys count up from 0.
-
-
-class BackwardCall:
-    def __init__(self, is_recorded: bool) -> None:
-        self.is_recorded = is_recorded
-        self.events: list[Event] = []
-        self.order: list[tuple[int, type]] = []
-        self.non_finite: list[int] = []  # The positions in `order` of nodes that received a NaN or an infinity.
-        self.node_gradients: list[dict[str, Any]] = []
-        self.leaves: dict[int, torch.Tensor] = {}
-        self.non_finite_leaves: set[int] = set()
 
 
 class _NodeWatcher:
@@ -57,27 +46,28 @@ watch_gradients = _WATCHER.left
 
 
 class _EngineProxy:
-    def __init__(self, engine: Any, observer: BackwardObserver, recorder: Recorder) -> None:
+    def __init__(self, engine: Any, observer: BackwardObserver, hooks: HookObserver) -> None:
         self._engine = engine
         self._observer = observer
-        self._recorder = recorder
+        self._hooks = hooks
 
     def run_backward(self, *args: Any, **kwargs: Any) -> Any:
         return self._observer.run(self._engine.run_backward, args, kwargs)
 
     def queue_callback(self, callback: Callable[[], None]) -> Any:
-        return self._engine.queue_callback(self._recorder.hooks.wrap("callback", callback))
+        return self._engine.queue_callback(self._hooks.wrap("callback", callback))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._engine, name)
 
 
 class BackwardObserver:
-    def __init__(self, recorder: Recorder, patches: Patches) -> None:
+    def __init__(self, recorder: Recorder, patches: Patches, hooks: HookObserver) -> None:
+        self._hooks = hooks
         self._recorder = recorder
         self._implicit_seeds: set[int] = set()
         variable: Any = torch.autograd.Variable
-        patches.replace(variable, "_execution_engine", _EngineProxy(variable._execution_engine, self, recorder))
+        patches.replace(variable, "_execution_engine", _EngineProxy(variable._execution_engine, self, hooks))
         patches.wrap(torch.autograd, "_make_grads", self._make_seeds)
         # Nodes of every type send their hook registrations through this function.
         patches.wrap(torch.autograd.Function, "_register_hook", self._register_node_hook)
@@ -88,7 +78,7 @@ class BackwardObserver:
 
     def _register_node_hook(self, original: Callable[..., Any], hooks: Any, hook: Any) -> Any:
         if hook is not _watch_entry and hook is not watch_gradients:
-            return original(hooks, self._recorder.hooks.wrap("node", hook))
+            return original(hooks, self._hooks.wrap("node", hook))
         hooks = OrderedDict() if hooks is None else hooks
         if hooks and _OWN_HOOK not in hooks:
             others = list(hooks.items())
@@ -141,7 +131,7 @@ class BackwardObserver:
             finally:
                 recorder.thread.backward = outer_call
         outer_block = recorder.open_block()
-        recorder.thread.block = call.events
+        recorder.block.events = call.events
         recorder.backward_calls.append(call)
         results = None
         try:

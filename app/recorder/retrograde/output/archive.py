@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .version import FORMAT_VERSION, VERSION
+from ..version import FORMAT_VERSION, VERSION
 
 _LINES_PER_WRITE = 2048
 

@@ -12,34 +12,36 @@ from typing import Any, ClassVar
 
 import torch
 
-from .archive import Contents
-from .backward import BackwardObserver
-from .compiler import CompilerObserver
-from .encoder import Encoder
-from .functions import FunctionObserver
-from .methods import MethodObserver
-from .ops import OpObserver
-from .optimizers import OptimizerObserver
-from .patches import Patches
-from .recorder import Recorder
-from .saving import SavingObserver
-from .stacks import hide_own_frames, is_own_file, outward
-from .switch import set_tapping
-from .tap import TAP
+from .encoding.encoder import Encoder
+from .observers.backward import BackwardObserver
+from .observers.compiler import CompilerObserver
+from .observers.functions import FunctionObserver
+from .observers.hooks import HookObserver
+from .observers.methods import MethodObserver
+from .observers.ops import OpObserver
+from .observers.optimizers import OptimizerObserver
+from .observers.saving import SavingObserver
+from .output.archive import Contents
+from .pytorch.patches import Patches
+from .pytorch.switch import set_tapping
+from .pytorch.tap import TAP
+from .source.stacks import hide_own_frames, is_own_file, outward
+from .state.recorder import Recorder
 
 
-class Observers:
-    _current: ClassVar[Observers | None] = None
+class Observation:
+    _current: ClassVar[Observation | None] = None
 
     def __init__(self, value_budget: int, *, eager: bool) -> None:
         recorder = self.recorder = Recorder(value_budget)
         patches = self._patches = Patches()
         ops = OpObserver(recorder)
-        MethodObserver(recorder, patches, ops)
+        hooks = HookObserver(recorder)
+        MethodObserver(recorder, patches, ops, hooks)
         FunctionObserver(recorder, patches)
         SavingObserver(recorder, patches)
         self._stoppable = (
-            BackwardObserver(recorder, patches),
+            BackwardObserver(recorder, patches, hooks),
             OptimizerObserver(recorder),
             CompilerObserver(recorder, patches, eager),
         )
@@ -48,22 +50,22 @@ class Observers:
         patches.wrap(warnings, "_showwarnmsg", _show_warning)
         patches.wrap(threading, "excepthook", self._end_thread)
         patches.wrap(sys, "unraisablehook", _repeat_interrupt)
-        Observers._current = self
+        Observation._current = self
         TAP.connect(ops)
         set_tapping(True)
 
     @staticmethod
     def running() -> bool:
-        return Observers._current is not None
+        return Observation._current is not None
 
     @staticmethod
     def leave_in_child() -> None:
         """A forked child, such as a DataLoader worker, runs unrecorded."""
-        if Observers._current is not None:
-            Observers._current._remove()
+        if Observation._current is not None:
+            Observation._current._remove()
 
     def stop(self) -> Contents:
-        if Observers._current is self:
+        if Observation._current is self:
             self._remove()
         self.recorder.tensors.clear()
         return Encoder(self.recorder).contents()
@@ -76,7 +78,7 @@ class Observers:
         original(arguments)
 
     def _remove(self) -> None:
-        Observers._current = None
+        Observation._current = None
         TAP.listener = None
         set_tapping(False)
         self.recorder.active = False
@@ -127,4 +129,4 @@ def _show_warning(original: Callable[..., None], warning: Any) -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=Observers.leave_in_child)
+    os.register_at_fork(after_in_child=Observation.leave_in_child)

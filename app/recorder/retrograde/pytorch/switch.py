@@ -36,6 +36,12 @@ def is_recording() -> bool:
     return is_tapping() and not is_symbolic()
 
 
+def grad_mode() -> str:
+    if native.is_inference_mode_enabled():
+        return "inference"
+    return "grad" if native.is_grad_enabled() else "no_grad"
+
+
 class Tapping:
     """Sets the switch for the length of a `with` statement."""
 

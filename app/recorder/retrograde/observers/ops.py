@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..pytorch.nodes import Node, saved_tensors
+from ..pytorch.schemas import OpSchema
+from ..pytorch.switch import grad_mode
+from ..source.stacks import Stack
+from ..state.names import ModuleName
+from ..state.recorder import Recorder
+from ..state.tensors import Layout, Tracked, layout_of, read_grad_fn, version_of
+from ..state.values import Values, is_non_finite, is_readable
 from .backward import watch_gradients
-from .names import ModuleName
-from .nodes import Node, saved_tensors
-from .recorder import Recorder, grad_mode
-from .schemas import OpSchema
-from .stacks import Stack
-from .tensors import Layout, Tracked, layout_of, read_grad_fn, version_of
-from .values import Values, is_non_finite, is_readable
 
 Tensor = torch.Tensor
 
@@ -246,7 +247,7 @@ class OpObserver:
 
     def _take_back_allocation(self, tracked: Tracked | None) -> list[int]:
         """torch.tensor([a, b]) allocates, reads each element with item(), and fills. Returns the ids of those reads."""
-        events = self._recorder.thread.block
+        events = self._recorder.block.events
         events = self._recorder.steps.current.events if events is None else events
         items: list[int] = []
         for index in range(len(events) - 1, -1, -1) if tracked is not None and tracked.unread else ():

@@ -14,13 +14,13 @@ from typing import Any
 import torch
 from torch.autograd.function import BackwardCFunction, Function, FunctionCtx
 
+from ..pytorch.patches import Patches
+from ..pytorch.switch import Tapping, is_recording, is_tapping, native, set_tapping
+from ..source.stacks import Frame, Stack
+from ..state.recorder import Recorder
+from ..state.tensors import version_of
+from ..state.values import is_non_finite
 from .backward import watch_gradients
-from .patches import Patches
-from .recorder import Recorder
-from .stacks import Frame, Stack
-from .switch import Tapping, is_recording, is_tapping, native, set_tapping
-from .tensors import version_of
-from .values import is_non_finite
 
 _COMPILED_FUNCTIONS = ("CompiledFunction", "CompiledFunctionBackward")
 

@@ -15,14 +15,16 @@ from typing import Any
 
 import torch
 
-from .imports import ImportWatcher
+from ..pytorch.patches import Patches
+from ..pytorch.switch import Tapping, is_recording, set_tapping
+from ..source.imports import ImportWatcher
+from ..source.stacks import is_own_file
+from ..state.recorder import Recorder
+from ..state.tensors import version_of
+from ..state.values import is_non_finite
 from .ops import flatten
-from .patches import Patches
-from .recorder import Recorder
-from .stacks import is_own_file
-from .switch import Tapping, is_recording, set_tapping
-from .tensors import version_of
-from .values import is_non_finite
+
+_PACKAGE = __name__.partition(".")[0]
 
 
 class CompilerObserver:
@@ -114,7 +116,7 @@ class CompilerObserver:
 
 @functools.cache
 def _own_code() -> list[CodeType]:
-    modules = [module for name, module in list(sys.modules.items()) if name.startswith(f"{__package__}.")]
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith(f"{_PACKAGE}.")]
     members = [member for module in modules for member in vars(module).values()]
     members += [member for owner in members if isinstance(owner, type) for member in vars(owner).values()]
     members += [

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
-from .nodes import AccumulateGrad
-from .switch import native
-
-if TYPE_CHECKING:
-    from .recorder import Recorder
+from ..pytorch.nodes import AccumulateGrad
+from ..pytorch.switch import native
+from ..state.recorder import Recorder
 
 
 class Hook:
@@ -59,14 +57,15 @@ class Hook:
         return self._recorder is recorder
 
 
-class Hooks:
+class HookObserver:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
+        recorder.tensors.adopt_hooks = self._adopt_all
 
     def wrap(self, kind: str, function: Callable[..., Any]) -> Hook:
         return Hook(self._recorder, kind, function.__wrapped__ if isinstance(function, Hook) else function)
 
-    def adopt(self, leaf: torch.Tensor) -> list[int] | None:
+    def _adopt_all(self, leaf: torch.Tensor) -> list[int] | None:
         """The ids of a leaf's gradient hooks. Those from before the recording are wrapped now."""
         if leaf._post_accumulate_grad_hooks:
             self._adopt("accumulated", leaf._post_accumulate_grad_hooks)

@@ -12,17 +12,15 @@ import sys
 import weakref
 import zlib
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
-from .stacks import Stack, is_user_file, outward
-from .switch import is_tapping
-from .tensors import Tracked
+from ..pytorch.switch import is_tapping
+from ..source.stacks import Stack, is_user_file, outward
+from .log import EventLog
+from .tensors import Tensors, Tracked
 from .values import is_readable
-
-if TYPE_CHECKING:
-    from .recorder import Recorder
 
 _MAX_HASHED_BYTES = 1 << 20
 _SAMPLED_WORDS = 1024
@@ -71,8 +69,9 @@ class _Region:
 
 
 class SharedMemory:
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
+    def __init__(self, log: EventLog, tensors: Tensors) -> None:
+        self._tensors = tensors
+        self._log = log
         self.regions: dict[int, _Region] = {}  # By the id of their storage.
         self._armed: dict[int, _Region] = {}  # Those that a graph may have saved, oldest first.
         self._lines_left = _MAX_TRACED_LINES
@@ -133,9 +132,9 @@ class SharedMemory:
     def _check(self, region: _Region, thorough: bool, stack: Stack | None) -> None:
         if region.changed(thorough) and (tensor := region.tensor()) is not None:
             region.refresh()
-            recorder = self._recorder
-            event = {"e": "silent_write", "tensor": region.tracked, "values": recorder.tensors.copy_values(tensor)}
-            recorder.emit({**event, "stack": stack or recorder.here(), "exact": stack is not None})
+            log = self._log
+            event = {"e": "silent_write", "tensor": region.tracked, "values": self._tensors.copy_values(tensor)}
+            log.emit({**event, "stack": stack or log.here(), "exact": stack is not None})
 
     def _arm(self, key: int) -> None:
         self._armed.pop(key, None)
@@ -144,7 +143,7 @@ class SharedMemory:
             del self._armed[next(iter(self._armed))]
         # A debugger or a coverage tool keeps the tracer; the write is then placed where it is noticed.
         if sys.gettrace() is None and self._lines_left > 0:
-            self._last_line = self._recorder.here()
+            self._last_line = self._log.here()
             for frame in outward(sys._getframe()):
                 if is_user_file(frame.f_code.co_filename):
                     frame.f_trace = self._tracer
@@ -153,15 +152,15 @@ class SharedMemory:
     def _trace(self, frame: FrameType, event: str, _argument: object) -> Any:
         if event == "call":
             return self._tracer if is_user_file(frame.f_code.co_filename) else None
-        recorder = self._recorder
+        log = self._log
         self._lines_left -= 1
-        if self._lines_left <= 0 or not self._armed or not recorder.active:
+        if self._lines_left <= 0 or not self._armed or not log.active:
             self.stop_tracing()
             return None
         if is_tapping():
-            with recorder.observing():
+            with log.observing():
                 for region in list(self._armed.values()):
                     self._check(region, False, self._last_line)
                 running = frame.f_back if event == "return" else frame
-                self._last_line = recorder.stacks.capture(running or frame)[0]
+                self._last_line = log.stacks.capture(running or frame)[0]
         return self._tracer

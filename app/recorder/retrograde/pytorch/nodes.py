@@ -4,37 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
-from .steps import Step
 from .switch import native
-
-if TYPE_CHECKING:
-    from .recorder import Recorder
 
 Node = Any
 AccumulateGrad = native._functions.AccumulateGrad
 _RAW = "_raw_saved_"
 # In older versions of PyTorch a slot can only be read by unpacking it, which runs saved-tensor hooks.
 _HAS_RAW_DATA = hasattr(native._autograd.SavedTensor, "data")
-
-
-class NodeMark:
-    """Lies in a node's metadata to identify it. Nodes take no weak references, but this dies with its node."""
-
-    __slots__ = ("_recorder", "_step", "id")
-
-    def __init__(self, recorder: Recorder, number: int) -> None:
-        self._recorder = recorder
-        self._step: Step = recorder.steps.current
-        self._step.live_nodes += 1
-        self.id = number
-
-    def __del__(self) -> None:
-        self._step.live_nodes -= 1
-        self._recorder.emit(-self.id)
 
 
 @functools.cache

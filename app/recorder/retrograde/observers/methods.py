@@ -10,19 +10,21 @@ from typing import Any
 
 import torch
 
+from ..pytorch.patches import Patches, forget_cached_descriptors
+from ..pytorch.schemas import OpSchema
+from ..pytorch.switch import Tapping, grad_mode, is_recording, is_tapping, native
+from ..state.recorder import Recorder
+from ..state.tensors import read_grad, read_grad_fn, version_of
+from .hooks import HookObserver
 from .ops import OpObserver, flatten
-from .patches import Patches, forget_cached_descriptors
-from .recorder import Recorder, grad_mode
-from .schemas import OpSchema
-from .switch import Tapping, is_recording, is_tapping, native
-from .tensors import read_grad, read_grad_fn, version_of
 
 Tensor = torch.Tensor
 _BASE = native.TensorBase
 
 
 class MethodObserver:
-    def __init__(self, recorder: Recorder, patches: Patches, ops: OpObserver) -> None:
+    def __init__(self, recorder: Recorder, patches: Patches, ops: OpObserver, hooks: HookObserver) -> None:
+        self._hooks = hooks
         self._recorder = recorder
         self._tensors = recorder.tensors
         self._ops = ops
@@ -139,11 +141,11 @@ class MethodObserver:
     def _register_hook(self, original: Callable[..., Any], tensor: Tensor, hook: Any) -> Any:
         if not self._recorder.active or not is_recording():
             return original(tensor, hook)
-        wrapped = self._recorder.hooks.wrap("tensor", hook)
+        wrapped = self._hooks.wrap("tensor", hook)
         return self._perform("register_hook", lambda: original(tensor, wrapped), tensor, hook=wrapped.id)
 
     def _register_accumulated_hook(self, original: Callable[..., Any], tensor: Tensor, hook: Any) -> Any:
-        return original(tensor, self._recorder.hooks.wrap("accumulated", hook) if is_tapping() else hook)
+        return original(tensor, self._hooks.wrap("accumulated", hook) if is_tapping() else hook)
 
     def _export(self, how: str, original: Callable[..., Any], tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
         recorder = self._recorder

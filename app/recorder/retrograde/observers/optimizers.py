@@ -7,9 +7,9 @@ from typing import Any
 
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from .recorder import Recorder
-from .switch import is_recording
-from .tensors import read_grad
+from ..pytorch.switch import is_recording
+from ..state.recorder import Recorder
+from ..state.tensors import read_grad
 
 
 class OptimizerObserver:

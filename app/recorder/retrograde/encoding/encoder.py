@@ -9,15 +9,15 @@ from typing import Any
 
 import torch
 
-from .archive import Contents
-from .names import ModuleName
-from .ops import MadeNode, OpEvent, Output, flatten
-from .provenance import Provenance
-from .recorder import Recorder
-from .stacks import Frame, Stack, is_user_file
-from .steps import MAX_EVENTS, MAX_STEPS, Event
-from .tensors import Layout, Tracked
-from .values import Values
+from ..observers.ops import MadeNode, OpEvent, Output, flatten
+from ..output.archive import Contents
+from ..source.provenance import Provenance
+from ..source.stacks import Frame, Stack, is_user_file
+from ..state.names import ModuleName
+from ..state.recorder import Recorder
+from ..state.steps import MAX_EVENTS, MAX_STEPS, Event
+from ..state.tensors import Layout, Tracked
+from ..state.values import Values
 
 Json = dict[str, Any]
 

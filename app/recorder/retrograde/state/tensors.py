@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import torch
 
-from .nodes import AccumulateGrad, walk
-from .stacks import Stack
+from ..pytorch.nodes import AccumulateGrad, walk
+from ..pytorch.switch import native
+from ..source.stacks import Stack
+from .log import EventLog
 from .steps import Step
-from .switch import native
 from .values import Snapshot, Values, is_storable
-
-if TYPE_CHECKING:
-    from .recorder import Recorder
 
 # Shape, strides (None unless the layout is strided), storage offset, dtype and device.
 Layout = tuple[tuple[int, ...], Any, int, torch.dtype, torch.device]
@@ -61,7 +60,7 @@ class Tracked:
         # The engine has no values for such a tensor, so every op on it is recorded as an opaque one.
         self.is_exotic = not is_storable(tensor.dtype) or tensor.layout is not torch.strided or tensor.is_nested
         self.requires_grad = tensor.requires_grad
-        self.step: Step | None = table.recorder.steps.current  # The last step that made or declared it.
+        self.step: Step | None = table.log.steps.current  # The last step that made or declared it.
         # Its memory may be filled behind the dispatcher's back, so its values are copied when they are first read.
         # A stack says which call writes to it.
         self.unread: bool | Stack = False
@@ -75,7 +74,7 @@ class Tracked:
         self._ref = self.grad = None
         if self._table.known.get(self._key) is self:
             del self._table.known[self._key]
-        self._table.recorder.emit(self.id)
+        self._table.log.emit(self.id)
 
     def detach(self) -> int:
         """Ends an identity that only shadowed another. Returns the event of its death."""
@@ -86,8 +85,10 @@ class Tracked:
 class Tensors:
     """All methods need the tap off and torch functions disabled."""
 
-    def __init__(self, recorder: Recorder) -> None:
-        self.recorder = recorder
+    def __init__(self, log: EventLog) -> None:
+        self.log = log
+        # Gives the ids of a leaf's gradient hooks. The observer of hooks sets it.
+        self.adopt_hooks: Callable[[torch.Tensor], list[int] | None] = lambda _: None
         self.known: dict[int, Tracked] = {}
         self._numbers = itertools.count(1)
         self._storages: dict[int, tuple[int, object]] = {}
@@ -95,7 +96,7 @@ class Tensors:
     def use(self, tensor: torch.Tensor, reads: bool = True) -> Tracked:
         """The identity of a tensor that an event is about to refer to."""
         tracked = self.known.get(id(tensor))
-        if tracked is None or tracked.step is not self.recorder.steps.current or (tracked.unread and reads):
+        if tracked is None or tracked.step is not self.log.steps.current or (tracked.unread and reads):
             return self._declare(tensor, tracked, reads)
         if tracked.requires_grad is not tensor.requires_grad:
             return self._notice_flag(tensor, tracked)
@@ -122,22 +123,22 @@ class Tensors:
     def declare_new(self, tensor: torch.Tensor, origin: Stack, **fields: Any) -> Tracked:
         self.forget(tensor)
         tracked = self.bind(tensor, origin)
-        self.recorder.emit({**self._declaration(tensor, tracked, True), "fresh": True, **fields})
+        self.log.emit({**self._declaration(tensor, tracked, True), "fresh": True, **fields})
         return tracked
 
     def copy_values(self, tensor: torch.Tensor, tracked: Tracked | None = None) -> Values | None:
-        recorder = self.recorder
-        if not recorder.budget.total:
+        log = self.log
+        if not log.budget.total:
             return None
         if tracked is None:
-            return recorder.steps.current.keep(recorder.budget.copy(tensor))
+            return log.steps.current.keep(log.budget.copy(tensor))
         version = version_of(tensor)
         snapshot = tracked.snapshot[0]() if tracked.snapshot else None
         unchanged = tracked.snapshot and tracked.snapshot[1] == version and not tensor.requires_grad
         if snapshot is None or not unchanged or tracked.unread or tensor.numel() <= _MAX_COMPARED_ELEMENTS:
-            snapshot = recorder.budget.copy(tensor, snapshot)
+            snapshot = log.budget.copy(tensor, snapshot)
         tracked.snapshot = (weakref.ref(snapshot), version) if snapshot else None
-        return recorder.steps.current.keep(snapshot)
+        return log.steps.current.keep(snapshot)
 
     def clear(self) -> None:
         for tracked in list(self.known.values()):
@@ -152,21 +153,21 @@ class Tensors:
         node = read_grad_fn(tensor)
         if node is None:  # Factories set the flag after dispatch.
             event = {"e": "requires_grad", "tensor": tracked, "value": tracked.requires_grad, "stack": tracked.origin}
-            self.recorder.emit(event)
-        elif type(node).__name__ != "CopySlices" and not self.recorder.node_id(node):
+            self.log.emit(event)
+        elif type(node).__name__ != "CopySlices" and not self.log.node_id(node):
             # Native code, such as TorchScript or a C++ Function, has given it a history.
             tracked.release()
             return self._declare(tensor, None, True)
         return tracked
 
     def _declare(self, tensor: torch.Tensor, tracked: Tracked | None, reads: bool) -> Tracked:
-        recorder = self.recorder
+        log = self.log
         is_new = tracked is None
         if tracked is None:
-            tracked = self.bind(tensor, recorder.here())
-        tracked.step = recorder.steps.current
+            tracked = self.bind(tensor, log.here())
+        tracked.step = log.steps.current
         is_parameter = tensor.requires_grad and not tensor._is_view() and tensor.is_leaf
-        wants_values = is_new or is_parameter or recorder.steps.self_contained
+        wants_values = is_new or is_parameter or log.steps.self_contained
         event = self._declaration(tensor, tracked, reads if tracked.unread else wants_values)
         writer = tracked.unread if reads else None
         tracked.unread = False if reads else tracked.unread
@@ -174,12 +175,12 @@ class Tensors:
         if is_new and "node" in event:
             event["sources"] = self._sources(tensor)
         if is_parameter:
-            event["hooks"] = recorder.hooks.adopt(tensor)
-            if (is_new or recorder.steps.self_contained) and (grad := read_grad(tensor)) is not None:
+            event["hooks"] = self.adopt_hooks(tensor)
+            if (is_new or log.steps.self_contained) and (grad := read_grad(tensor)) is not None:
                 event["grad"] = tracked.grad = self.use(grad)
-        recorder.emit(event)
+        log.emit(event)
         if isinstance(writer, Stack):
-            recorder.emit({"e": "silent_write", "tensor": tracked, "values": written, "stack": writer, "exact": True})
+            log.emit({"e": "silent_write", "tensor": tracked, "values": written, "stack": writer, "exact": True})
         if tracked.requires_grad is not tensor.requires_grad:
             return self._notice_flag(tensor, tracked)
         return tracked
@@ -205,7 +206,7 @@ class Tensors:
 
     def _sources(self, tensor: torch.Tensor) -> list[Any]:
         """Where a history that was made out of sight (under torch.func, or before recording) joins the known graph."""
-        key = self.recorder.mark_key
+        key = self.log.mark_key
         sources: list[Any] = []
         for node in walk([read_grad_fn(tensor)], stop_at=key):
             if type(node) is AccumulateGrad:

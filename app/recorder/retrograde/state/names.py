@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from .stacks import is_runner, is_user_file, outward
+from ..source.stacks import is_runner, is_user_file, outward
 from .tensors import Tensors
 
 _MAX_SEARCHES = 48  # Names settle in the first steps. A model that makes modules as it goes gets their class names.

@@ -1,0 +1,1 @@
+"""Turns events into the JSON objects of the format."""

@@ -1,0 +1,1 @@
+"""The ways into PyTorch: the tap, patches, schemas and nodes. Nothing here knows of a recording."""

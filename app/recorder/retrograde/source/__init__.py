@@ -1,0 +1,1 @@
+"""The user's Python: stacks, source text and imports. Nothing here imports PyTorch."""

@@ -1,0 +1,1 @@
+"""What a running recording knows and keeps, which all observers share."""
