@@ -101,6 +101,7 @@ Tensors execute(Runtime& runtime, const BackwardRequest& request, bool isGrad, b
     context.phase = Phase::Derivative;
     if (++context.backwardDepth > runtime.options.limits.recursion) {
         throw LimitExceeded(
+            Limit::Recursion,
             fmt::format("backward calls nest deeper than the limit of {}; raise it with --max-recursion",
                         runtime.options.limits.recursion));
     }

@@ -117,6 +117,7 @@ void Runtime::endStep() {
 void Runtime::countWork(std::int64_t count) {
     if (count > options.limits.ops - work_) {
         throw LimitExceeded(
+            Limit::Ops,
             fmt::format("the run takes more than the limit of {} ops; raise it with --max-ops", options.limits.ops));
     }
     countTraceBytes();
@@ -135,7 +136,8 @@ void Runtime::countWork(std::int64_t count) {
 void Runtime::countTraceBytes(std::size_t added) {
     bytesBehindRows_ += added;
     if (std::cmp_greater(trace_->tableBytes() + bytesBehindRows_, options.limits.traceBytes)) {
-        throw LimitExceeded(fmt::format("the record of the run grows past the limit of {} bytes; if the run does end, "
+        throw LimitExceeded(Limit::TraceBytes,
+                            fmt::format("the record of the run grows past the limit of {} bytes; if the run does end, "
                                         "raise the limit with --max-trace",
                                         options.limits.traceBytes));
     }
@@ -186,7 +188,7 @@ void Runtime::fail(const OpError& error) {
 
 void Runtime::raise(Symbol exception, const std::string& message) {
     instruction(Opcode::Raise, exception, {message},
-                [&]() -> Tensors { fail({.exception = exception, .message = message}); });
+                [&]() -> Tensors { fail({.exception = exception, .message = message, .isQuoted = true}); });
     throw std::logic_error("a failure did not throw");
 }
 

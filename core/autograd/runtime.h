@@ -107,6 +107,8 @@ public:
     std::uint32_t version(CounterId counter) const { return versions_[counter]; }
     /// For a tensor that enters the run with a history.
     void setFirstVersion(const Tensor& tensor, std::uint32_t version);
+    /// Puts a tensor's version back, so that no check sees its last `count` writes.
+    void rewind(const Tensor& tensor, std::uint32_t count);
     /// Stores values in a tensor's elements, and records the write.
     void write(const Tensor& target, const Array& values, WriteKind kind);
     /// Records a write, and bumps the tensor's counter if that kind of write does.

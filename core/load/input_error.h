@@ -1,5 +1,8 @@
 #pragma once
 
+#include "core/tensor/errors.h"
+
+#include <optional>
 #include <stdexcept>
 #include <string>
 
@@ -19,11 +22,19 @@ public:
         : std::runtime_error(file + ":" + std::to_string(line) + ":" + std::to_string(column) + ": " + reason),
           file(file), reason(reason), line(line), column(column), remedy(remedy) {}
 
+    /// The input passes a stated limit.
+    InputError(const std::string& file, const LimitExceeded& refusal)
+        : InputError(file, refusal.what(), refusal.limit() == Limit::TensorBytes ? Remedy::ShapesOnly : Remedy::None) {
+        limit = refusal.limit();
+    }
+
     std::string file;
     std::string reason;
     int line = 0;
     int column = 0;
     Remedy remedy;
+    /// Set if that is the reason.
+    std::optional<Limit> limit;
 };
 
 } // namespace retrograde

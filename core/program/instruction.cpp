@@ -36,6 +36,8 @@ std::string_view opcodeName(Opcode opcode) {
         return "use value";
     case Opcode::ExternalWrite:
         return "external write";
+    case Opcode::Rewind:
+        return "rewind";
     case Opcode::RetainGrad:
         return "retain_grad";
     case Opcode::AddHook:
@@ -64,6 +66,8 @@ std::string_view opcodeName(Opcode opcode) {
         return "grad";
     case Opcode::OptimizerStep:
         return "step";
+    case Opcode::BeginIteration:
+        return "iteration";
     case Opcode::Raise:
         return "raise";
     }

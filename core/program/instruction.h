@@ -14,7 +14,7 @@ using Operand = BasicValue<Register>;
 using Registers = absl::InlinedVector<Register, 4>;
 
 /// The one instruction set through which every loader drives the engine. Each comment gives
-/// `name`, (operands) -> outputs, and the callback where there is one.
+/// `name`, (operands) -> outputs, and the callback where there is one. operands.h reads and builds them by name.
 enum class Opcode : std::uint8_t {
     Op,                    ///< The ATen overload, (its arguments in schema order) -> its tensors.
     Input,                 ///< (requires_grad, [tensors it was copied from]) -> a tensor, given by the observation.
@@ -32,6 +32,7 @@ enum class Opcode : std::uint8_t {
     ReadValue,             ///< "item", "tolist", "numpy"..., (tensor): a value leaves the graph.
     UseValue,              ///< (tensor it was read from, tensor it went into): a value read earlier re-enters.
     ExternalWrite,         ///< (tensor): memory changed behind PyTorch's back, to the observation's values.
+    Rewind,                ///< (tensor, count): its version counter is put back by that many writes.
     RetainGrad,            ///< (tensor)
     AddHook,               ///< (tensor, HookKind as an integer), callback (gradients) -> their replacements.
     RemoveHook,            ///< (), the callback of the AddHook.
@@ -46,6 +47,7 @@ enum class Opcode : std::uint8_t {
     Backward,              ///< ([roots], [seeds], [inputs], retain_graph, create_graph)
     Grad,                  ///< ([roots], [seeds], [inputs], retain_graph, create_graph, allow_unused) -> gradients
     OptimizerStep,         ///< The optimizer's class, ([the parameters it holds]); its writes follow as ops.
+    BeginIteration,        ///< (its number in the run)
     Raise,                 ///< The exception's class, (message)
 };
 

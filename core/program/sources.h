@@ -4,6 +4,7 @@
 #include "core/program/symbol.h"
 
 #include <memory>
+#include <mutex>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -36,11 +37,21 @@ public:
     /// The text of a span, or its whole first line when the columns are unknown.
     std::string_view excerpt(const Span& span) const;
 
+    /// The file's syntax tree, which core/python makes at the first call, from any thread. It lives as long as the
+    /// file.
+    template <typename Parse>
+    const Parse& parsed() const {
+        std::call_once(parsedOnce_, [this] { parsed_ = std::make_shared<const Parse>(*this); });
+        return *static_cast<const Parse*>(parsed_.get());
+    }
+
 private:
     std::string path_;
     std::string text_;
     std::vector<std::size_t> lineStarts_;
     bool isUser_;
+    mutable std::once_flag parsedOnce_;
+    mutable std::shared_ptr<const void> parsed_;
 };
 
 /// A stack is its innermost frame, which links to its caller.

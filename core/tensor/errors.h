@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <stdexcept>
 #include <string>
 
@@ -36,16 +37,34 @@ public:
     using Refusal::Refusal;
 };
 
+/// One for each field of Limits.
+enum class Limit : std::uint8_t {
+    FileBytes,
+    Nesting,
+    Recursion,
+    Steps,
+    ScriptBytes,
+    Ops,
+    TraceBytes,
+    TensorBytes,
+    UnpackedBytes,
+};
+
 /// A stated limit is passed. The message names the limit and the flag that raises it.
 class LimitExceeded : public Refusal {
 public:
-    using Refusal::Refusal;
+    LimitExceeded(Limit limit, const std::string& message) : Refusal(message), limit_(limit) {}
+
+    Limit limit() const { return limit_; }
+
+private:
+    Limit limit_;
 };
 
 /// The tensors do not fit in the memory limit; a run on shapes alone would.
 class ValuesTooLarge : public LimitExceeded {
 public:
-    using LimitExceeded::LimitExceeded;
+    explicit ValuesTooLarge(const std::string& message) : LimitExceeded(Limit::TensorBytes, message) {}
 };
 
 class Cancelled : public std::runtime_error {

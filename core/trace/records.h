@@ -29,6 +29,7 @@ using RunId = Id<struct RunTag>;
 using ActionId = Id<struct ActionTag>;
 using FunctionId = Id<struct FunctionTag>;
 using FailureId = Id<struct FailureTag>;
+using IterationId = Id<struct IterationTag>;
 
 using Argument = BasicValue<TensorId>;
 
@@ -320,21 +321,33 @@ enum class FaultKind : std::uint8_t {
     CheckpointMismatch, ///< `slot`; `other` is the recomputed tensor and `blame` where it was saved.
     InferenceTensor,    ///< `tensor`
     ForwardRaised,
+    DtypeMismatch, ///< See FaultDetail.
+    NonLeafUse,    ///< `tensor`
 };
+
+/// In fault_detail.h.
+enum class FaultDetail : std::uint8_t;
 
 enum class Outcome : std::uint8_t {
     Caught,  ///< The program handled it.
-    Fatal,   ///< It ended the run.
+    Fatal,   ///< It ended the run, or one of its threads.
     Skipped, ///< It would have, but the run was told to keep going.
 };
 
 struct Failure {
     FaultKind kind = FaultKind::ForwardRaised;
+    FaultDetail detail{};
     Outcome outcome = Outcome::Caught;
+    /// A handler caught it, and then ended the run.
+    bool wasHandled = false;
+    /// The thread that it ended, unless that is the main one.
+    Symbol thread;
     /// The Python exception class.
     Symbol exception;
-    /// What went wrong, with the numbers, as a clause with no full stop. For a `raise`, the user's own text.
+    /// What went wrong, with the numbers, as a clause with no full stop. It is for people: nothing branches on it.
     std::string message;
+    /// The message is not ours: it is the text of the user's `raise`, or of PyTorch's error.
+    bool isQuoted = false;
     TensorId tensor;
     TensorId other;
     SlotId slot;
@@ -374,6 +387,25 @@ struct Step {
     /// For a node, the forward line that made it.
     StackId stack;
     EventId event;
+};
+
+enum class IterationPhase : std::uint8_t { SetUp, Forward, Backward, Update, Evaluation };
+
+/// A stretch of an iteration, from `first` to `last` inclusive.
+struct PhaseRecord {
+    IterationPhase phase = IterationPhase::Forward;
+    EventId first;
+    EventId last;
+};
+
+/// A pass of the training loop whose ops were kept.
+struct IterationRecord {
+    /// In the whole run, from 0.
+    std::int64_t number = 0;
+    EventId first;
+    EventId last;
+    /// In order. A phase may come several times.
+    std::vector<PhaseRecord> phases;
 };
 
 /// A top-level variable, parameter or output as the run left it.

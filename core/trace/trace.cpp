@@ -14,6 +14,13 @@ RowId lastUpTo(std::span<const RowId> ids, const Rows& rows, EventId event) {
 
 } // namespace
 
+void Trace::addGap(Gap gap) {
+    const auto isSame = [&](const Gap& known) { return known.kind == gap.kind && known.detail == gap.detail; };
+    if (std::ranges::none_of(gaps, isSame)) {
+        gaps.push_back(std::move(gap));
+    }
+}
+
 std::size_t Trace::tableBytes() const {
     const auto bytesOf = [](const auto&... tables) { return ((tables.size() * sizeof(*tables.data())) + ...); };
     return program->instructions.bytes() + bytesOf(program->blocks, steps, tensors, layouts, moves, storages, writes,
@@ -33,24 +40,10 @@ void Trace::buildIndexes() {
     tensorsByStorage_.build(storages.size(), tensors.size(), [&](TensorId id) { return tensors[id].storage; });
     slotsByStorage_.build(storages.size(), slots.size(), [&](SlotId id) { return slots[id].storage; });
     movesByTensor_.build(tensors.size(), moves.size(), [&](MoveId id) { return moves[id].tensor; });
-    stepsByStack_.build(sources().stackCount(), steps.size(), [&](StepId id) { return steps[id].stack; });
 }
 
 std::span<const SlotId> Trace::slotsOf(NodeId node) const {
     return slotsByNode_[node && nodes[node].wrapped ? nodes[node].wrapped : node];
-}
-
-std::vector<StepId> Trace::stepsAt(FileId file, int line) const {
-    std::vector<StepId> found;
-    for (std::size_t stack = 0; stack < sources().stackCount(); ++stack) {
-        const Frame& frame = sources().frame(sources().userFrame(StackId(stack)));
-        if (frame.file == file && frame.span.line == line) {
-            const auto group = stepsByStack_[StackId(stack)];
-            found.insert(found.end(), group.begin(), group.end());
-        }
-    }
-    std::sort(found.begin(), found.end());
-    return found;
 }
 
 StepId Trace::stepOf(EventId event) const {

@@ -18,6 +18,19 @@ struct ReplayCheck {
     std::optional<double> gradientError;
 };
 
+/// In gap_kind.h.
+enum class GapKind : std::uint8_t;
+
+/// A part of the run that was not examined.
+struct Gap {
+    GapKind kind{};
+    /// Where it is first met. None if it is at no one place.
+    StackId stack;
+    std::string detail;
+};
+
+struct Ledger;
+
 /// Rows grouped by a key, each group in the order of the run.
 template <class Key, class Row>
 class GroupIndex {
@@ -66,14 +79,19 @@ public:
     std::string path;
     /// Facts such as {"PyTorch", "2.13.0"}, for reports.
     std::vector<std::pair<std::string, std::string>> versions;
-    /// What the user should know about the run's coverage, as whole sentences.
+    /// What the user should know about the run, as whole sentences.
     std::vector<std::string> remarks;
-    /// A replay needed a callback that was never recorded, so what follows it is unknown.
+    /// Empty if all of the run was examined.
+    std::vector<Gap> gaps;
+    /// The replay of an edited program needed a callback that was never recorded, so what follows it is unknown.
     bool incomplete = false;
     std::optional<ReplayCheck> replay;
     /// The run as instructions. Never null in a finished trace.
     std::shared_ptr<const Program> program;
+    /// A few numbers for every iteration of the run. Null if it has none.
+    std::shared_ptr<const Ledger> ledger;
 
+    Table<IterationId, IterationRecord> iterations;
     Table<StepId, Step> steps;
     Table<TensorId, TensorRecord> tensors;
     Table<LayoutId, Layout> layouts;
@@ -99,6 +117,8 @@ public:
     std::vector<EdgeRecord> edgePool;
 
     const Sources& sources() const { return program->sources; }
+    /// Does nothing if there is one of the same kind and detail.
+    void addGap(Gap gap);
     /// The memory that the tables and the program fill, without what their rows point to.
     std::size_t tableBytes() const;
 
@@ -125,8 +145,6 @@ public:
     std::span<const TensorId> aliasesOf(StorageId storage) const { return tensorsByStorage_[storage]; }
     /// The slots that saved a tensor on a storage.
     std::span<const SlotId> slotsOn(StorageId storage) const { return slotsByStorage_[storage]; }
-    /// The steps whose innermost frame in the user's code is on a line, in order.
-    std::vector<StepId> stepsAt(FileId file, int line) const;
 
     /// The first step at which an event has happened, or the last step. None if there are no steps.
     StepId stepOf(EventId event) const;
@@ -153,7 +171,6 @@ private:
     GroupIndex<StorageId, TensorId> tensorsByStorage_;
     GroupIndex<StorageId, SlotId> slotsByStorage_;
     GroupIndex<TensorId, MoveId> movesByTensor_;
-    GroupIndex<StackId, StepId> stepsByStack_;
 };
 
 using TracePtr = std::shared_ptr<const Trace>;

@@ -9,8 +9,8 @@ namespace retrograde::recording {
 
 Translator::Scope& Translator::open(ScopeKind kind, Instruction instruction) {
     if (std::cmp_greater_equal(scopes_.size(), maxDepth_)) {
-        throw LimitExceeded("blocks are nested deeper than the limit of " + std::to_string(maxDepth_) +
-                            " (--max-recursion)");
+        throw LimitExceeded(Limit::Recursion, "blocks are nested deeper than the limit of " +
+                                                  std::to_string(maxDepth_) + " (--max-recursion)");
     }
     assignment_ = {};
     Scope& scope = scopes_.emplace_back();

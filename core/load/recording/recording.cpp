@@ -47,8 +47,8 @@ template <class Run>
 auto refusingAsInputError(const std::string& path, Run run) {
     try {
         return run();
-    } catch (const ValuesTooLarge& refusal) {
-        throw InputError(path, refusal.what(), InputError::Remedy::ShapesOnly);
+    } catch (const LimitExceeded& refusal) {
+        throw InputError(path, refusal);
     } catch (const Refusal& refusal) {
         throw InputError(path, refusal.what());
     }

@@ -153,7 +153,7 @@ std::string Operand::text() const {
 
 Graph parseGraph(const Json& json, std::int64_t nestingLeft) {
     if (nestingLeft < 0) {
-        throw LimitExceeded("graphs are nested deeper than the limit; raise it with --max-nesting");
+        throw LimitExceeded(Limit::Nesting, "graphs are nested deeper than the limit; raise it with --max-nesting");
     }
     if (!json["nodes"].isList()) {
         throw Corrupt("it has no graph");

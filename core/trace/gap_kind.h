@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+
+namespace retrograde {
+
+/// What a Gap leaves unexamined. Each comment says what its `detail` holds.
+enum class GapKind : std::uint8_t {
+    FunctionTransform, ///< What runs under `torch.func` or `vmap`. The transform, if it is known.
+    ForwardMode,       ///< Tangents of dual tensors.
+    TensorSubclass,    ///< What a subclass does with the ops that it is given. The class.
+    ChildProcess,      ///< A process that the program started. Its name, if it is known.
+    EarlierGraph,      ///< A graph from before the recording, or from steps that were not kept. Its last node.
+    CompiledRegion,    ///< The ops inside a compiled region. The region.
+    ReplayDiffers,     ///< The engine did something other than PyTorch. The first difference, as a clause.
+    LostTrack,         ///< The engine could not follow, and went on from what PyTorch did. What it lacked, as a noun.
+    UnknownTensors,    ///< Events on tensors whose origin was not recorded.
+    RecorderProblem,   ///< The recorder failed. The last line of its traceback.
+    GradientsDiffer,   ///< The replay's gradients are far from PyTorch's; see ReplayCheck::gradientError.
+    MissingValues,     ///< A check needed values that were not kept.
+};
+
+} // namespace retrograde
