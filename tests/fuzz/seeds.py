@@ -9,7 +9,7 @@ import zipfile
 from pathlib import Path
 
 TESTS = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(TESTS / "python"))
+sys.path[:0] = [str(TESTS), str(TESTS / "load/exported")]
 
 
 def entries_of(archive):
@@ -22,7 +22,7 @@ def entries_of(archive):
 def model_file(_):
     for script in sorted([*TESTS.glob("cases/semantics/**/*.py"), *TESTS.glob("cases/partition/*.py")]):
         yield script.read_bytes()
-    for sample in sorted(TESTS.glob("python/model_files/*.txt")):
+    for sample in sorted(TESTS.glob("load/script/model_files/*.txt")):
         prologue, probes = sample.read_text(encoding="utf-8").split("\n---\n")
         for probe in probes.splitlines():
             yield f"{prologue}\n{probe[3:] if probe.startswith('do ') else f'print(show(({probe})))'}\n".encode()
@@ -30,7 +30,7 @@ def model_file(_):
 
 
 def recording(folder):
-    from forked_runs import run_forked
+    from support.forked_runs import run_forked
 
     for script in sorted([*TESTS.glob("recorder/scripts/*.py"), *TESTS.glob("cases/semantics/**/*.py")]):
         run_forked(script, folder, record=[])

@@ -4,8 +4,9 @@ import json
 import os
 from collections import Counter
 
+import program_generator as generator
 import pytest
-from differential import generator, oracle
+from support import oracle
 
 COUNT = 2000 if os.environ.get("RETROGRADE_FULL") else 250
 

@@ -3,13 +3,12 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
-from pytorch_runs import run_under_pytorch
+from support.paths import CASES
+from support.pytorch_runs import run_under_pytorch
 
-CASES = Path(__file__).resolve().parents[1] / "cases"
 PATCHABLE = {
     "saved-tensor-modified",
     "graph-freed",

@@ -1,12 +1,11 @@
 import json
 import sys
-from pathlib import Path
 
 import pytest
-from differential import oracle
 from safetensors.torch import load_file
+from support import oracle
+from support.paths import CASES
 
-CASES = Path(__file__).resolve().parents[1] / "cases"
 COS_COS = CASES / "partition/cos_cos.py"
 
 

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from differential import oracle
+from support import oracle
 
 START = """import torch
 import torch.nn.functional as F

@@ -2,16 +2,17 @@
 
 import json
 import pickle
-import zipfile
 
 import numpy as np
 import onnx
 import pytest
 import torch
 import torch.nn.functional as F
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 from safetensors.torch import load_file, save_file
+from support.archives import rewrite_zip
+from support.onnx_files import onnx_file
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
@@ -79,14 +80,6 @@ def export_onnx(model, x, path, **options):
         model, (x,), path, dynamo=False, do_constant_folding=False, training=mode, input_names=["x"], **options
     )
     return path
-
-
-def rewrite_zip(path, change):
-    with zipfile.ZipFile(path) as archive:
-        entries = {name: archive.read(name) for name in archive.namelist()}
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, data in entries.items():
-            archive.writestr(name, change(name, data))
 
 
 @pytest.fixture
@@ -294,14 +287,6 @@ def test_damaged_pt2(refusal, linear_files, tmp_path, entry, change, cause):
     path.write_bytes(linear_files[1].read_bytes())
     rewrite_zip(path, lambda name, data: change(data) if name.endswith(entry) else data)
     assert cause in refusal(path)
-
-
-def onnx_file(path, nodes, inputs, initializers=(), opset=20):
-    declared = [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name, shape in inputs.items()]
-    output = helper.make_tensor_value_info("y", TensorProto.FLOAT, None)
-    graph = helper.make_graph(nodes, "test", declared, [output], initializers)
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)]), path)
-    return path
 
 
 def test_unsupported_ops_are_listed_together(refusal, tmp_path):

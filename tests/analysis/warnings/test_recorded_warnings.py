@@ -2,14 +2,12 @@
 
 import json
 import sys
-from pathlib import Path
 
 import pytest
+from support.paths import CASES
 
-CASES = Path(__file__).resolve().parents[1] / "cases/warnings"
 
-
-@pytest.mark.parametrize("script", sorted(CASES.glob("*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("script", sorted(CASES.glob("warnings/*.py")), ids=lambda path: path.stem)
 def test_the_marked_lines_are_blamed_and_no_others(run_retrograde, tmp_path, script):
     recording = tmp_path / "run.rgz"
     run_retrograde("record", "--python", sys.executable, "-o", recording, script, status=0)

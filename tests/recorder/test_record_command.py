@@ -7,12 +7,10 @@ import resource
 import signal
 import subprocess
 import sys
-import zipfile
 
 import pytest
-from forked_runs import PACKAGE, ROOT, manifest_of
-
-STORED = ROOT / "tests/recorder/version1.rgz"
+from support.archives import STORED, manifest_of, rewritten
+from support.paths import PACKAGE, ROOT
 
 
 @pytest.fixture
@@ -103,15 +101,6 @@ def test_a_python_without_pytorch_or_with_an_old_one_is_named(record, tmp_path):
     (tmp_path / "old/torch/version.py").write_text("__version__ = '2.4.1+cpu'\n")
     result = record("", env={**environment, "PYTHONPATH": str(tmp_path / "old")}, status=2)
     assert "PyTorch 2.4.1+cpu, and recording needs 2.6 or later" in result.stderr
-
-
-def rewritten(path, entry, change, original=STORED):
-    with zipfile.ZipFile(original) as source, zipfile.ZipFile(path, "w") as target:
-        for name in source.namelist():
-            content = change(source.read(name)) if name == entry else source.read(name)
-            if content is not None:
-                target.writestr(name, content)
-    return path
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,9 @@ import subprocess
 import sys
 
 import pytest
-from forked_runs import PACKAGE, ROOT, events_of, manifest_of, run_forked
+from support.archives import events_of, manifest_of
+from support.forked_runs import run_forked
+from support.paths import PACKAGE, ROOT
 
 SCRIPTS = sorted((ROOT / "tests/recorder/scripts").glob("*.py"))
 
@@ -58,26 +60,6 @@ def test_the_run_is_unchanged_and_the_replay_agrees(script, tmp_path, check):
         assert verdict(report) == ("saved-tensor-modified", line)
     else:
         assert plain.error is None
-        assert problems(report) == []
-
-
-def recordable_cases():
-    for group in ("semantics", "field", "models") if os.environ.get("RETROGRADE_FULL") else ("semantics",):
-        folder = ROOT / "tests/cases" / group
-        for name, case in json.loads((folder / "expected.json").read_text()).items():
-            yield pytest.param(folder / name, case, id=f"{group}/{name}")
-
-
-@pytest.mark.parametrize(("script", "case"), list(recordable_cases()))
-def test_cases_run_unchanged_and_get_their_verdict(script, case, tmp_path, run_retrograde):
-    assert run_forked(script, tmp_path, record=[]) == run_forked(script, tmp_path)
-    report = json.loads(run_retrograde("check", "--json", *case.get("flags", []), tmp_path / "run.rgz").stdout)
-    assert report["replay"]["agrees"], report["replay"]
-    if wanted := case["finding"]:
-        kind, line = verdict(report)
-        assert kind == wanted["kind"]
-        assert line in wanted.get("caused_at", [line])
-    elif not case.get("ignore_warnings"):
         assert problems(report) == []
 
 

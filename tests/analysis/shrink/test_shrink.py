@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from pytorch_runs import run_under_pytorch
+from support.paths import CASES
+from support.pytorch_runs import run_under_pytorch
 
-CASES = Path(__file__).resolve().parents[1] / "cases"
 WORDS = {
     "saved-tensor-modified": "modified by an inplace operation",
     "graph-freed": "through the graph a second time",

@@ -4,8 +4,8 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.paths import ROOT
 
-ROOT = Path(__file__).resolve().parents[2]
 SANITIZER_REPORT = 99  # The exit status that `packaging/dev sanitize` asks for.
 
 

@@ -5,12 +5,10 @@ import multiprocessing
 import os
 import runpy
 import sys
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-PACKAGE = ROOT / "app/recorder"
+from support.paths import PACKAGE
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(["torch", "torch._dynamo"])
@@ -58,13 +56,3 @@ def run_forked(script, folder, *arguments, record=None):
     output = (folder / "output.txt").read_text()
     assert child.exitcode == 0, output
     return Outcome(output, json.loads((folder / "error.json").read_text()))
-
-
-def manifest_of(recording):
-    with zipfile.ZipFile(recording) as archive:
-        return json.loads(archive.read("manifest.json"))
-
-
-def events_of(recording):
-    with zipfile.ZipFile(recording) as archive:
-        return [json.loads(line) for line in archive.read("events.jsonl").splitlines()]

@@ -10,11 +10,12 @@ import zipfile
 
 import numpy as np
 import pytest
-from forked_runs import ROOT, run_forked
 from onnx import numpy_helper
 from onnx.helper import make_node
-from test_exported import onnx_file, rewrite_zip
-from test_record_command import rewritten
+from support.archives import rewrite_zip, rewritten
+from support.forked_runs import run_forked
+from support.onnx_files import onnx_file
+from support.paths import ROOT
 
 ONE = {"tensor": 1}
 HUGE = "torch.ones(1).expand(10**6, 10**6)"

@@ -6,11 +6,10 @@ import pty
 import re
 import struct
 import subprocess
-from pathlib import Path
 
 import pytest
+from support.paths import ROOT
 
-ROOT = Path(__file__).resolve().parents[2]
 FAULTY = ROOT / "resources/examples/overwritten_activation.py"
 FIXED = ROOT / "resources/examples/overwritten_activation_fixed.py"
 

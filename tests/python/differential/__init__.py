@@ -1,1 +1,0 @@
-"""Random programs, run by real PyTorch and by the engine."""
