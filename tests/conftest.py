@@ -1,12 +1,26 @@
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-from support.paths import ROOT
+
+# Before they are imported, so that their assertions show their values.
+pytest.register_assert_rewrite("support")
+
+from support.paths import CASES, ROOT  # noqa: E402
+from support.run_store import Program, RunStore  # noqa: E402
 
 SANITIZER_REPORT = 99  # The exit status that `packaging/dev sanitize` asks for.
+
+
+def pytest_addoption(parser):
+    parser.addoption("--only-binary", action="store_true", help="leave out the tests that never run the built program")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--only-binary"):
+        config.hook.pytest_deselected(items=[item for item in items if "binary" not in item.fixturenames])
+        items[:] = [item for item in items if "binary" in item.fixturenames]
 
 
 @pytest.fixture(scope="session")
@@ -29,14 +43,24 @@ def run_retrograde(binary):
 
 
 @pytest.fixture(scope="session")
-def field_recording(run_retrograde, tmp_path_factory):
-    """Records a script of tests/cases/field, once, and returns the recording's path."""
-    folder = tmp_path_factory.mktemp("field")
+def runs(tmp_path_factory):
+    """RETROGRADE_RECORDINGS names a folder in which runs are kept for later tests."""
+    folder = os.environ.get("RETROGRADE_RECORDINGS") or tmp_path_factory.mktemp("runs")
+    return RunStore(Path(folder).resolve())
 
-    def record(name):
-        path = folder / f"{name}.rgz"
-        if not path.exists():
-            run_retrograde("record", "--python", sys.executable, "-o", path, ROOT / f"tests/cases/field/{name}.py")
-        return path
+
+@pytest.fixture(scope="session")
+def recording_of(runs):
+    """Records a script, once, and returns the recording's path. `status` is the exit status to insist on."""
+
+    def record(script, *arguments, options=(), status=None):
+        program = Program(script, arguments, tuple(options))
+        assert status is None or runs.recorded(program).status == status, runs.recorded(program)
+        return runs.recording(program)
 
     return record
+
+
+@pytest.fixture(scope="session")
+def field_recording(recording_of):
+    return lambda name: recording_of(CASES / f"field/{name}.py")

@@ -1,58 +1,69 @@
 """Runs scripts in children of one process that has imported PyTorch, which takes seconds each time otherwise."""
 
+import functools
 import json
-import multiprocessing
 import os
-import runpy
+import signal
+import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from support.paths import PACKAGE
 
-_context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["torch", "torch._dynamo"])
+SERVER = Path(__file__).with_name("fork_server.py")
 
 
 @dataclass
 class Outcome:
-    output: str
+    # Negative for a signal.
+    status: int
+    stdout: str
+    # Without the traceback of an uncaught exception, whose class and text are in `error`.
+    stderr: str
     error: str | None
 
-
-def _child(script, arguments, recorder_options, folder):
-    import torch
-
-    torch.set_num_threads(1)
-    os.chdir(folder)
-    log = os.open("output.txt", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
-    os.dup2(log, 1)
-    os.dup2(log, 2)
-    sys.excepthook = lambda *_: None
-    multiprocessing.current_process()._config["daemon"] = False
-    sys.path[:0] = [folder, str(PACKAGE)]
-    error = None
-    try:
-        if recorder_options is None:
-            sys.argv = [script, *arguments]
-            runpy.run_path(script, run_name="__main__")
-        else:
-            from retrograde.cli import main
-
-            sys.argv = ["retrograde", "record", "--quiet", *recorder_options, script, *arguments]
-            main()
-    except BaseException as raised:
-        error = None if isinstance(raised, SystemExit) and not raised.code else f"{type(raised).__name__}: {raised}"
-    Path("error.json").write_text(json.dumps(error))
-    sys.stdout.flush()
-    os._exit(0)
+    @property
+    def output(self):
+        return self.stderr + self.stdout
 
 
-def run_forked(script, folder, *arguments, record=None):
-    """`record` lists the recorder's options; None runs the script plainly. The recording is folder/run.rgz."""
-    child = _context.Process(target=_child, args=(str(script), list(arguments), record, str(folder)))
-    child.start()
-    child.join()
-    output = (folder / "output.txt").read_text()
-    assert child.exitcode == 0, output
-    return Outcome(output, json.loads((folder / "error.json").read_text()))
+@functools.cache
+def _server():
+    """It ends when this process does, since its input closes."""
+    environment = {**os.environ, "OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    return subprocess.Popen(
+        [sys.executable, SERVER], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
+    )
+
+
+def run_forked(script, folder, *arguments, record=None, libraries=()):
+    """Runs a script in `folder`, with `libraries` on its path.
+
+    `record` lists the recorder's options; None runs the script plainly. The recording is folder/run.rgz.
+    """
+    with tempfile.TemporaryDirectory() as scratch:
+        stdout, stderr, error = (Path(scratch, name) for name in ("stdout", "stderr", "error"))
+        stdout.touch()
+        stderr.touch()
+        request = {
+            "script": script,
+            "arguments": arguments,
+            "folder": folder,
+            "record": record,
+            "libraries": [*libraries, PACKAGE],
+            "results": scratch,
+        }
+        print(json.dumps(request, default=str), file=_server().stdin, flush=True)
+        answer = _server().stdout.readline()
+        assert answer, "the process that forks the scripts has ended"
+        outcome = Outcome(
+            json.loads(answer),
+            stdout.read_text(errors="replace"),
+            stderr.read_text(errors="replace"),
+            error.read_text() if error.exists() else None,
+        )
+    assert outcome.status is not None, f"{script} ran out of time:\n{outcome.output}"
+    assert -outcome.status not in (signal.SIGSEGV, signal.SIGABRT), f"{script} crashed:\n{outcome.output}"
+    return outcome

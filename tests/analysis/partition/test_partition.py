@@ -1,5 +1,4 @@
 import json
-import sys
 
 import pytest
 from safetensors.torch import load_file
@@ -59,9 +58,8 @@ def test_bad_flags_are_refused(run_retrograde, flags, words):
 
 
 @pytest.mark.parametrize("model", ["resnet18", "gpt2"])
-def test_recordings_partition(run_retrograde, tmp_path, model):
-    recording = tmp_path / "run.rgz"
-    run_retrograde("record", "--python", sys.executable, "-o", recording, CASES / f"models/{model}.py", status=0)
+def test_recordings_partition(run_retrograde, recording_of, model):
+    recording = recording_of(CASES / f"models/{model}.py", status=0)
     full, half = (
         json.loads(run_retrograde("partition", "--json", "--budget", budget, recording, status=0).stdout)
         for budget in (1, 0.5)
