@@ -1,57 +1,52 @@
 #include "core/analysis/diagnosis/diagnose.h"
 
-#include "core/analysis/findings/errors.h"
-#include "core/analysis/findings/story.h"
+#include "core/analysis/errors/errors.h"
+#include "core/analysis/findings/location.h"
 #include "core/analysis/warnings/warnings.h"
 
 #include <algorithm>
-#include <iterator>
+#include <set>
 
 namespace retrograde {
 namespace {
 
-Finding replayDifference(const Trace& trace) {
-    Story story(trace, "replay-differs", Severity::Note);
-    story.say("the replay differs from what PyTorch did: {}", trace.replay->firstDifference);
-    story.note("where they differ, what PyTorch did counts");
-    if (const StackId stack = trace.replay->firstDifferenceAt) {
-        story.finding.causedAt = stack;
-        story.finding.story.push_back({Role::Cause, "they first differ here", stack});
+/// Errors are already in the order of the run and come first, so the positions in `racesWith` hold.
+bool comesBefore(const Finding& a, const Finding& b) {
+    if (a.severity != b.severity) {
+        return a.severity < b.severity;
     }
-    return story.finish();
+    return a.severity != Severity::Error && a.step < b.step;
 }
 
 } // namespace
 
 std::vector<Finding> diagnose(const Trace& trace, const AnalysisOptions& options) {
-    std::vector<Finding> findings;
+    std::vector<Finding> findings = explainFailures(trace);
+    std::set<std::tuple<FindingKind, Severity, LineKey>> told;
     const auto add = [&](std::vector<Finding> more) {
         if (options.engine.progress && options.engine.progress->cancelled) {
             throw Cancelled();
         }
-        std::move(more.begin(), more.end(), std::back_inserter(findings));
+        for (Finding& finding : more) {
+            if (told.emplace(finding.kind, finding.severity, lineKey(trace, finding.causedAt)).second) {
+                findings.push_back(std::move(finding));
+            }
+        }
     };
-    add(explainFailures(trace));
     add(findNonFiniteGradients(trace));
     add(findSilentMutations(trace, options.measure ? &options.engine : nullptr));
     add(findDisconnectedParameters(trace));
     add(findGraphLeaks(trace));
+    add(findIdleSums(trace));
     if (options.gradcheck) {
         add(findWrongGradients(trace, options.engine));
     }
-    if (trace.replay && !trace.replay->agrees) {
-        findings.push_back(replayDifference(trace));
-    }
-    // The errors are already first, so the positions in `racesWith` hold.
-    std::stable_sort(findings.begin(), findings.end(), [](const Finding& a, const Finding& b) {
-        return a.severity != b.severity ? a.severity < b.severity : a.severity != Severity::Error && a.step < b.step;
-    });
+    std::ranges::stable_sort(findings, comesBefore);
     return findings;
 }
 
 bool hasProblems(const std::vector<Finding>& findings) {
-    return std::any_of(findings.begin(), findings.end(),
-                       [](const Finding& finding) { return finding.severity != Severity::Note; });
+    return std::ranges::any_of(findings, [](const Finding& finding) { return finding.severity != Severity::Note; });
 }
 
 } // namespace retrograde

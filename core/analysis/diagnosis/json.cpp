@@ -26,22 +26,10 @@ Json numberJson(double value) {
     if (std::isfinite(value)) {
         return value;
     }
-    return std::isnan(value) ? "nan" : value > 0 ? "inf" : "-inf";
-}
-
-Json locationJson(const Trace& trace, StackId stack) {
-    const Location place = locate(trace, stack);
-    if (!place) {
-        return nullptr;
+    if (std::isnan(value)) {
+        return "nan";
     }
-    Json json{{"file", place.path}, {"line", place.span.line}};
-    if (place.span.column >= 0) {
-        json["column"] = place.span.column + 1;
-    }
-    if (const Symbol module = trace.sources().moduleOf(stack); !module.empty()) {
-        json["module"] = module.str();
-    }
-    return json;
+    return value > 0 ? "inf" : "-inf";
 }
 
 Json findingJson(const Trace& trace, const Finding& finding) {
@@ -49,25 +37,30 @@ Json findingJson(const Trace& trace, const Finding& finding) {
     Json story = Json::array();
     for (const StoryStep& step : finding.story) {
         story.push_back({{"role", kRoles[static_cast<std::size_t>(step.role)]},
-                         {"label", step.label},
+                         {"label", step.label.text()},
                          {"at", locationJson(trace, step.stack)}});
     }
     Json fixes = Json::array();
     for (const Fix& fix : finding.fixes) {
-        fixes.push_back({{"summary", fix.summary},
+        fixes.push_back({{"summary", fix.summary.text()},
                          {"patch", orNull(fix.patch)},
                          {"verified", fix.verified},
-                         {"caveat", fix.caveat.empty() ? Json() : Json(fix.caveat)}});
+                         {"caveat", fix.caveat.empty() ? Json() : Json(fix.caveat.text())}});
     }
-    return {{"kind", finding.kind},
+    Json notes = Json::array();
+    for (const Message& note : finding.notes) {
+        notes.push_back(note.text());
+    }
+    return {{"kind", kindId(finding.kind)},
             {"severity", severityName(finding.severity)},
             {"node", finding.node ? Json(trace.nodes[finding.node].name.str()) : Json()},
-            {"message", finding.message},
+            {"message", finding.message.text()},
+            {"iteration", orNull(finding.iteration)},
             {"raised_at", locationJson(trace, finding.raisedAt)},
             {"created_at", locationJson(trace, finding.createdAt)},
             {"caused_at", locationJson(trace, finding.causedAt)},
             {"story", std::move(story)},
-            {"notes", finding.notes},
+            {"notes", std::move(notes)},
             {"races_with", finding.racesWith},
             {"fixes", std::move(fixes)}};
 }
@@ -108,10 +101,33 @@ Json variableJson(const NamedTensor& variable) {
 
 } // namespace
 
+Json locationJson(const Trace& trace, StackId stack) {
+    const Location place = locate(trace, stack);
+    if (!place) {
+        return nullptr;
+    }
+    Json json{{"file", place.path}, {"line", place.span.line}};
+    if (place.span.column >= 0) {
+        json["column"] = place.span.column + 1;
+    }
+    if (const Symbol module = trace.sources().moduleOf(stack); !module.empty()) {
+        json["module"] = module.str();
+    }
+    if (const Location inner = locateInner(trace, stack)) {
+        json["inner"] = {{"file", inner.path}, {"line", inner.span.line}};
+    }
+    return json;
+}
+
 Json findingsJson(const Trace& trace, const std::vector<Finding>& findings) {
     Json json{{"schema", kSchema}, {"findings", Json::array()}};
     for (const Finding& finding : findings) {
         json["findings"].push_back(findingJson(trace, finding));
+    }
+    const Coverage coverage = coverageOf(trace);
+    json["coverage"] = {{"complete", coverage.complete()}, {"gaps", Json::array()}};
+    for (const Coverage::Gap& gap : coverage.gaps) {
+        json["coverage"]["gaps"].push_back(gap.sentence.text());
     }
     if (const auto& replay = trace.replay) {
         const bool measured = replay->gradientError && std::isfinite(*replay->gradientError);

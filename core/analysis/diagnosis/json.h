@@ -7,6 +7,9 @@
 
 namespace retrograde {
 
+/// Null for no stack.
+nlohmann::ordered_json locationJson(const Trace& trace, StackId stack);
+
 /// The object that `check --json` prints. The JSON report adds to it.
 nlohmann::ordered_json findingsJson(const Trace& trace, const std::vector<Finding>& findings);
 

@@ -2,8 +2,10 @@
 
 #include "core/analysis/findings/source_text.h"
 #include "core/analysis/findings/wording.h"
+#include "core/python/text.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -23,12 +25,17 @@ constexpr std::string_view kCyan = "1;36";
 constexpr std::string_view kRemoved = "31";
 constexpr std::string_view kAdded = "32";
 
-bool continuesCharacter(char byte) {
-    return (static_cast<unsigned char>(byte) & 0xC0) == 0x80;
+std::size_t columnsOf(std::string_view text) {
+    return python::characterCount(text);
 }
 
-std::size_t columnsOf(std::string_view text) {
-    return std::count_if(text.begin(), text.end(), [](char byte) { return !continuesCharacter(byte); });
+/// The start of the first character at or after an offset.
+std::size_t boundaryAt(std::string_view line, std::size_t offset) {
+    std::size_t at = 0;
+    while (at < std::min(offset, line.size())) {
+        at += python::firstCharacter(line.substr(at)).size();
+    }
+    return at;
 }
 
 std::string_view severityColour(Severity severity) {
@@ -45,9 +52,10 @@ struct Excerpt {
     std::string after;
 };
 
-Excerpt excerptOf(std::string_view line, const Span& span) {
+Excerpt excerptOf(const SourceFile& file, const Span& span) {
+    const std::string_view line = file.line(span.line);
     std::size_t begin = std::min(line.find_first_not_of(" \t"), line.size());
-    std::size_t end = begin + trimmed(line.substr(0, line.find("  #"))).size();
+    std::size_t end = begin + trimmed(withoutComment(file, span.line)).size();
     if (span.column >= 0) {
         begin = std::min<std::size_t>(span.column, line.size());
         if (span.endLine == span.line && span.endColumn >= 0) {
@@ -55,18 +63,33 @@ Excerpt excerptOf(std::string_view line, const Span& span) {
         }
         end = std::max(begin, end);
     }
-    const auto boundary = [&](std::size_t at) {
-        while (at < line.size() && continuesCharacter(line[at])) {
-            ++at;
-        }
-        return std::min(at, line.size());
-    };
-    const std::size_t from = line.size() > kLongestLine && begin > kLongestLine / 2 ? boundary(begin - 20) : 0;
-    const std::size_t to = boundary(from + kLongestLine);
+
+    const std::size_t from = line.size() > kLongestLine && begin > kLongestLine / 2 ? boundaryAt(line, begin - 20) : 0;
+    const std::size_t to = boundaryAt(line, from + kLongestLine);
     end = std::min(end, to);
     return {(from > 0 ? "..." : "") + printable(line.substr(from, begin - from)),
             printable(line.substr(begin, end - begin)),
             printable(line.substr(end, to - end)) + (to < line.size() ? "..." : "")};
+}
+
+/// The stretches between which a line may break. Code stays in one piece.
+std::vector<std::string> wordsOf(const Message& message) {
+    std::vector<std::string> words(1);
+    for (const Piece& piece : message.pieces()) {
+        const std::string text = printable(piece.text);
+        if (piece.kind == PieceKind::Code) {
+            words.back() += "`" + text + "`";
+            continue;
+        }
+        for (const char letter : text) {
+            if (letter == ' ') {
+                words.emplace_back();
+            } else {
+                words.back() += letter;
+            }
+        }
+    }
+    return words;
 }
 
 class Printer {
@@ -78,15 +101,16 @@ public:
     void print(const Finding& finding) {
         int lastLine = 0;
         for (const StoryStep& step : finding.story) {
-            lastLine = std::max(lastLine, locate(trace_, step.stack).span.line);
+            lastLine =
+                std::max({lastLine, locate(trace_, step.stack).span.line, locateCode(trace_, step.stack).span.line});
         }
         gutter_ = std::to_string(lastLine).size();
-        const std::string head = fmt::format("{}[{}]", severityName(finding.severity), finding.kind);
+        const std::string head = fmt::format("{}[{}]", severityName(finding.severity), kindId(finding.kind));
         text_ += paint(severityColour(finding.severity), head) + paint(kBold, ":");
         wrap(finding.message, head.size() + 1, gutter_ + 1, kBold);
 
         shown_ = {};
-        if (const Location cause = locate(trace_, finding.causedAt)) {
+        if (const Location cause = locateCode(trace_, finding.causedAt)) {
             printPlace("-->", cause);
         }
         for (const StoryStep& step : finding.story) {
@@ -95,7 +119,7 @@ public:
         if (!finding.story.empty() && !(finding.notes.empty() && finding.fixes.empty())) {
             printRow("", "");
         }
-        for (const std::string& note : finding.notes) {
+        for (const Message& note : finding.notes) {
             printRemark("note", kBold, note);
         }
         for (const Fix& fix : finding.fixes) {
@@ -105,15 +129,18 @@ public:
 
     void printSummary(const std::vector<Finding>& findings) {
         for (const std::string& remark : trace_.remarks) {
-            text_ += paint(kCyan, "note") + paint(kBold, ":");
-            wrap(remark, 5, 6, {});
+            printAside("note", kCyan, Message::quoted(remark));
+        }
+        const Coverage coverage = coverageOf(trace_);
+        for (const Coverage::Gap& gap : coverage.gaps) {
+            printAside("coverage", kYellow, gap.sentence);
         }
         const auto outermost =
             std::count_if(trace_.calls.begin(), trace_.calls.end(), [](const CallRecord& call) { return !call.outer; });
         const auto ops = std::count_if(trace_.ops.begin(), trace_.ops.end(),
                                        [](const OpRecord& op) { return op.phase == Phase::Program; });
-        const bool clean = findings.empty() || findings.front().severity == Severity::Note;
-        text_ += paint(clean ? kGreen : kBold, summarize(findings));
+        const bool clean = coverage.complete() && (findings.empty() || findings.front().severity == Severity::Note);
+        text_ += paint(clean ? kGreen : kBold, summarize(findings, coverage));
         text_ += fmt::format(" in {} ({}, {}).\n", printable(trace_.path), counted(ops, "op"),
                              outermost == 0 ? "no backward call" : counted(outermost, "backward call"));
     }
@@ -128,16 +155,15 @@ private:
         return fmt::format("\x1b[{}m{}\x1b[0m", colour, text);
     }
 
-    /// Appends prose after `column`, and ends the line. Code in backticks stays on one line.
-    void wrap(std::string_view prose, std::size_t column, std::size_t indent, std::string_view colour) {
-        const std::string words = printable(prose);
+    void printAside(std::string_view word, std::string_view colour, const Message& message) {
+        text_ += paint(colour, word) + paint(kBold, ":");
+        wrap(message, word.size() + 1, word.size() + 2, {});
+    }
+
+    /// Appends a message after `column`, and ends the line.
+    void wrap(const Message& message, std::size_t column, std::size_t indent, std::string_view colour) {
         std::string line;
-        for (std::size_t begin = 0; begin < words.size();) {
-            std::size_t end = begin;
-            for (bool inCode = false; end < words.size() && (words[end] != ' ' || inCode); ++end) {
-                inCode = words[end] == '`' ? !inCode && words.find('`', end + 1) != std::string::npos : inCode;
-            }
-            const std::string_view word = std::string_view(words).substr(begin, end - begin);
+        for (const std::string& word : wordsOf(message)) {
             if (!line.empty() && column + 1 + columnsOf(word) > static_cast<std::size_t>(style_.width)) {
                 text_ += paint(colour, line) + "\n" + std::string(indent - 1, ' ');
                 line.clear();
@@ -146,7 +172,6 @@ private:
             line += ' ';
             line += word;
             column += 1 + columnsOf(word);
-            begin = end + 1;
         }
         text_ += paint(colour, line) + "\n";
     }
@@ -170,20 +195,20 @@ private:
     }
 
     void printStep(const Finding& finding, const StoryStep& step) {
-        const Location place = locate(trace_, step.stack);
+        const Location place = locateCode(trace_, step.stack);
         const std::string_view line = place ? trace_.sources().file(place.file).line(place.span.line) : "";
         const bool isCause = step.role == Role::Cause ||
                              (step.role == Role::Failed && step.stack == finding.causedAt && !hasCauseStep(finding));
         const std::string_view colour = isCause ? severityColour(finding.severity) : kBlue;
         if (trimmed(line).empty()) {
             const std::string where = place ? locationText(trace_, step.stack) + ": " : "";
-            printRow("", paint(colour, printable(where + step.label)));
+            printRow("", paint(colour, printable(where + step.label.text())));
             return;
         }
         if (place.file != shown_.file) {
             printPlace(":::", place);
         }
-        const Excerpt excerpt = excerptOf(line, place.span);
+        const Excerpt excerpt = excerptOf(trace_.sources().file(place.file), place.span);
         if (!place.onSameLineAs(shown_) || line.size() > kLongestLine) {
             if (shown_.span.line > 0 && place.span.line != shown_.span.line + 1) {
                 text_ += paint(kBlue, fmt::format("{:>{}} :", "", gutter_)) + "\n";
@@ -193,7 +218,7 @@ private:
         shown_ = place;
         const std::string margin(columnsOf(excerpt.before), ' ');
         const std::string underline(std::max<std::size_t>(columnsOf(excerpt.marked), 1), isCause ? '^' : '-');
-        const std::string label = printable(step.label);
+        const std::string label = printable(step.label.text());
         const std::size_t needed = gutter_ + 4 + margin.size() + underline.size() + columnsOf(label);
         if (needed <= static_cast<std::size_t>(style_.width)) {
             printRow("", margin + paint(colour, underline + " " + label));
@@ -216,7 +241,11 @@ private:
         const Sources& sources = trace_.sources();
         std::vector<std::string> parts;
         if (const Symbol module = sources.moduleOf(step.stack); !module.empty() && step.role != Role::Context) {
-            parts.push_back("in module " + asCode(module.str()));
+            parts.push_back(compose("in module `{}`", module.str()).text());
+        }
+        if (const Location inner = locateInner(trace_, step.stack); inner && step.role != Role::Context) {
+            const bool isShown = inner.onSameLineAs(locateCode(trace_, step.stack));
+            parts.push_back(isShown ? "called from " + ownLine(step.stack) : "inside " + locationText(inner));
         }
         std::string callers;
         std::size_t count = 0;
@@ -238,18 +267,25 @@ private:
         if (parts.empty()) {
             return {};
         }
-        return "(" + parts.front() + (parts.size() > 1 ? ", " + parts.back() : "") + ")";
+        return fmt::format("({})", fmt::join(parts, ", "));
     }
 
-    void printRemark(std::string_view word, std::string_view colour, const std::string& prose) {
+    /// "train.py:20, `trainer.fit()`"
+    std::string ownLine(StackId stack) const {
+        const Location own = locate(trace_, stack);
+        const std::string_view code = codeOf(trace_.sources().file(own.file), own.span);
+        const bool fits = !code.empty() && code.size() < kLongestLine / 4;
+        return fits ? compose("{}, `{}`", locationText(own), code).text() : locationText(own);
+    }
+
+    void printRemark(std::string_view word, std::string_view colour, const Message& prose) {
         text_ += std::string(gutter_ + 1, ' ') + paint(kBlue, "=") + " " + paint(colour, word) + ":";
         const std::size_t column = gutter_ + word.size() + 4;
         wrap(prose, column, column + 1, {});
     }
 
     void printFix(const Fix& fix, bool withPatch) {
-        std::string prose = capitalized(fix.summary);
-        prose += prose.ends_with('.') ? "" : ".";
+        Message prose = fix.summary.sentence();
         prose += fix.verified ? " Verified by a run." : " Not verified.";
         printRemark("help", kGreen, fix.caveat.empty() ? prose : prose + " " + fix.caveat);
         std::string_view rest = withPatch && fix.patch ? std::string_view(*fix.patch) : "";

@@ -53,7 +53,7 @@ bool keepsBackwardCalls(const Trace& original, const Trace& edited) {
     return outermostCalls(edited).size() >= outermostCalls(original).size();
 }
 
-std::string changedForwardValue(const Trace& original, EventId from, const Trace& edited) {
+std::optional<ChangedValue> changedForwardValue(const Trace& original, EventId from, const Trace& edited) {
     const auto before = outermostCalls(original);
     const auto after = outermostCalls(edited);
     const std::size_t index =
@@ -67,14 +67,13 @@ std::string changedForwardValue(const Trace& original, EventId from, const Trace
     const EventId now = hasCall ? after[index]->start : edited.lastEvent;
     for (std::size_t i = 0; hasCall && i < std::min(before[index]->roots.size(), after[index]->roots.size()); ++i) {
         if (differ(original.valueAt(before[index]->roots[i], then), edited.valueAt(after[index]->roots[i], now))) {
-            return kTheLoss;
+            return ChangedValue{.isLoss = true};
         }
     }
     // An edited program has no variables, only registers, and a copy that stands for one has no name.
     std::map<std::string, TensorId> variables;
-    for (const NamedTensor& variable :
-         original.inputKind == InputKind::ModelFile ? edited.variables : std::vector<NamedTensor>()) {
-        if (edited.tensors[variable.tensor].born <= now) {
+    for (const NamedTensor& variable : edited.variables) {
+        if (original.inputKind == InputKind::ModelFile && edited.tensors[variable.tensor].born <= now) {
             variables[variable.name] = variable.tensor;
         }
     }
@@ -82,7 +81,7 @@ std::string changedForwardValue(const Trace& original, EventId from, const Trace
         const auto found = variables.find(variable.name);
         if (found != variables.end() && original.tensors[variable.tensor].born <= then &&
             differ(original.valueAt(variable.tensor, then), edited.valueAt(found->second, now))) {
-            return "`" + variable.name + "`";
+            return ChangedValue{.name = variable.name};
         }
     }
     return {};

@@ -3,6 +3,7 @@
 
 #include "core/analysis/fixes/fixes.h"
 
+#include "core/analysis/findings/kinds.h"
 #include "core/analysis/findings/source_text.h"
 #include "core/analysis/findings/wording.h"
 #include "core/analysis/fixes/diff.h"
@@ -16,8 +17,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
-#include <cctype>
+
 #include <filesystem>
 
 namespace retrograde {
@@ -46,10 +46,34 @@ const std::string& sourceOf(const Trace& trace) {
     return trace.sources().file(FileId(0)).text();
 }
 
-void addSentence(std::string& text, const std::string& sentence) {
-    if (!sentence.empty() && text.find(sentence) == std::string::npos) {
-        text += (text.empty() ? "" : " ") + sentence;
+/// Sentences, each said once.
+class Caveats {
+public:
+    void add(const Message& sentence) {
+        if (!sentence.empty() && std::ranges::find(sentences_, sentence) == sentences_.end()) {
+            sentences_.push_back(sentence);
+        }
     }
+    void add(const Caveats& more) {
+        for (const Message& sentence : more.sentences_) {
+            add(sentence);
+        }
+    }
+    Message joined() const {
+        Message all;
+        for (const Message& sentence : sentences_) {
+            all += all.empty() ? sentence : " " + sentence;
+        }
+        return all;
+    }
+
+private:
+    std::vector<Message> sentences_;
+};
+
+/// Whether a run was refused for going on too long.
+bool isAboutLength(std::optional<Limit> limit) {
+    return limit == Limit::Ops || limit == Limit::Steps || limit == Limit::TraceBytes;
 }
 
 /// A remedy, and what became of it.
@@ -57,14 +81,15 @@ struct Trial {
     enum class Result : std::uint8_t { Clean, Untried, OtherProblem, Unwritten, Useless };
 
     Result result = Result::Untried;
-    std::string summary;
-    std::string caveat;
+    Message summary;
+    Caveats caveats;
     bool hides = false;
     std::optional<std::string> source;
     TracePtr trace;
-    std::string changedValue;
+    std::optional<ChangedValue> changed;
 
-    auto rank() const { return std::tuple(hides, result, changedValue == kTheLoss, !changedValue.empty()); }
+    bool changesLoss() const { return changed && changed->isLoss; }
+    auto rank() const { return std::tuple(hides, result, changesLoss(), changed.has_value()); }
 };
 
 class Fixer {
@@ -81,7 +106,7 @@ public:
             Trial trial = attempt(original_, finding, remedy, 0);
             const auto same = [&](const Trial& other) { return trial.source && other.source == trial.source; };
             measure(finding, trial);
-            const bool deletesWrite = remedy.mustKeepLoss && trial.changedValue == kTheLoss;
+            const bool deletesWrite = remedy.mustKeepLoss && trial.changesLoss();
             if (trial.result != Trial::Result::Useless && !deletesWrite &&
                 std::none_of(trials.begin(), trials.end(), same)) {
                 trials.push_back(std::move(trial));
@@ -111,7 +136,8 @@ private:
     bool isModelFile() const { return original_.inputKind == InputKind::ModelFile; }
 
     Trial attempt(const Trace& trace, const Finding& finding, const Remedy& remedy, int depth) {
-        Trial untried{.summary = remedy.summary, .caveat = remedy.caveat, .hides = remedy.hides};
+        Trial untried{.summary = remedy.summary, .hides = remedy.hides};
+        untried.caveats.add(remedy.caveat);
         if (remedy.edits.empty()) {
             return untried;
         }
@@ -121,10 +147,11 @@ private:
                 return untried;
             }
             const std::shared_ptr<const Program> program = editProgram(trace, remedy);
-            return program ? judge(
-                                 trace, finding, std::move(untried),
-                                 [&] { return replay(program, limited(options_.engine)); }, depth)
-                           : untried;
+            if (!program) {
+                return untried;
+            }
+            return judge(
+                trace, finding, std::move(untried), [&] { return replay(program, limited(options_.engine)); }, depth);
         }
         std::vector<Patch> patches = patchesFor(trace, SourceMap(trace.sources(), FileId(0)), remedy);
         if (patches.empty()) {
@@ -153,7 +180,7 @@ private:
 
     bool canAfford(const Trace& trace, Trial& trial) const {
         const bool can = workOf(trace) <= workLeft_;
-        addSentence(trial.caveat, can ? "" : "It was not tried, because the run is too large to repeat for every fix.");
+        trial.caveats.add(can ? "" : "It was not tried, because the run is too large to repeat for every fix.");
         return can;
     }
 
@@ -167,25 +194,31 @@ private:
         return runModelFile(original_.path, source, RunOptions{limited(options)});
     }
 
-    /// Null, with the reason added to `caveat`, if the run was refused.
-    TracePtr run(const std::function<TracePtr()>& start, std::string& caveat) {
+    /// Null, with the reason added to `caveats`, if the run was refused.
+    TracePtr run(const std::function<TracePtr()>& start, Caveats& caveats) {
         std::string reason;
+        std::optional<Limit> limit;
         try {
             TracePtr trace = start();
             workLeft_ -= workOf(*trace);
             return trace;
         } catch (const InputError& error) {
             reason = error.reason;
+            limit = error.limit;
+        } catch (const LimitExceeded& refusal) {
+            reason = refusal.what();
+            limit = refusal.limit();
         } catch (const Refusal& refusal) {
             reason = refusal.what();
         }
-        const bool wasLong =
-            std::ranges::any_of(std::array{"--max-ops", "--max-steps", "--max-trace"},
-                                [&](const char* flag) { return reason.find(flag) != std::string::npos; });
-        workLeft_ = wasLong ? 0 : workLeft_ - workOf(original_);
-        addSentence(caveat, wasLong ? "The edited program runs for too long to be tried to its end."
-                                    : fmt::format("The edited program could not be run to its end: {}.",
-                                                  reason.substr(0, reason.find(';'))));
+        if (isAboutLength(limit)) {
+            workLeft_ = 0;
+            caveats.add("The edited program runs for too long to be tried to its end.");
+        } else {
+            workLeft_ -= workOf(original_);
+            caveats.add(
+                compose("the edited program could not be run to its end: {}", Message::quoted(reason)).sentence());
+        }
         return nullptr;
     }
 
@@ -203,14 +236,14 @@ private:
 
     Trial judge(const Trace& before, const Finding& target, Trial trial, const std::function<TracePtr()>& start,
                 int depth) {
-        trial.trace = run(start, trial.caveat);
+        trial.trace = run(start, trial.caveats);
         if (!trial.trace) {
             return trial;
         }
         const Trace& after = *trial.trace;
         if (after.incomplete && !original_.incomplete) {
-            addSentence(trial.caveat, "It could not be verified: the edited program needs a custom backward, a hook or "
-                                      "other code that never ran in the recording.");
+            trial.caveats.add("It could not be verified: the edited program needs a custom backward, a hook or "
+                              "other code that never ran in the recording.");
             return trial;
         }
         for (const Finding& found : diagnose(after, options_)) {
@@ -224,7 +257,7 @@ private:
             // One write can spoil what several nodes saved, and each of them may need the same edit.
             const bool isNoProgress =
                 remains && locate(after, found.createdAt).span.line == mappedLine(before, target.createdAt, after);
-            const bool isBroken = found.kind == "forward-raised" && !isNew(after, found);
+            const bool isBroken = found.kind == FindingKind::ForwardRaised && !isNew(after, found);
             trial.result = isNoProgress || isBroken ? Trial::Result::Useless : Trial::Result::OtherProblem;
             return trial.result == Trial::Result::Useless ? trial : followUp(std::move(trial), found, remains, depth);
         }
@@ -253,22 +286,21 @@ private:
         for (const Remedy& remedy : depth < kMostFollowUps ? remediesFor(trace, next) : std::vector<Remedy>()) {
             Trial further = remedy.hides != trial.hides ? Trial() : attempt(trace, next, remedy, depth + 1);
             if (further.result == Trial::Result::Clean) {
-                further.summary[0] = static_cast<char>(std::tolower(further.summary[0]));
-                further.summary = trial.summary + "; then " + further.summary;
-                addSentence(trial.caveat, further.caveat);
-                further.caveat = trial.caveat;
+                further.summary = trial.summary + "; then " + further.summary.uncapitalized();
+                trial.caveats.add(further.caveats);
+                further.caveats = trial.caveats;
                 further.hides = trial.hides;
                 return further;
             }
         }
         trial.result = isSameFault ? Trial::Result::Useless : trial.result;
-        addSentence(trial.caveat, fmt::format("This finding then goes, but another appears: {} at {}.",
-                                              asCode(next.kind), locationText(trace, next.causedAt)));
+        trial.caveats.add(compose("This finding then goes, but another appears: {} at {}.", asCode(kindId(next.kind)),
+                                  describePlace(trace, next.causedAt)));
         return trial;
     }
 
     /// How the user's line would read, where the run shows beyond doubt what to change in it.
-    static std::string exampleOf(const Trace& trace, const Remedy& remedy) {
+    static Message exampleOf(const Trace& trace, const Remedy& remedy) {
         const Location location = locate(trace, remedy.edits[0].stack);
         if (!location || remedy.edits[0].kind == EditKind::MoveAfter) {
             return {};
@@ -278,8 +310,8 @@ private:
             patchesFor(trace, SourceMap(trace.sources(), location.file), {.edits = {remedy.edits[0]}});
         const auto after =
             patches.empty() || patches[0].isGuess ? std::nullopt : applyReplacements(before, patches[0].replacements);
-        const std::vector<std::string> lines = after ? Diff(before, *after).addedLines() : std::vector<std::string>();
-        return lines.size() == 1 ? ": " + asCode(codeOf(SourceFile("", lines[0], true), {.line = 1})) : "";
+        const std::vector<int> lines = after ? Diff(before, *after).addedLines() : std::vector<int>();
+        return lines.size() == 1 ? ": " + asCode(codeOf(SourceFile("", *after, true), {.line = lines[0]})) : "";
     }
 
     void measure(const Finding& finding, Trial& trial) {
@@ -294,34 +326,37 @@ private:
         if (failure != nullptr && !failure->call && isModelFile() && !intended_ && workOf(original_) <= workLeft_) {
             EngineOptions options = options_.engine;
             options.keepGoing = true;
-            std::string ignored;
+            Caveats ignored;
             intended_ = run([&] { return runSource(sourceOf(original_), options); }, ignored);
         }
-        trial.changedValue = changedForwardValue(intended_ ? *intended_ : original_, event, *trial.trace);
+        trial.changed = changedForwardValue(intended_ ? *intended_ : original_, event, *trial.trace);
     }
 
     Fix present(const Trial& trial, const Trial& first) const {
         Fix fix{.summary = trial.summary + ".",
-                .caveat = trial.caveat,
                 .patchedSource = trial.source,
                 .verified = trial.result == Trial::Result::Clean};
         if (trial.source) {
             fix.patch = Diff(sourceOf(original_), *trial.source)
                             .unified(std::filesystem::path(original_.path).filename().string());
         }
-        if (!trial.changedValue.empty()) {
-            addSentence(fix.caveat, fmt::format("It changes the forward value of {}.", trial.changedValue));
+        Caveats caveats = trial.caveats;
+        if (trial.changed) {
+            caveats.add(compose("It changes the forward value of {}.",
+                                trial.changesLoss() ? "the loss" : asCode(trial.changed->name)));
         }
         if (fix.verified && &trial != &first && first.result == Trial::Result::Clean) {
             if (const auto distance = gradientDistance(*first.trace, *trial.trace);
                 distance && *distance > kNoticeableDistance) {
-                addSentence(fix.caveat, fmt::format("Its gradients differ from those of the first fix by {:.{}f}%.",
-                                                    100 * *distance, *distance < 0.1 ? 1 : 0));
+                const std::string percent = fmt::format("{:.{}f}", 100 * *distance, *distance < 0.1 ? 1 : 0);
+                caveats.add(
+                    compose("Its gradients differ from those of the first fix by {}%.", Message::value(percent)));
             }
         }
         if (fix.verified && original_.inputKind == InputKind::Recording && original_.fatalFailure()) {
-            addSentence(fix.caveat, "It was tried on the recorded part of the run, which ends at this error.");
+            caveats.add("It was tried on the recorded part of the run, which ends at this error.");
         }
+        fix.caveat = caveats.joined();
         return fix;
     }
 

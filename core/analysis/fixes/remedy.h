@@ -52,8 +52,8 @@ struct Edit {
 /// One way to deal with a finding. With no edits, it is advice that only the user can carry out.
 struct Remedy {
     /// A sentence with no full stop, worded against the user's line.
-    std::string summary;
-    std::string caveat;
+    Message summary;
+    Message caveat;
     std::vector<Edit> edits;
     /// The error goes, but its cause stays.
     bool hides = false;

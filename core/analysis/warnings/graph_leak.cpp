@@ -70,82 +70,6 @@ StackId storeOf(const Trace& trace, TensorId tensor, StackId call) {
     return {};
 }
 
-/// A sum of losses that no backward call goes through, as in a validation loop with grad mode on.
-class IdleSumFinder {
-public:
-    explicit IdleSumFinder(const Trace& trace) : trace_(trace), graphs_(trace.nodes.size()) {}
-
-    std::vector<Finding> find() {
-        std::set<StackId> settled;
-        for (const RunRecord& run : trace_.runs) {
-            settled.insert(trace_.nodes[run.node].stack);
-        }
-        std::vector<Finding> findings;
-        for (const NodeRecord& node : trace_.nodes) {
-            const NodeId id = trace_.nodes.idOf(node);
-            describe(id);
-            if (graphs_[id.index].terms == kTallPile && settled.insert(node.stack).second) {
-                findings.push_back(explain(id));
-            }
-        }
-        return findings;
-    }
-
-private:
-    /// What lies behind a node.
-    struct Graph {
-        NodeId oldestOp;
-        TensorId oldestLeaf;
-        /// How many separate passes through one model it sums.
-        std::size_t terms = 0;
-    };
-
-    void describe(NodeId id) {
-        const NodeRecord& node = trace_.nodes[id];
-        Graph& graph = graphs_[id.index];
-        if (node.kind == NodeKind::AccumulateGrad) {
-            return;
-        }
-        graph.oldestOp = id;
-        const auto edges = trace_.edgesOf(id);
-        for (const EdgeRecord& edge : edges) {
-            if (edge.node && trace_.nodes[edge.node].kind == NodeKind::AccumulateGrad) {
-                graph.oldestLeaf = std::min(graph.oldestLeaf, trace_.nodes[edge.node].tensor);
-            } else if (edge.node) {
-                graph.oldestOp = std::min(graph.oldestOp, graphs_[edge.node.index].oldestOp);
-                graph.oldestLeaf = std::min(graph.oldestLeaf, graphs_[edge.node.index].oldestLeaf);
-            }
-        }
-        if (node.name.str() == "AddBackward0" && edges.size() == 2 && edges[0].node && edges[1].node) {
-            const auto [sum, term] = std::minmax(edges[0].node, edges[1].node);
-            const NodeId first = graphs_[term.index].oldestOp;
-            const bool isOwnPass = first && first > sum && trace_.runsOf(first).empty() && graph.oldestLeaf &&
-                                   node.tensor && trace_.layoutOf(node.tensor).sizes.empty() &&
-                                   graphs_[term.index].oldestLeaf == graphs_[sum.index].oldestLeaf;
-            const bool continues = trace_.nodes[sum].stack == node.stack;
-            graph.terms = !isOwnPass ? 0 : continues ? graphs_[sum.index].terms + 1 : 1;
-        }
-    }
-
-    Finding explain(NodeId id) const {
-        const NodeRecord& node = trace_.nodes[id];
-        Story story(trace_, "graph-leak", Severity::Warning);
-        story.say("{} at {} keeps the graph of every pass alive, and no backward call uses them",
-                  codeOr(trace_, node.stack, makerName(trace_, id)), locationText(trace_, node.stack));
-        story.blame("each pass's graph is joined to the last here", node.stack, node.born,
-                    node.op ? trace_.ops[node.op].instruction : InstructionId(), node.tensor);
-        story.note("only backward frees saved tensors, so the activations of every pass stay in memory. An "
-                   "evaluation loop belongs under `torch.no_grad()`");
-        story.finding.tensor = node.tensor;
-        story.finding.step = trace_.stepOf(node.born);
-        return story.finish();
-    }
-
-    const Trace& trace_;
-    /// By node.
-    std::vector<Graph> graphs_;
-};
-
 class LeakFinder {
 public:
     explicit LeakFinder(const Trace& trace) : trace_(trace), graphs_(trace.calls.size()), owners_(trace.nodes.size()) {}
@@ -159,16 +83,10 @@ public:
         assignNodes();
         assignIdleNodes();
         std::vector<Finding> findings;
-        std::set<std::pair<FileId, int>> lines;
-        std::size_t leaks = 0;
+
         for (auto& [stack, loop] : loops_) {
-            if (leaks < kMostLeaks && pilesUp(loop)) {
-                ++leaks;
-                Finding finding = explain(loop);
-                if (const Location place = locate(trace_, finding.causedAt);
-                    lines.emplace(place.file, place.span.line).second) {
-                    findings.push_back(std::move(finding));
-                }
+            if (findings.size() < kMostLeaks && pilesUp(loop)) {
+                findings.push_back(explain(loop));
             }
         }
         return findings;
@@ -325,10 +243,10 @@ private:
         const NodeRecord& node = trace_.nodes[join];
         const bool isCarried = graphs_[loop.calls.front().index].reused;
         story.say("{} at {} keeps the graph of every step alive", codeOr(trace_, node.stack, makerName(trace_, join)),
-                  locationText(trace_, node.stack));
-        story.blame(isCarried ? "each step is tied to the one before here"
-                              : "each step's graph is joined to the last here",
-                    node.stack, node.born, node.op ? trace_.ops[node.op].instruction : InstructionId(), node.tensor);
+                  describePlace(trace_, node.stack));
+        story.blameNode(isCarried ? "each step is tied to the one before here"
+                                  : "each step's graph is joined to the last here",
+                        join);
         story.finding.tensor = node.tensor;
         story.finding.step = trace_.stepOf(node.born);
         if (isCarried) {
@@ -342,7 +260,7 @@ private:
         story.finding.step = trace_.stepOf(tensor.born);
         const StackId store = storeOf(trace_, kept, call);
         story.say("each step's {} is kept{}, and with it that step's whole graph", describeTensor(trace_, kept),
-                  store ? " by " + codeOr(trace_, store, "the line") + " at " + locationText(trace_, store) : "");
+                  store ? " by " + codeOr(trace_, store, "the line") + " at " + describePlace(trace_, store) : "");
         if (store) {
             story.addBirth(Role::Made, "made here, with a `grad_fn`", kept);
             story.blame("kept here, graph and all", store, tensor.born, instructionOf(trace_, kept), kept);
@@ -369,25 +287,28 @@ private:
     }
 
     Finding explain(const Loop& loop) const {
-        Story story(trace_, "graph-leak", Severity::Warning);
+        Story story(trace_);
         const CallRecord& last = trace_.calls[loop.calls[loop.peakStep]];
+        evidence::GraphLeak found;
         if (const NodeId join = findChain(loop)) {
+            found.join = trace_.nodes[join].op;
             blameChain(loop, join, story);
         } else if (const TensorId kept = findKeptTensor(loop)) {
+            found.kept = kept;
             blameContainer(kept, last.stack, story);
         } else {
-            story.say("the graphs of the backward call at {} pile up", locationText(trace_, last.stack));
+            story.say("the graphs of the backward call at {} pile up", describePlace(trace_, last.stack));
             story.finding.causedAt = last.stack;
         }
-        story.add(Role::Failed, fmt::format("by this call, the graphs of {} steps are alive", loop.peak), last.stack,
+        story.add(Role::Failed, compose("by this call, the graphs of {} steps are alive", loop.peak), last.stack,
                   last.start);
         const std::size_t nodes = std::count_if(trace_.nodes.begin(), trace_.nodes.end(), [&](const NodeRecord& node) {
             return node.born < last.start && node.died > last.start;
         });
         const std::int64_t bytes = savedBytesHeld(loop);
         story.note("a tensor with a `grad_fn` holds every node behind it, so memory grows with each step: {}{} by then",
-                   counted(nodes, "node"), bytes > 0 ? " and " + bytesText(bytes) + " of saved tensors" : "");
-        return story.finish();
+                   counted(nodes, "node"), bytes > 0 ? compose(" and {} of saved tensors", bytesText(bytes)) : "");
+        return story.finish(found);
     }
 
     const Trace& trace_;
@@ -401,20 +322,7 @@ private:
 } // namespace
 
 std::vector<Finding> findGraphLeaks(const Trace& trace) {
-    std::vector<Finding> findings = LeakFinder(trace).find();
-    // A run that failed, or that has no backward call, may have been about to use its sum.
-    if (trace.failures.empty() && !trace.calls.empty()) {
-        for (Finding& finding : IdleSumFinder(trace).find()) {
-            if (std::none_of(findings.begin(), findings.end(), [&](const Finding& known) {
-                    const Location a = locate(trace, known.causedAt);
-                    const Location b = locate(trace, finding.causedAt);
-                    return a.file == b.file && a.span.line == b.span.line;
-                })) {
-                findings.push_back(std::move(finding));
-            }
-        }
-    }
-    return findings;
+    return LeakFinder(trace).find();
 }
 
 } // namespace retrograde

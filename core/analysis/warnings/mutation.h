@@ -24,6 +24,9 @@ struct Mutation {
     ActionId swap;
 };
 
+/// In the order of the nodes that read them.
+std::vector<Mutation> findMutations(const Trace& trace);
+
 /// The leaf gradient of a backward call that is furthest from the right one.
 struct GradientError {
     TensorId leaf;

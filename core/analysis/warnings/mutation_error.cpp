@@ -1,6 +1,7 @@
 #include "core/analysis/findings/queries.h"
 #include "core/analysis/warnings/mutation.h"
 #include "core/engine/replay.h"
+#include "core/program/operands.h"
 #include "core/program/program_draft.h"
 
 #include <algorithm>
@@ -127,7 +128,7 @@ private:
     void keepUntilCloned(BlockId body, Register reg) {
         std::erase_if(program_->blocks[body].instructions, [&](InstructionId each) {
             const Instruction& instruction = program_[each];
-            return instruction.opcode == Opcode::Drop && instruction.operands[0].tensor() == reg;
+            return instruction.opcode == Opcode::Drop && subjectOf(instruction.operands) == reg;
         });
     }
 

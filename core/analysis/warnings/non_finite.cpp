@@ -1,7 +1,8 @@
 #include "core/analysis/findings/queries.h"
 #include "core/analysis/findings/story.h"
-#include "core/analysis/warnings/births.h"
+#include "core/analysis/warnings/non_finite_origin.h"
 #include "core/analysis/warnings/warnings.h"
+#include "core/ops/ops.h"
 
 #include <algorithm>
 #include <cmath>
@@ -57,7 +58,7 @@ std::optional<double> elementAt(const Trace& trace, TensorId tensor, EventId eve
 }
 
 /// Without values, a recording knows only that something is not finite.
-std::string stateOf(const Trace& trace, const BirthFinder& finder, TensorId tensor, EventId event) {
+Message stateOf(const Trace& trace, const BirthFinder& finder, TensorId tensor, EventId event) {
     if (!trace.valueAt(tensor, event).hasValues()) {
         return "not finite";
     }
@@ -65,21 +66,23 @@ std::string stateOf(const Trace& trace, const BirthFinder& finder, TensorId tens
 }
 
 /// " at element [2], where `p` is 0"
-std::string circumstances(const Trace& trace, OpId op, const BadElement& bad) {
-    std::vector<std::string> inputs;
+Message circumstances(const Trace& trace, OpId op, const BadElement& bad) {
+    std::vector<std::pair<std::string, double>> known;
     if (op) {
         forEachInput(trace, op, [&](std::size_t, TensorId input) {
             if (const auto value = elementAt(trace, input, trace.ops[op].start, bad)) {
-                const std::string name = tensorName(trace, input);
-                inputs.push_back(fmt::format("{} is {:.6g}", name.empty() ? "an input" : asCode(name), *value));
+                known.emplace_back(tensorName(trace, input), *value);
             }
         });
     }
-    if (inputs.size() == 1 && inputs.front().starts_with("an ")) {
-        inputs.front().replace(0, 2, "its");
+    std::vector<Message> inputs;
+    const Message nameless = known.size() == 1 ? "its input" : "an input";
+    for (const auto& [name, value] : known) {
+        inputs.push_back(compose("{} is {:.6g}", name.empty() ? nameless : asCode(name), value));
     }
-    const std::string place = bad && !bad.sizes.empty() ? " at element " + positionText(bad.sizes, bad.position) : "";
-    return inputs.empty() ? place : fmt::format("{}{} where {}", place, place.empty() ? "" : ",", listText(inputs));
+    const Message place =
+        bad && !bad.sizes.empty() ? compose(" at element {}", positionText(bad.sizes, bad.position)) : "";
+    return inputs.empty() ? place : compose("{}{} where {}", place, place.empty() ? "" : ",", listText(inputs));
 }
 
 /// The nearest node before a run, on the way to it, that sends zeros to the elements that forward left out.
@@ -94,11 +97,8 @@ RunId findMaskingNode(const Trace& trace, RunId entry) {
             })) {
             continue;
         }
-        for (const std::string_view masking :
-             {"Where", "MaskedFill", "MaskedSelect", "IndexBackward", "IndexPut", "NanToNum"}) {
-            if (trace.nodes[run.node].name.str().starts_with(masking)) {
-                return RunId(index);
-            }
+        if (const OpId op = makerOf(trace, run.node); op && factsOf(trace.ops[op].name).has(kMasks)) {
+            return RunId(index);
         }
         onTheWay.insert(run.node);
     }
@@ -140,7 +140,7 @@ void explainMask(const Trace& trace, const Birth& birth, Story& story) {
             const WriteRecord& write = trace.writes[writes.back()];
             story.add(Role::Context, "this holds infinities", write.stack, write.event, {}, birth.mask);
         }
-        if (birth.op && trace.ops[birth.op].name.str().find("softmax") != std::string::npos) {
+        if (birth.op && factsOf(trace.ops[birth.op].name).has(kSoftmax)) {
             story.note("a mask of `-inf` is harmless until it covers a whole row, whose softmax is then 0 / 0");
         }
     }
@@ -154,54 +154,47 @@ StackId stackOf(const Trace& trace, const Birth& birth) {
 }
 
 /// Blames the birth, and returns it as a clause.
-std::string blameBirth(const Trace& trace, const Birth& birth, Story& story) {
+Message blameBirth(const Trace& trace, const Birth& birth, Story& story) {
     const BadElement bad = firstBadElement(trace, birth.value, birth.event);
-    const std::string shown = !bad                    ? "a NaN or an infinity"
-                              : std::isnan(bad.value) ? "NaN"
-                                                      : fmt::format("{}", bad.value);
-    const std::string place = locationText(trace, stackOf(trace, birth));
+    const Message shown = !bad ? "a NaN or an infinity" : std::isnan(bad.value) ? "NaN" : compose("{}", bad.value);
+    const Message place = describePlace(trace, stackOf(trace, birth));
     if (birth.run) {
         const NodeId id = trace.runs[birth.run].node;
         const NodeRecord& node = trace.nodes[id];
-        story.blame(fmt::format("its derivative gives {}{}", shown, circumstances(trace, node.op, bad)), node.stack,
+        story.blame(compose("its derivative gives {}{}", shown, circumstances(trace, node.op, bad)), node.stack,
                     node.born, node.op ? trace.ops[node.op].instruction : InstructionId(), node.tensor);
-        return fmt::format("the derivative of {} at {} gives {}", makerName(trace, id), place, shown);
+        return compose("the derivative of {} at {} gives {}", makerName(trace, id), place, shown);
     }
     if (birth.op) {
         const OpRecord& op = trace.ops[birth.op];
-        story.blame(fmt::format("gives {}{}", shown, circumstances(trace, birth.op, bad)), op.stack, op.end,
-                    op.instruction, birth.value);
-        return fmt::format("`{}` at {} gives {}{}", opName(op.name), place, shown, op.run ? "" : " in forward");
+        story.blame(compose("gives {}{}", shown, circumstances(trace, birth.op, bad)), op.stack, op.end, op.instruction,
+                    birth.value);
+        return compose("`{}` at {} gives {}{}", opName(op.name), place, shown, op.run ? "" : " in forward");
     }
     story.addBirth(Role::Cause, "already holds " + shown + circumstances(trace, {}, bad), birth.input);
-    return fmt::format("{} at {} holds {} from the start", describeTensor(trace, birth.input), place, shown);
+    return compose("{} at {} holds {} from the start", describeTensor(trace, birth.input), place, shown);
 }
 
 /// A gradient scaler overflows on purpose, finds out, and skips the step.
 bool isCheckedByScaler(const Trace& trace) {
-    const Symbol unscale("_amp_foreach_non_finite_check_and_unscale_");
-    return std::any_of(trace.ops.begin(), trace.ops.end(), [&](const OpRecord& op) { return op.name == unscale; });
+    return std::ranges::any_of(trace.ops, [](const OpRecord& op) { return factsOf(op.name).has(kChecksOverflow); });
 }
 
 Finding explain(const Trace& trace, const BirthFinder& finder, const Outbreak& outbreak, bool scaled) {
     const Birth& birth = outbreak.birth;
     const Arrival& arrival = outbreak.first;
     const bool mayBeOverflow = scaled && birth.run && finder.flagsAt(birth.value, birth.event) == kHasInf;
-    Story story(trace, "non-finite-gradient", mayBeOverflow ? Severity::Note : Severity::Warning);
-    std::vector<std::string> names;
-    names.reserve(outbreak.leaves.size());
-    for (const TensorId leaf : outbreak.leaves) {
-        names.push_back(describeTensor(trace, leaf));
-    }
-    const std::string state = stateOf(trace, finder, arrival.gradient, arrival.event);
+    Story story(trace);
+    const std::vector<Message> names = describeTensors(trace, outbreak.leaves);
+    const Message state = stateOf(trace, finder, arrival.gradient, arrival.event);
     story.say("the gradient{} of {} {} {}, because {}", names.size() == 1 ? "" : "s", listText(names, 3),
               names.size() == 1 ? "is" : "are", state, blameBirth(trace, birth, story));
     explainMask(trace, birth, story);
     explainMasking(trace, birth, story);
 
     const CallRecord& call = trace.calls[outermostCall(trace, arrival.call)];
-    story.add(Role::Failed, fmt::format("the gradient of {} is {} here", names.front(), state), call.stack,
-              arrival.event, arrival.node, arrival.leaf);
+    story.add(Role::Failed, compose("the gradient of {} is {} here", names.front(), state), call.stack, arrival.event,
+              arrival.node, arrival.leaf);
     const bool lossIsFinite = std::all_of(call.roots.begin(), call.roots.end(),
                                           [&](TensorId root) { return finder.flagsAt(root, call.start) == kFinite; });
     if (lossIsFinite) {
@@ -214,7 +207,10 @@ Finding explain(const Trace& trace, const BirthFinder& finder, const Outbreak& o
     story.finding.node = run ? trace.runs[run].node : NodeId();
     story.finding.tensor = birth.value;
     story.finding.step = birth.run ? trace.runs[birth.run].step : trace.stepOf(birth.event);
-    return story.finish();
+    Finding finding =
+        story.finish(evidence::NonFiniteGradient{birth.run ? trace.nodes[trace.runs[birth.run].node].op : birth.op});
+    finding.severity = mayBeOverflow ? Severity::Note : Severity::Warning;
+    return finding;
 }
 
 std::vector<Arrival> arrivalsOf(const Trace& trace, const BirthFinder& finder) {
@@ -262,12 +258,13 @@ std::vector<Finding> findNonFiniteGradients(const Trace& trace) {
         return {};
     }
     BirthFinder finder(trace);
-    std::map<std::pair<FileId, int>, Outbreak> byLine;
+    std::map<LineKey, Outbreak> byLine;
     for (const Arrival& arrival : arrivalsOf(trace, finder)) {
         const std::size_t index = finder.follow(arrival.gradient, arrival.call, arrival.node, arrival.event);
         const Birth& birth = finder.births()[index];
-        const Location place = locate(trace, stackOf(trace, birth));
-        Outbreak& outbreak = byLine.try_emplace({place.file, place.span.line}, Outbreak{birth, arrival}).first->second;
+
+        Outbreak& outbreak =
+            byLine.try_emplace(lineKey(trace, stackOf(trace, birth)), Outbreak{birth, arrival}).first->second;
         if (outermostCall(trace, arrival.call) == outermostCall(trace, outbreak.first.call) &&
             outbreak.known.insert(arrival.leaf).second) {
             outbreak.leaves.push_back(arrival.leaf);

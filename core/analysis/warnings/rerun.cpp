@@ -41,7 +41,7 @@ void Rerun::runOp(OpId id) {
     const OpRecord& op = trace_.ops[id];
     const OpDef* definition = op.opaque ? nullptr : engine_.registry().find(op.name.str());
     if (definition == nullptr) {
-        throw Unsupported("the engine lacks " + asCode(opName(op.name)));
+        throw Unsupported("the engine lacks " + opName(op.name));
     }
     const auto outputs = trace_.outputsOf(id);
     Tensors results;

@@ -1,218 +1,23 @@
-#include "core/analysis/findings/error_stories.h"
 #include "core/analysis/findings/queries.h"
+#include "core/analysis/findings/write_steps.h"
 #include "core/analysis/warnings/mutation.h"
 #include "core/analysis/warnings/warnings.h"
 
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <set>
-#include <unordered_map>
-#include <unordered_set>
 
 namespace retrograde {
 namespace {
 
-/// How many writes are looked at for one value, so that a buffer written at every step stays linear.
-constexpr std::size_t kMostWrites = 64;
 /// Each measurement replays the run.
 constexpr std::size_t kMostMeasured = 4;
-
-/// Nothing if either has no values.
-std::optional<bool> sameValues(const Array& a, const Array& b) {
-    if (!a.hasValues() || !b.hasValues()) {
-        return std::nullopt;
-    }
-    if (a.buffer == b.buffer && a.layout() == b.layout()) {
-        return true;
-    }
-    const std::vector<double> left = a.toDoubles();
-    const std::vector<double> right = b.toDoubles();
-    return std::equal(left.begin(), left.end(), right.begin(), right.end(),
-                      [](double x, double y) { return x == y || (std::isnan(x) && std::isnan(y)); });
-}
-
-class MutationFinder {
-public:
-    explicit MutationFinder(const Trace& trace) : trace_(trace) {}
-
-    std::vector<Mutation> find() {
-        std::set<std::pair<SlotId, RunId>> refused;
-        for (const Failure& failure : trace_.failures) {
-            refused.emplace(failure.slot, failure.run);
-        }
-        for (const ActionRecord& action : trace_.actions) {
-            if (action.opcode == Opcode::SetData) {
-                swaps_[trace_.tensorsOf(trace_.actions.idOf(action)).front()].push_back(trace_.actions.idOf(action));
-            }
-        }
-        for (const UnpackRecord& unpack : trace_.unpacks) {
-            if (unpack.used && unpack.result && unpack.run && !refused.contains({unpack.slot, unpack.run}) &&
-                isRead(unpack)) {
-                const SlotRecord& slot = trace_.slots[unpack.slot];
-                examine({slot.tensor, unpack.result, slot.saved, unpack.event, unpack.slot, unpack.run});
-            }
-        }
-        for (const OpRecord& op : trace_.ops) {
-            if (op.run && op.phase == Phase::Program) {
-                examineInputsOf(trace_.ops.idOf(op));
-            }
-        }
-        std::stable_sort(found_.begin(), found_.end(), [](const auto& a, const auto& b) { return a.run < b.run; });
-        return std::move(found_);
-    }
-
-private:
-    /// A custom backward unpacks all its tensors, and an opaque node is taken to use all of its own.
-    bool isRead(const UnpackRecord& unpack) {
-        const SlotRecord& slot = trace_.slots[unpack.slot];
-        const NodeRecord& node = trace_.nodes[slot.node];
-        if (slot.keeping != Keeping::Checked) {
-            return false;
-        }
-        if (node.function) {
-            return touchedBy(unpack.run).contains(slot.storage);
-        }
-        bool read = true;
-        if (node.op && !slot.isOutput) {
-            forEachInput(trace_, node.op, [&](std::size_t position, TensorId input) {
-                read = read && (input != slot.tensor || position == 0 || readsValuesOf(trace_, node.op, position));
-            });
-        }
-        return read;
-    }
-
-    /// The storages whose values the ops between two events read or made.
-    std::unordered_set<StorageId> touchedBetween(EventId start, EventId end) const {
-        std::unordered_set<StorageId> storages;
-        for (OpId op(firstOpFrom(trace_, start)); op < trace_.ops.nextId() && trace_.ops[op].start < end; ++op.index) {
-            forEachInput(trace_, op, [&](std::size_t position, TensorId input) {
-                if (readsValuesOf(trace_, op, position)) {
-                    storages.insert(trace_.tensors[input].storage);
-                }
-            });
-            for (const TensorId output : trace_.outputsOf(op)) {
-                if (output) {
-                    storages.insert(trace_.tensors[output].storage);
-                }
-            }
-        }
-        return storages;
-    }
-
-    const std::unordered_set<StorageId>& touchedBy(RunId id) {
-        if (id != touchingRun_) {
-            touchingRun_ = id;
-            touchedInRun_ = touchedBetween(trace_.runs[id].start,
-                                           trace_.runs[id].end ? trace_.runs[id].end : trace_.runs[id].start);
-            for (const TensorId gradient : trace_.outgoingOf(id)) {
-                if (gradient) {
-                    touchedInRun_.insert(trace_.tensors[gradient].storage);
-                }
-            }
-        }
-        return touchedInRun_;
-    }
-
-    bool forwardTouched(FunctionId id, StorageId storage) {
-        const FunctionRecord& function = trace_.functions[id];
-        if (id != touchingFunction_) {
-            touchingFunction_ = id;
-            touchedInForward_ = touchedBetween(function.start, function.end);
-        }
-        return touchedInForward_.contains(storage) ||
-               std::any_of(function.inputs.begin(), function.inputs.end(),
-                           [&](TensorId input) { return input && trace_.tensors[input].storage == storage; });
-    }
-
-    /// A custom backward or a recomputation may read a tensor of forward with no check at all.
-    void examineInputsOf(OpId id) {
-        const OpRecord& op = trace_.ops[id];
-        const NodeRecord& node = trace_.nodes[trace_.runs[op.run].node];
-        if (!node.function && !op.recomputed) {
-            return;
-        }
-        const EventId since = op.recomputed ? node.born : trace_.functions[node.function].end;
-        forEachInput(trace_, id, [&](std::size_t position, TensorId given) {
-            const bool isFreshData = trace_.tensors[given].origin == Origin::Data && trace_.tensors[given].born > since;
-            const TensorId input = isFreshData ? trace_.tensors[given].source : given;
-            const TensorRecord& record = trace_.tensors[input];
-            // The target of a write is state that backward keeps up, such as a sum of gradients.
-            if (record.born > since || (op.inPlace && position == 0) || !readsValuesOf(trace_, id, position) ||
-                writesBetween(trace_, trace_.writesTo(record.storage), since, op.start).empty()) {
-                return;
-            }
-            const bool isSlot = std::any_of(trace_.slotsOf(trace_.runs[op.run].node).begin(),
-                                            trace_.slotsOf(trace_.runs[op.run].node).end(),
-                                            [&](SlotId slot) { return trace_.slots[slot].tensor == input; });
-            if (op.recomputed || (!isSlot && forwardTouched(node.function, record.storage))) {
-                examine({input, input, since, op.start, {}, op.run, id});
-            }
-        });
-    }
-
-    /// Whether a write is part of the same code that reads the value, which then means to see it.
-    bool isOwnWrite(const Mutation& mutation, const WriteRecord& write) const {
-        if (!write.op) {
-            return false;
-        }
-        const OpRecord& op = trace_.ops[write.op];
-        if (mutation.slot) {
-            return op.node == trace_.slots[mutation.slot].node || op.run == mutation.run;
-        }
-        return op.recomputed || (op.run && trace_.nodes[trace_.runs[op.run].node].name ==
-                                               trace_.nodes[trace_.runs[mutation.run].node].name);
-    }
-
-    void examine(Mutation mutation) {
-        const Placement kept = trace_.placementAt(mutation.kept, mutation.keptAt);
-        const auto writes = writesBetween(trace_, trace_.writesTo(kept.storage), mutation.keptAt, mutation.readAt);
-        const bool moved = trace_.placementAt(mutation.read, mutation.readAt).storage != kept.storage;
-        if (writes.empty() && !moved) {
-            return;
-        }
-        const Array original = trace_.valueAt(mutation.kept, mutation.keptAt);
-        const std::optional<bool> same = sameValues(original, trace_.valueAt(mutation.read, mutation.readAt));
-        if (same.value_or(false)) {
-            return;
-        }
-        for (const WriteId id : writes.first(std::min(writes.size(), kMostWrites))) {
-            const WriteRecord& write = trace_.writes[id];
-            if (write.kind != WriteKind::MarkDirty && write.kind != WriteKind::Metadata &&
-                !isOwnWrite(mutation, write) &&
-                mayOverlap(trace_.layouts[kept.layout], trace_.layoutOf(write.through)) &&
-                !sameValues(original, {original.layout(), write.values}).value_or(false)) {
-                mutation.write = id;
-                break;
-            }
-        }
-        if (moved && !mutation.write) {
-            const std::vector<ActionId>& swaps = swaps_[mutation.read];
-            const auto next = std::partition_point(swaps.begin(), swaps.end(), [&](ActionId swap) {
-                return trace_.actions[swap].event < mutation.keptAt;
-            });
-            mutation.swap = next != swaps.end() ? *next : ActionId();
-        }
-        if (mutation.write || mutation.swap) {
-            found_.push_back(mutation);
-        }
-    }
-
-    const Trace& trace_;
-    std::vector<Mutation> found_;
-    std::unordered_map<TensorId, std::vector<ActionId>> swaps_;
-    // Runs and Functions are asked about in order, so one of each is remembered.
-    RunId touchingRun_;
-    std::unordered_set<StorageId> touchedInRun_;
-    FunctionId touchingFunction_;
-    std::unordered_set<StorageId> touchedInForward_;
-};
 
 StackId stackOf(const Trace& trace, const Mutation& mutation) {
     return mutation.write ? trace.writes[mutation.write].stack : trace.actions[mutation.swap].stack;
 }
 
-std::string whyUnnoticed(const Trace& trace, const Mutation& mutation) {
+Message whyUnnoticed(const Trace& trace, const Mutation& mutation) {
     if (mutation.reader && trace.ops[mutation.reader].gradMode) {
         return "a checkpoint runs its function again on whatever its tensors hold by then, with no version check";
     }
@@ -222,16 +27,25 @@ std::string whyUnnoticed(const Trace& trace, const Mutation& mutation) {
     if (mutation.swap) {
         return "assigning to `.data` swaps a tensor's memory and bumps no version, so PyTorch raises no error";
     }
-    switch (trace.writes[mutation.write].kind) {
-    case WriteKind::External:
+    const WriteRecord& write = trace.writes[mutation.write];
+    if (write.kind == WriteKind::External) {
         return "the tensor shares its memory with a NumPy array or the like, whose writes PyTorch cannot see";
-    case WriteKind::Unchecked:
-        return fmt::format("`{}` updates this tensor without bumping its version, so PyTorch raises no error",
-                           trace.writes[mutation.write].op ? opName(trace.ops[trace.writes[mutation.write].op].name)
-                                                           : "the op");
-    default:
-        return "`.data` shares a tensor's memory but not its version counter, so PyTorch raises no error";
     }
+    if (write.kind == WriteKind::Unchecked) {
+        return compose("{} updates this tensor without bumping its version, so PyTorch raises no error",
+                       write.op ? asCode(opName(trace.ops[write.op].name)) : "the op");
+    }
+    return "`.data` shares a tensor's memory but not its version counter, so PyTorch raises no error";
+}
+
+Message describeSize(double relativeError) {
+    if (!std::isfinite(relativeError)) {
+        return "should be zero";
+    }
+    if (relativeError >= 10) {
+        return compose("is off by {:.3g} times its norm", relativeError);
+    }
+    return compose("is off by {:.3g}% of its norm", 100 * relativeError);
 }
 
 void noteError(const Trace& trace, const GradientError& error, Story& story) {
@@ -240,24 +54,22 @@ void noteError(const Trace& trace, const GradientError& error, Story& story) {
         return;
     }
     const Shape& sizes = trace.layoutOf(error.leaf).sizes;
-    const std::string amount = !std::isfinite(error.relative) ? "should be zero"
-                               : error.relative >= 10
-                                   ? fmt::format("is off by {:.3g} times its norm", error.relative)
-                                   : fmt::format("is off by {:.3g}% of its norm", 100 * error.relative);
-    story.note(
-        "the gradient of {} {}: {} {:.4g}, where the original value gives {:.4g}{}", describeTensor(trace, error.leaf),
-        amount, sizes.empty() ? "it is" : "element " + positionText(sizes, error.position) + " is", error.actual,
-        error.right,
-        error.wrongLeaves > 1 ? fmt::format(". {} of {} leaves have wrong gradients", error.wrongLeaves, error.leaves)
-                              : "");
+
+    story.note("the gradient of {} {}: {} {:.4g}, where the original value gives {:.4g}{}",
+               describeTensor(trace, error.leaf), describeSize(error.relative),
+               sizes.empty() ? "it is" : compose("element {} is", positionText(sizes, error.position)), error.actual,
+               error.right,
+               error.wrongLeaves > 1
+                   ? compose(". {} of {} leaves have wrong gradients", error.wrongLeaves, error.leaves)
+                   : "");
 }
 
 Finding explain(const Trace& trace, const std::vector<Mutation>& mutations, const EngineOptions* replays) {
     const Mutation& first = mutations.front();
     const RunRecord& run = trace.runs[first.run];
     const TensorId owner = namedAlias(trace, first.kept);
-    const std::string node = nodeName(trace, run.node);
-    Story story(trace, "silent-mutation", Severity::Warning);
+    const Message node = nodeName(trace, run.node);
+    Story story(trace);
     story.finding.node = run.node;
     story.finding.step = run.step;
     story.finding.tensor = first.kept;
@@ -267,33 +79,28 @@ Finding explain(const Trace& trace, const std::vector<Mutation>& mutations, cons
     const StackId stack = stackOf(trace, first);
     story.say(
         "{} computes a wrong gradient: {} at {} changes {} before backward reads it, and no version check sees that",
-        node, first.write ? stories::describeWriter(trace, first.write) : codeOr(trace, stack, "`.data =`"),
-        locationText(trace, stack), describeTensor(trace, owner));
+        node, first.write ? describeWriter(trace, first.write) : codeOr(trace, stack, "`.data =`"),
+        describePlace(trace, stack), describeTensor(trace, owner));
     if (first.slot) {
-        stories::addSave(trace, first.slot, story, false);
+        addSave(trace, first.slot, story, false);
     } else {
-        story.add(Role::Saved, fmt::format("{} is used here, and not saved", describeTensor(trace, first.kept)),
+        story.add(Role::Saved, compose("{} is used here, and not saved", describeTensor(trace, first.kept)),
                   trace.nodes[run.node].stack, first.keptAt, run.node, first.kept);
     }
     if (first.write) {
-        const WriteRecord& write = trace.writes[first.write];
-        // A write from outside is noticed somewhere on its line, so the whole line is marked.
-        const Location place = write.kind == WriteKind::External ? locate(trace, write.stack) : Location();
-        const StackId line = place ? lineStack(trace.sources(), place.file, place.span.line) : StackId();
-        story.blame(stories::writeLabel(trace, first.write, owner), line ? line : write.stack, write.event,
-                    write.op ? trace.ops[write.op].instruction : InstructionId(), write.through);
+        blameWrite(trace, first.write, owner, story);
     } else {
         const ActionRecord& swap = trace.actions[first.swap];
         story.blame("its memory is replaced here", swap.stack, swap.event, swap.instruction, first.kept);
     }
-    story.add(Role::Failed, fmt::format("{} reads the new value here", node),
+    story.add(Role::Failed, compose("{} reads the new value here", node),
               first.reader ? trace.ops[first.reader].stack : trace.calls[run.call].stack, first.readAt, run.node,
               first.read);
     story.note("{}", whyUnnoticed(trace, first));
     if (const auto error = replays != nullptr ? measureMutations(trace, mutations, *replays) : std::nullopt) {
         noteError(trace, *error, story);
     }
-    return story.finish();
+    return story.finish(evidence::SilentMutation{{run.node, first.slot, first.write, outermostCall(trace, run.call)}});
 }
 
 } // namespace
@@ -301,11 +108,11 @@ Finding explain(const Trace& trace, const std::vector<Mutation>& mutations, cons
 std::vector<Finding> findSilentMutations(const Trace& trace, const EngineOptions* replays) {
     // For each line, what it spoils in the first backward call that it spoils.
     std::vector<std::vector<Mutation>> groups;
-    std::map<std::pair<FileId, int>, std::size_t> byLine;
+    std::map<LineKey, std::size_t> byLine;
     const auto callOf = [&](const Mutation& mutation) { return outermostCall(trace, trace.runs[mutation.run].call); };
-    for (const Mutation& mutation : MutationFinder(trace).find()) {
-        const Location place = locate(trace, stackOf(trace, mutation));
-        const auto [entry, isNew] = byLine.try_emplace({place.file, place.span.line}, groups.size());
+    for (const Mutation& mutation : findMutations(trace)) {
+
+        const auto [entry, isNew] = byLine.try_emplace(lineKey(trace, stackOf(trace, mutation)), groups.size());
         if (isNew) {
             groups.push_back({mutation});
         } else if (callOf(mutation) == callOf(groups[entry->second].front())) {

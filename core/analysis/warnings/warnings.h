@@ -17,6 +17,7 @@ std::vector<Finding> findSilentMutations(const Trace& trace, const EngineOptions
 std::vector<Finding> findDisconnectedParameters(const Trace& trace);
 
 std::vector<Finding> findGraphLeaks(const Trace& trace);
+std::vector<Finding> findIdleSums(const Trace& trace);
 
 /// A Function that cannot be checked gives a note that says why.
 std::vector<Finding> findWrongGradients(const Trace& trace, const EngineOptions& options);

@@ -242,7 +242,7 @@ bool readsIncomingGradient(const Trace& trace, RunId id) {
 }
 
 /// A clause on how the gradient is wrong.
-std::string describeError(const Trace& trace, RunId run, const Slopes& slopes) {
+Message describeError(const Trace& trace, RunId run, const Slopes& slopes) {
     const double measured = std::sqrt(dot(slopes.measured, slopes.measured));
     if (slopes.returnsNone) {
         return "it returns `None`, although the result depends on that input";
@@ -254,16 +254,15 @@ std::string describeError(const Trace& trace, RunId run, const Slopes& slopes) {
         return "it never uses the gradient that it is given, so the chain rule is broken";
     }
     if (const double factor = dot(slopes.given, slopes.measured) / (measured * measured); slopes.fit(factor)) {
-        return fmt::format("it is {:.4g} times the true gradient", factor);
+        return compose("it is {:.4g} times the true gradient", factor);
     }
-    return fmt::format("it is off by about {:.2g} times the norm of the true gradient",
-                       slopes.distanceFrom(1) / measured);
+    return compose("it is off by about {:.2g} times the norm of the true gradient", slopes.distanceFrom(1) / measured);
 }
 
-Story storyOf(const Trace& trace, RunId id, std::string kind, Severity severity) {
+Story storyOf(const Trace& trace, RunId id) {
     const RunRecord& run = trace.runs[id];
     const NodeRecord& node = trace.nodes[run.node];
-    Story story(trace, std::move(kind), severity);
+    Story story(trace);
     story.finding.node = run.node;
     story.finding.step = run.step;
     story.add(Role::Made, "applied here", node.stack, node.born, run.node, node.tensor);
@@ -273,23 +272,22 @@ Story storyOf(const Trace& trace, RunId id, std::string kind, Severity severity)
 Finding explain(const Trace& trace, RunId id, const Slopes& slopes) {
     const RunRecord& run = trace.runs[id];
     const FunctionRecord& function = trace.functions[trace.nodes[run.node].function];
-    Story story = storyOf(trace, id, "wrong-gradient", Severity::Warning);
+    Story story = storyOf(trace, id);
     story.finding.tensor = slopes.input;
-    const std::string argument =
-        function.inputs.size() == 1 ? "its input" : fmt::format("argument {}", slopes.argument + 1);
+    const Message argument = function.inputs.size() == 1 ? "its input" : compose("argument {}", slopes.argument + 1);
     story.say("the backward of `{}` gives a wrong gradient for {}: {}", function.name.str(), argument,
               describeError(trace, id, slopes));
     story.blame("this is not the derivative of forward", run.returnedAt, run.end, function.instruction, slopes.input);
     story.note("it was compared with finite differences of forward in float64, next to the inputs of this call and for "
                "a random incoming gradient. A surrogate, such as a straight-through estimator, differs on purpose");
-    return story.finish();
+    return story.finish(evidence::WrongGradient{});
 }
 
-Finding unchecked(const Trace& trace, RunId id, const std::string& reason) {
-    Story story = storyOf(trace, id, "gradient-unchecked", Severity::Note);
+Finding unchecked(const Trace& trace, RunId id, const Message& reason) {
+    Story story = storyOf(trace, id);
     story.say("the backward of {} could not be checked, because {}", makerName(trace, trace.runs[id].node), reason);
     story.finding.causedAt = trace.nodes[trace.runs[id].node].stack;
-    return story.finish();
+    return story.finish(evidence::GradientUnchecked{});
 }
 
 /// PyTorch's own Functions, and any that go back through a graph of their own, have no formula to check.
@@ -326,15 +324,15 @@ std::vector<Finding> findWrongGradients(const Trace& trace, const EngineOptions&
             !attempts.callSites.insert(trace.nodes[run.node].stack).second) {
             continue;
         }
-        std::string reason;
+        Message reason;
         try {
             const std::optional<Slopes> wrong = GradientCheck(trace, id, scratch).findWrong();
             attempts.finding = wrong ? std::optional(explain(trace, id, *wrong)) : std::nullopt;
             attempts.checked = true;
         } catch (const Refusal& refusal) {
-            reason = refusal.what();
+            reason = Message::quoted(refusal.what());
         } catch (const ModelError& error) {
-            reason = std::string("it fails on slightly different inputs: ") + error.what();
+            reason = "it fails on slightly different inputs: " + Message::quoted(error.what());
         }
         if (!attempts.checked) {
             attempts.finding = unchecked(trace, id, reason);

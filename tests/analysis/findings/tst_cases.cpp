@@ -100,7 +100,7 @@ private Q_SLOTS:
     void storiesAreWhole() {
         const TracePtr trace = runFile((kSemantics + rowName()).toStdString());
         for (const Finding& finding : diagnose(*trace)) {
-            QVERIFY(finding.message.ends_with('.'));
+            QVERIFY(finding.message.text().ends_with('.'));
             QVERIFY(finding.step < trace->steps.nextId());
             QVERIFY(finding.culprit);
             QVERIFY(std::is_sorted(finding.story.begin(), finding.story.end(),

@@ -72,7 +72,7 @@ void checkRow(const AnalysisOptions& options = {}) {
     for (const Finding& finding : result.findings) {
         actual << QString("%1 %2")
                       .arg(locate(*result.trace, finding.causedAt).span.line)
-                      .arg(QString::fromStdString(finding.kind));
+                      .arg(QString::fromUtf8(kindId(finding.kind)));
     }
     actual.sort();
     expected.sort();
@@ -99,7 +99,7 @@ for step in range(2):
     h.sum().backward(retain_graph=True)
     with torch.no_grad():
         w -= 1  # blame saved-tensor-modified)",
-            "the next step uses `h`");
+            "the next iteration uses `h`");
         row("a freed write through a view", R"(y = x + 1
 y[0] += 1
 y.sum().backward()  # blame graph-freed
@@ -328,8 +328,8 @@ y.backward()  # blame non-scalar-root)",
         const Diagnosed result =
             run("y = x * w\nw.data.mul_(2)\ny.sum().backward()\ny.sum().backward()", {.engine = {.shapesOnly = true}});
         QCOMPARE(result.findings.size(), 2U);
-        QCOMPARE(result.findings[0].kind, "graph-freed");
-        QCOMPARE(result.findings[1].kind, "silent-mutation");
+        QCOMPARE(kindId(result.findings[0].kind), "graph-freed");
+        QCOMPARE(kindId(result.findings[1].kind), "silent-mutation");
     }
 
     void aLongChainIsFollowedWithoutRecursion() {

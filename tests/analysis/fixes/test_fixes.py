@@ -166,7 +166,7 @@ def test_a_fix_that_leads_to_another_error_is_not_verified(run_retrograde):
     assert any("backward-raised" in fix["caveat"] for fix in fixes)
 
 
-def test_a_fix_that_runs_on_for_ever_is_not_verified(run_retrograde, tmp_path):
+def test_a_fix_that_runs_on_for_ever_is_not_verified(run_retrograde, recording_of, tmp_path):
     path = tmp_path / "model.py"
     path.write_text(START + "(x * 2).backward()\nwhile True: pass\n")
     fixes = findings_of(run_retrograde, path, "--max-steps", "10000")[0]["fixes"]
@@ -225,7 +225,6 @@ def test_a_fix_that_needs_a_backward_that_never_ran_is_not_verified(run_retrogra
         "    backward = staticmethod(lambda ctx, g: g * 2)\ny = Twice.apply(x).exp()\ny += 1\ny.sum().backward()\n"
     )
     assert findings_of(run_retrograde, path)[0]["fixes"][0]["verified"]
-    run_retrograde("record", "--python", sys.executable, "-o", tmp_path / "run.rgz", path, status=1)
-    fixes = findings_of(run_retrograde, tmp_path / "run.rgz")[0]["fixes"]
+    fixes = findings_of(run_retrograde, recording_of(path, status=1))[0]["fixes"]
     assert fixes and not any(fix["verified"] for fix in fixes)
     assert "never ran" in fixes[0]["caveat"]

@@ -1,16 +1,14 @@
 """Warnings from recordings. A line of a case that ends in `# blame KIND` must cause a finding of that kind."""
 
 import json
-import sys
 
 import pytest
 from support.paths import CASES
 
 
 @pytest.mark.parametrize("script", sorted(CASES.glob("warnings/*.py")), ids=lambda path: path.stem)
-def test_the_marked_lines_are_blamed_and_no_others(run_retrograde, tmp_path, script):
-    recording = tmp_path / "run.rgz"
-    run_retrograde("record", "--python", sys.executable, "-o", recording, script, status=0)
+def test_the_marked_lines_are_blamed_and_no_others(run_retrograde, recording_of, script):
+    recording = recording_of(script, status=0)
     lines = enumerate(script.read_text().splitlines(), start=1)
     expected = [(number, line.split("# blame ")[1]) for number, line in lines if "# blame " in line]
 

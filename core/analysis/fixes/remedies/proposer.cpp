@@ -1,120 +1,99 @@
 #include "core/analysis/fixes/remedies/proposer.h"
 
-#include <algorithm>
-
 namespace retrograde::fixes {
 
-std::string Proposer::place(StackId stack) const {
-    const bool isOneFile = trace_.inputKind == InputKind::ModelFile && stack;
-    return isOneFile ? fmt::format("line {}", locate(trace_, stack).span.line) : locationText(trace_, stack);
+Remedy& Proposer::add(Message summary, std::vector<Edit> edits, Message caveat) {
+    return remedies.emplace_back(Remedy{std::move(summary), std::move(caveat), std::move(edits)});
 }
 
-std::string Proposer::describe(TensorId tensor) const {
-    return describeTensor(trace_, tensor);
+void Proposer::addHiding(Message summary, std::vector<Edit> edits, Message caveat) {
+    add(std::move(summary), std::move(edits), std::move(caveat)).hides = true;
 }
 
-bool Proposer::isInLibrary(StackId stack) const {
-    return trace_.sources().userFrame(stack) != stack;
-}
-
-Remedy& Proposer::add(std::string summary, std::vector<Edit> edits, std::string caveat) {
-    return remedies_.emplace_back(Remedy{std::move(summary), std::move(caveat), std::move(edits)});
-}
-
-Edit Proposer::onOp(EditKind kind, OpId op, TensorId tensor) const {
-    return {.kind = kind,
-            .stack = trace_.ops[op].stack,
-            .instruction = trace_.ops[op].instruction,
-            .op = op,
-            .tensor = tensor};
-}
-
-Edit Proposer::onFunction(EditKind kind, FunctionId id, TensorId tensor) const {
-    const FunctionRecord& function = trace_.functions[id];
-    return {
-        .kind = kind, .stack = function.stack, .instruction = function.instruction, .function = id, .tensor = tensor};
-}
-
-Edit Proposer::onCall(EditKind kind, CallId call, TensorId tensor) const {
-    return {.kind = kind,
-            .stack = trace_.calls[call].stack,
-            .instruction = trace_.calls[call].instruction,
-            .call = call,
-            .tensor = tensor};
-}
-
-Edit Proposer::onAction(EditKind kind, ActionId action, TensorId tensor) const {
-    return {.kind = kind,
-            .stack = trace_.actions[action].stack,
-            .instruction = trace_.actions[action].instruction,
-            .tensor = tensor};
-}
-
-std::optional<Edit> Proposer::onMaker(EditKind kind, NodeId id, TensorId tensor) const {
-    const NodeRecord& node = trace_.nodes[trace_.nodes[id].wrapped ? trace_.nodes[id].wrapped : id];
-    if (node.function) {
-        return onFunction(kind, node.function, tensor);
+void Proposer::outOfPlace(OpId write, Message caveat) {
+    if (!write) {
+        return;
     }
-    return node.op ? std::optional(onOp(kind, node.op, tensor)) : std::nullopt;
-}
-
-std::optional<Edit> Proposer::onBirth(EditKind kind, TensorId tensor) const {
-    const TensorRecord& record = trace_.tensors[tensor];
-    if (record.gradFn && trace_.nodes[record.gradFn].function) {
-        return onMaker(kind, record.gradFn, tensor);
+    // An update with grad mode off is meant to last; but in backward, grad mode is off for everything.
+    const bool failsInBackward =
+        finding.failure && trace.failures[finding.failure].op == write && trace.failures[finding.failure].call;
+    const bool isInBackward = trace.ops[write].run || failsInBackward;
+    if (trace.ops[write].gradMode || (isInBackward && !writesToLeaf(write))) {
+        add(compose("Make the write at {} out of place, and go on with its result", place(trace.ops[write].stack)),
+            {onOp(EditKind::OutOfPlace, write, tensorArgument(trace, write, 0))}, std::move(caveat));
     }
-    return record.op ? std::optional(onOp(kind, record.op, tensor)) : std::nullopt;
 }
 
-OpId Proposer::culpritOp() const {
-    return opOf(finding_.culprit);
+void Proposer::cloneResult(TensorId tensor) {
+    if (!tensor) {
+        return;
+    }
+    const TensorRecord& record = trace.tensors[tensor];
+    const FunctionId function = record.gradFn ? trace.nodes[record.gradFn].function : FunctionId();
+    if (!function && !record.op) {
+        return;
+    }
+    const Edit edit =
+        function ? onFunction(EditKind::CloneResult, function, tensor) : onOp(EditKind::CloneResult, record.op, tensor);
+    add(compose("Clone {} where it is made, at {}, and go on with the copy", describe(tensor), place(edit.stack)),
+        {edit});
 }
 
-OpId Proposer::opOf(InstructionId instruction) const {
-    const auto found = std::find_if(trace_.ops.begin(), trace_.ops.end(), [&](const OpRecord& op) {
-        return instruction && op.instruction == instruction && op.phase == Phase::Program;
-    });
-    return found == trace_.ops.end() ? OpId() : trace_.ops.idOf(*found);
-}
-
-TensorId Proposer::argumentOf(OpId op, std::size_t position) const {
-    const auto arguments = trace_.argumentsOf(op);
-    return position < arguments.size() && arguments[position].isTensor() ? arguments[position].tensor() : TensorId();
+Message Proposer::place(StackId stack) const {
+    const bool isOneFile = trace.inputKind == InputKind::ModelFile && stack;
+    return isOneFile ? compose("line {}", locate(trace, stack).span.line) : describePlace(trace, stack);
 }
 
 bool Proposer::writesToLeaf(OpId write) const {
-    for (TensorId alias = argumentOf(write, 0); alias; alias = trace_.tensors[alias].source) {
-        if (trace_.tensors[alias].requiresGrad && !trace_.tensors[alias].gradFn) {
+    for (TensorId alias = tensorArgument(trace, write, 0); alias; alias = trace.tensors[alias].source) {
+        if (trace.tensors[alias].requiresGrad && !trace.tensors[alias].gradFn) {
             return true;
         }
     }
     return false;
 }
 
-void Proposer::outOfPlace(OpId write, std::string caveat) {
-    // An update with grad mode off is meant to last; but in backward, grad mode is off for everything.
-    const bool isInBackward = write && (trace_.ops[write].run || (write == failure_.op && failure_.call));
-    if (write && (trace_.ops[write].gradMode || (isInBackward && !writesToLeaf(write)))) {
-        add(fmt::format("Make the write at {} out of place, and go on with its result", place(trace_.ops[write].stack)),
-            {onOp(EditKind::OutOfPlace, write, argumentOf(write, 0))}, std::move(caveat));
-    }
+Edit Proposer::onOp(EditKind kind, OpId op, TensorId tensor) const {
+    return {.kind = kind,
+            .stack = trace.ops[op].stack,
+            .instruction = trace.ops[op].instruction,
+            .op = op,
+            .tensor = tensor};
 }
 
-void Proposer::cloneResult(TensorId tensor) {
-    if (const auto edit = tensor ? onBirth(EditKind::CloneResult, tensor) : std::nullopt) {
-        add(fmt::format("Clone {} where it is made, at {}, and go on with the copy", describe(tensor),
-                        place(edit->stack)),
-            {*edit});
+Edit Proposer::onFunction(EditKind kind, FunctionId id, TensorId tensor) const {
+    const FunctionRecord& function = trace.functions[id];
+    return {
+        .kind = kind, .stack = function.stack, .instruction = function.instruction, .function = id, .tensor = tensor};
+}
+
+Edit Proposer::onCall(EditKind kind, CallId call, TensorId tensor) const {
+    return {.kind = kind,
+            .stack = trace.calls[call].stack,
+            .instruction = trace.calls[call].instruction,
+            .call = call,
+            .tensor = tensor};
+}
+
+Edit Proposer::onAction(EditKind kind, ActionId action, TensorId tensor) const {
+    return {.kind = kind,
+            .stack = trace.actions[action].stack,
+            .instruction = trace.actions[action].instruction,
+            .tensor = tensor};
+}
+
+std::optional<Edit> Proposer::onMaker(EditKind kind, NodeId id, TensorId tensor) const {
+    const NodeRecord& node = trace.nodes[trace.nodes[id].wrapped ? trace.nodes[id].wrapped : id];
+    if (node.function) {
+        return onFunction(kind, node.function, tensor);
     }
+    return node.op ? std::optional(onOp(kind, node.op, tensor)) : std::nullopt;
 }
 
 std::vector<Remedy> remediesFor(const Trace& trace, const Finding& finding) {
-    for (const auto family : {savedRemedies, writeRemedies, callRemedies, nodeRemedies}) {
-        if (std::vector<Remedy> remedies = family(trace, finding); !remedies.empty()) {
-            return remedies;
-        }
-    }
-    return {};
+    Proposer proposer(trace, finding);
+    std::visit([&](const auto& found) { propose(proposer, found); }, *finding.evidence);
+    return std::move(proposer.remedies);
 }
 
 } // namespace retrograde::fixes

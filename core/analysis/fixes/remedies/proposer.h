@@ -4,55 +4,76 @@
 #include "core/analysis/findings/story.h"
 #include "core/analysis/fixes/remedy.h"
 
-#include <map>
-
 namespace retrograde::fixes {
 
-/// What the rules for every family of findings share. Nothing that they propose is certain to work: the trials decide.
+/// Collects the remedies for one finding. Nothing that is proposed is certain to work: the trials decide.
 class Proposer {
 public:
-    Proposer(const Trace& trace, const Finding& finding)
-        : trace_(trace), finding_(finding), failure_(finding.failure ? trace.failures[finding.failure] : Failure()) {}
+    Proposer(const Trace& run, const Finding& found) : trace(run), finding(found) {}
 
-protected:
-    /// Runs the family's rule for the finding's kind, if it has one.
-    template <class Family>
-    std::vector<Remedy> applyRule(const std::map<std::string_view, void (Family::*)()>& rules) {
-        if (const auto rule = rules.find(finding_.kind); rule != rules.end()) {
-            (static_cast<Family*>(this)->*rule->second)();
-        }
-        return std::move(remedies_);
-    }
+    Remedy& add(Message summary, std::vector<Edit> edits = {}, Message caveat = {});
+    /// Adds a remedy after which the error is gone, but its cause stays.
+    void addHiding(Message summary, std::vector<Edit> edits, Message caveat);
+    void outOfPlace(OpId write, Message caveat = {});
+    void cloneResult(TensorId tensor);
 
-    std::string place(StackId stack) const;
-    std::string describe(TensorId tensor) const;
-    bool isInLibrary(StackId stack) const;
-    Remedy& add(std::string summary, std::vector<Edit> edits = {}, std::string caveat = {});
+    /// "line 12" in a model file, else "train.py:12".
+    Message place(StackId stack) const;
+    Message describe(TensorId tensor) const { return describeTensor(trace, tensor); }
+    bool isInLibrary(StackId stack) const { return trace.sources().userFrame(stack) != stack; }
+    /// As `weight.data.clamp_()` does. A copy in the leaf's place would collect no gradient.
+    bool writesToLeaf(OpId write) const;
+
     Edit onOp(EditKind kind, OpId op, TensorId tensor = {}) const;
     Edit onFunction(EditKind kind, FunctionId id, TensorId tensor = {}) const;
     Edit onCall(EditKind kind, CallId call, TensorId tensor = {}) const;
     Edit onAction(EditKind kind, ActionId action, TensorId tensor = {}) const;
     /// An edit of the op or Function call that made a node.
     std::optional<Edit> onMaker(EditKind kind, NodeId id, TensorId tensor) const;
-    std::optional<Edit> onBirth(EditKind kind, TensorId tensor) const;
-    OpId culpritOp() const;
-    OpId opOf(InstructionId instruction) const;
-    TensorId argumentOf(OpId op, std::size_t position) const;
-    /// As `weight.data.clamp_()` does. A copy in the leaf's place would collect no gradient.
-    bool writesToLeaf(OpId write) const;
-    void outOfPlace(OpId write, std::string caveat = {});
-    void cloneResult(TensorId tensor);
 
-    const Trace& trace_;
-    const Finding& finding_;
-    const Failure failure_;
-    std::vector<Remedy> remedies_;
+    const Trace& trace;
+    const Finding& finding;
+    std::vector<Remedy> remedies;
 };
 
-// One for each family; it has nothing for a finding of another.
-std::vector<Remedy> savedRemedies(const Trace& trace, const Finding& finding);
-std::vector<Remedy> writeRemedies(const Trace& trace, const Finding& finding);
-std::vector<Remedy> callRemedies(const Trace& trace, const Finding& finding);
-std::vector<Remedy> nodeRemedies(const Trace& trace, const Finding& finding);
+// One rule for each kind of evidence. remediesFor() does not compile without it.
+
+// saved_remedies.cpp
+void propose(Proposer& out, const evidence::SavedTensorModified& found);
+void propose(Proposer& out, const evidence::SilentMutation& found);
+void propose(Proposer& out, const evidence::GraphFreed& found);
+void propose(Proposer& out, const evidence::SavedTensorDetached& found);
+
+// write_remedies.cpp
+void propose(Proposer& out, const evidence::MarkDirtyMisuse& found);
+void propose(Proposer& out, const evidence::LeafModified& found);
+void propose(Proposer& out, const evidence::ViewModified& found);
+void propose(Proposer& out, const evidence::OverlappingWrite& found);
+void propose(Proposer& out, const evidence::InferenceTensor& found);
+
+// call_remedies.cpp
+void propose(Proposer& out, const evidence::NonScalarRoot& found);
+void propose(Proposer& out, const evidence::SeedShapeMismatch& found);
+void propose(Proposer& out, const evidence::DtypeMismatch& found);
+void propose(Proposer& out, const evidence::NonLeafUse& found);
+
+// cut_remedies.cpp
+void propose(Proposer& out, const evidence::NoGradPath& found);
+void propose(Proposer& out, const evidence::UnusedInput& found);
+void propose(Proposer& out, const evidence::DisconnectedParameter& found);
+
+// node_remedies.cpp
+void propose(Proposer& out, const evidence::InvalidGradient& found);
+void propose(Proposer& out, const evidence::NotDifferentiable& found);
+void propose(Proposer& out, const evidence::NonFiniteGradient& found);
+void propose(Proposer& out, const evidence::GraphLeak& found);
+void propose(Proposer& out, const evidence::CheckpointMismatch& found);
+void propose(Proposer& out, const evidence::WrongGradient& found);
+void propose(Proposer& out, const evidence::BackwardRaised& found);
+
+// These say all that there is to say in their stories.
+inline void propose(Proposer&, const evidence::ForwardRaised&) {}
+inline void propose(Proposer&, const evidence::InvalidPartition&) {}
+inline void propose(Proposer&, const evidence::GradientUnchecked&) {}
 
 } // namespace retrograde::fixes

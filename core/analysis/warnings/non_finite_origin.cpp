@@ -1,4 +1,4 @@
-#include "core/analysis/warnings/births.h"
+#include "core/analysis/warnings/non_finite_origin.h"
 
 #include "core/analysis/findings/queries.h"
 

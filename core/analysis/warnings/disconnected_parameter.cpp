@@ -1,5 +1,6 @@
+#include "core/analysis/findings/cut_steps.h"
 #include "core/analysis/findings/queries.h"
-#include "core/analysis/findings/story.h"
+#include "core/analysis/findings/value_flow.h"
 #include "core/analysis/warnings/warnings.h"
 
 #include <algorithm>
@@ -84,35 +85,30 @@ struct Disconnection {
 };
 
 Finding explain(const Trace& trace, const Disconnection& found) {
-    std::vector<std::string> names;
-    names.reserve(found.parameters.size());
-    for (const TensorId parameter : found.parameters) {
-        names.push_back(describeTensor(trace, parameter));
-    }
+    const std::vector<Message> names = describeTensors(trace, found.parameters);
     const bool one = names.size() == 1;
     const CallRecord& call = trace.calls[found.call];
     const ActionRecord& step = trace.actions[found.step];
 
-    Story story(trace, "disconnected-parameter", Severity::Warning);
+    Story story(trace);
     story.finding.tensor = found.parameters.front();
     if (found.cut.kind == CutKind::None) {
         story.say("{} never {} a gradient, because the backward call at {} leaves {} out of its `inputs`",
-                  listText(names), one ? "gets" : "get", locationText(trace, call.stack), one ? "it" : "them");
+                  listText(names), one ? "gets" : "get", describePlace(trace, call.stack), one ? "it" : "them");
         story.blame("only the tensors in `inputs` get gradients", call.stack, call.start, call.instruction);
     } else {
         story.say("{} never {} a gradient, because at {} {}", listText(names), one ? "gets" : "get",
-                  locationText(trace, found.cut.stack), describeCut(trace, found.cut));
-        story.addCut(Role::Cause, found.cut);
+                  describePlace(trace, found.cut.stack), describeCut(trace, found.cut));
+        blameCut(trace, found.cut, story);
         story.add(Role::Context, "the value reaches this loss, but no gradient goes back to it", call.stack,
                   call.start);
-        story.note("{}", explainCut(found.cut));
     }
-    story.add(Role::Failed, fmt::format("`{}` steps here, and skips {}", step.name.str(), one ? "it" : "them"),
-              step.stack, step.event, {}, found.parameters.front());
+    story.add(Role::Failed, compose("`{}` steps here, and skips {}", step.name.str(), one ? "it" : "them"), step.stack,
+              step.event, {}, found.parameters.front());
     story.note("an optimizer silently skips a parameter whose `.grad` is `None`. If that is meant, set "
                "`requires_grad=False` or leave the parameter out of the optimizer");
     story.finding.step = trace.stepOf(found.cut.kind == CutKind::None ? call.start : found.cut.event);
-    return story.finish();
+    return story.finish(evidence::DisconnectedParameter{found.cut});
 }
 
 } // namespace
@@ -135,7 +131,7 @@ std::vector<Finding> findDisconnectedParameters(const Trace& trace) {
     const ValueFlow flow(trace);
     const ValueFlow::Routes routes = flow.routesTo(calls);
 
-    std::map<std::pair<FileId, int>, Disconnection> byLine;
+    std::map<LineKey, Disconnection> byLine;
     for (const auto& [parameter, step] : idle) {
         const std::optional<Cut> cut = routes.cutFrom(parameter);
         const CallId call = routes.callFrom(parameter);
@@ -147,8 +143,8 @@ std::vector<Finding> findDisconnectedParameters(const Trace& trace) {
         if (leftOut && (trace.calls[call].isGrad || trace.calls[call].inputs.empty())) {
             continue;
         }
-        const Location place = locate(trace, leftOut ? trace.calls[call].stack : cut->stack);
-        const auto entry = byLine.try_emplace({place.file, place.span.line}, Disconnection{*cut, call, step}).first;
+        const LineKey line = lineKey(trace, leftOut ? trace.calls[call].stack : cut->stack);
+        const auto entry = byLine.try_emplace(line, Disconnection{*cut, call, step}).first;
         entry->second.parameters.push_back(parameter);
     }
     std::vector<Finding> findings;

@@ -1,0 +1,1 @@
+retrograde_add_library(errors PUBLIC retrograde::findings PRIVATE retrograde::ops)

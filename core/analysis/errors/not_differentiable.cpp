@@ -1,0 +1,62 @@
+#include "core/analysis/errors/tellers.h"
+#include "core/analysis/findings/queries.h"
+
+#include <algorithm>
+
+namespace retrograde::stories {
+namespace {
+
+/// The node whose derivative made this one, under `create_graph`; none if the user's own code made it.
+NodeId differentiatedNode(const Trace& trace, const NodeRecord& node) {
+    const auto run = std::find_if(trace.runs.rbegin(), trace.runs.rend(), [&](const RunRecord& candidate) {
+        return candidate.start <= node.born && candidate.end && node.born <= candidate.end;
+    });
+    const bool isMadeByPyTorch =
+        run != trace.runs.rend() && onSameLine(trace, node.stack, trace.calls[run->call].stack);
+    return isMadeByPyTorch ? run->node : NodeId();
+}
+
+void noSecondDerivative(const Trace& trace, const Failure& failure, NodeId first, Story& story) {
+    const NodeRecord& node = trace.nodes[first];
+    story.say("{} at {} can be differentiated only once, but backward goes through its gradient",
+              makerName(trace, first), describePlace(trace, node.stack));
+    if (node.function) {
+        story.note("its backward is marked with `@once_differentiable`");
+    } else {
+        story.note("PyTorch says that the derivative of {} \"is not implemented\"", makerName(trace, failure.node));
+    }
+    story.blameNode("this has no second derivative", first);
+    story.add(Role::Context, "its gradient is taken here, with `create_graph=True`", trace.nodes[failure.node].stack,
+              trace.nodes[failure.node].born, failure.node);
+    addFailure(failure, story, "and differentiated again here");
+}
+
+} // namespace
+
+Evidence notDifferentiable(const Trace& trace, const Failure& failure, Story& story) {
+    if (!failure.node) {
+        story.say("{}", messageOf(failure));
+        blameFailure(failure, story, "refused here");
+        return evidence::NotDifferentiable{};
+    }
+    const NodeRecord& node = trace.nodes[failure.node];
+    if (const NodeId first = differentiatedNode(trace, node)) {
+        noSecondDerivative(trace, failure, first, story);
+        return evidence::NotDifferentiable{first, true};
+    }
+    const StackId stack = failure.blame ? failure.blame : node.stack;
+    if (node.op) {
+        story.say("backward reaches {} at {}, which has no derivative", makerName(trace, failure.node),
+                  describePlace(trace, stack));
+        story.note(
+            "the op runs in forward and leaves a node that fails only when a gradient arrives. PyTorch says that "
+            "its derivative \"is not implemented\"");
+    } else {
+        story.say("backward cannot go through {}: {}", nodeName(trace, failure.node), messageOf(failure));
+    }
+    story.blame("this has no derivative", stack, node.born, instructionOf(trace, node.op), node.tensor);
+    addFailure(failure, story, "its gradient is needed here");
+    return evidence::NotDifferentiable{failure.node};
+}
+
+} // namespace retrograde::stories
