@@ -1,1 +1,6 @@
-retrograde_add_tests(retrograde::window retrograde::test_support)
+add_library(retrograde_window_fixture STATIC window_fixture.cpp)
+target_link_libraries(retrograde_window_fixture PUBLIC retrograde_options retrograde::window fmt::fmt Qt6::Test)
+target_compile_options(retrograde_window_fixture PRIVATE ${RETROGRADE_TEST_OPTIONS})
+target_precompile_headers(retrograde_window_fixture REUSE_FROM retrograde_headers_tests)
+
+retrograde_add_tests(retrograde_window_fixture retrograde::test_support)
