@@ -56,18 +56,22 @@ std::string asJson(const Runs& runs, const Comparison& comparison, const Toleran
     Json parting;
     if (const auto& found = comparison.parting) {
         parting = {{"phase", found->inBackward ? "backward" : "forward"},
-                   {"message", found->message},
+                   {"message", found->message.text()},
                    {"a", pointJson(*runs[0], found->points[0])},
                    {"b", pointJson(*runs[1], found->points[1])}};
     }
+    Json remarks = Json::array();
+    for (const Message& remark : comparison.remarks) {
+        remarks.push_back(remark.text());
+    }
     return jsonText({{"schema", 1},
                      {"same", comparison.same},
-                     {"verdict", comparison.verdict},
+                     {"verdict", comparison.verdict.text()},
                      {"rtol", tolerance.relative},
                      {"atol", tolerance.absolute},
                      {"tensors", std::move(tensors)},
                      {"first_difference", std::move(parting)},
-                     {"remarks", comparison.remarks}});
+                     {"remarks", std::move(remarks)}});
 }
 
 std::string table(const Comparison& comparison) {
@@ -96,7 +100,7 @@ std::string asText(const Runs& runs, const Comparison& comparison) {
     std::string text = fmt::format("A: {}\nB: {}\n\n", printable(runs[0]->path), printable(runs[1]->path));
     text += table(comparison);
     if (const auto& parting = comparison.parting) {
-        text += printable(parting->message) + "\n";
+        text += printable(parting->message.text()) + "\n";
         for (std::size_t side = 0; side < 2; ++side) {
             const Location place = locate(*runs[side], parting->points[side].stack);
             const std::string_view line = place ? runs[side]->sources().file(place.file).line(place.span.line) : "";
@@ -106,10 +110,10 @@ std::string asText(const Runs& runs, const Comparison& comparison) {
         }
         text += "\n";
     }
-    for (const std::string& remark : comparison.remarks) {
-        text += "note: " + printable(remark) + "\n";
+    for (const Message& remark : comparison.remarks) {
+        text += "note: " + printable(remark.text()) + "\n";
     }
-    return text + printable(comparison.verdict) + "\n";
+    return text + printable(comparison.verdict.text()) + "\n";
 }
 
 int compare(const Invocation& invocation) {

@@ -3,16 +3,14 @@
 #include "app/cli/run_options.h"
 #include "core/analysis/diagnosis/json.h"
 #include "core/analysis/findings/wording.h"
-#include "core/load/formats/files.h"
+#include "core/load/formats/output_file.h"
 #include "core/load/formats/safetensors.h"
 #include "core/load/load.h"
-
-#include <filesystem>
 
 namespace retrograde::cli {
 namespace {
 
-void writeTensors(const Trace& trace, const std::string& path) {
+void writeTensors(const Trace& trace, const OutputFile& output) {
     NamedArrays arrays;
     std::vector<std::string> missing;
     const auto add = [&](const std::string& name, const Array& values) {
@@ -31,21 +29,22 @@ void writeTensors(const Trace& trace, const std::string& path) {
     if (arrays.empty() && !missing.empty()) {
         throw InputError(trace.path, "the run has shapes alone, so --tensors has no values to write");
     }
-    writeFileAtomically(path, encodeSafetensors(arrays));
+    output.write(trace, encodeSafetensors(arrays));
     if (!missing.empty()) {
-        write(stderr, printable(path + ": left out for want of values: " + listText(missing)) + "\n");
+        write(stderr, printable(output.path() + ": left out for want of values: " + listText(missing)) + "\n");
     }
 }
 
 int dump(const Invocation& invocation) {
     const std::string path = invocation.text("FILE");
-    const std::string tensors = invocation.text("--tensors");
-    if (std::error_code unreadable; std::filesystem::equivalent(path, tensors, unreadable)) {
-        throw UsageError("--tensors would overwrite the file that is being run");
-    }
-    const TracePtr trace = runFile(path, runOptionsFrom(invocation));
+    const RunOptions options = runOptionsFrom(invocation);
+    std::optional<OutputFile> tensors;
     if (invocation.has("--tensors")) {
-        writeTensors(*trace, tensors);
+        tensors = OutputFile(invocation.text("--tensors"), FileType::Safetensors, {path, options.inputsPath});
+    }
+    const TracePtr trace = runFile(path, options);
+    if (tensors) {
+        writeTensors(*trace, *tensors);
     }
     write(stdout, stateJsonText(*trace));
     return kExitOk;

@@ -48,11 +48,11 @@ std::map<JointId, Pin> pinsFrom(const Invocation& invocation, const JointGraph& 
         for (const std::string& name : invocation.all(flag)) {
             const JointId node = graph.find(name);
             if (!node) {
-                throw UsageError(std::string(flag) + ": the joint graph has no node " + asCode(name) +
+                throw UsageError(std::string(flag) + ": the joint graph has no node " + asCode(name).text() +
                                  "; --all lists the names");
             }
             if (pins.try_emplace(node, pin).first->second != pin) {
-                throw UsageError(asCode(name) + " is pinned in two ways");
+                throw UsageError(asCode(name).text() + " is pinned in two ways");
             }
         }
     }

@@ -22,22 +22,27 @@ std::string encoded(const QString& text) {
 }
 
 recorder::Request requestFrom(const Invocation& invocation) {
+    QStringList ownPackages;
+    for (const std::string& package : invocation.all("--own")) {
+        ownPackages.append(decoded(package));
+    }
     return {.python = decoded(invocation.text("--python")),
             .script = decoded(invocation.text("SCRIPT")),
             .output = decoded(invocation.text("--output", "run.rgz")),
             .valueBytes = invocation.bytes("--values"),
             .eager = invocation.has("--eager"),
-            .isModule = invocation.has("--module")};
+            .isModule = invocation.has("--module"),
+            .ownPackages = ownPackages};
 }
 
 /// Whatever goes wrong here, the exit status stays the script's.
-void printVerdict(const std::string& recording, const Invocation& invocation) {
-    const std::string shown = std::filesystem::proximate(recording).string();
+void printVerdict(const std::string& shown, const Invocation& invocation) {
     try {
         const auto [trace, findings] = examine(shown, invocation);
         write(stderr, "\n" + renderFindings(*trace, findings, styleFor(stderr)));
     } catch (const std::exception& error) {
-        write(stderr, std::string(error.what()) + "\n");
+        write(stderr, std::string(error.what()) + "\nThe recording is " + shown + ".\n");
+        return;
     }
     write(stderr, "The recording is " + shown + ". To step through it, run: retrograde " + shown + "\n");
 }
@@ -54,13 +59,15 @@ ChildExit recordAndDiagnose(const Invocation& invocation) {
     command.insert(command.end(), arguments.begin(), arguments.end());
 
     const ChildExit exit = runChild(command);
+    const std::string shown = std::filesystem::proximate(encoded(launch.output())).string();
     if (!launch.wroteRecording()) {
         // With status 2 the recorder has said why.
         if (exit.signal != 0 || exit.status != kExitUnusable) {
-            write(stderr, "retrograde: " + command[0] + " ended without writing a recording\n");
+            const std::string older = QFile::exists(launch.output()) ? "; " + shown + " is from an earlier run" : "";
+            write(stderr, "retrograde: " + command[0] + " ended without writing a recording" + older + "\n");
         }
     } else if (!invocation.has("--no-check")) {
-        printVerdict(encoded(launch.output()), invocation);
+        printVerdict(shown, invocation);
     }
     return exit;
 }
@@ -84,6 +91,10 @@ Command recordCommand() {
                     {"--values", "SIZE", "The budget for tensor values; 0 keeps shapes alone (default: 512MB)"},
                     {"--eager", "", "Run torch.compile regions uncompiled, to look inside them"},
                     {"--module", "", "SCRIPT names a module, as in python -m", "-m"},
+                    {.name = "--own",
+                     .value = "PACKAGE",
+                     .help = "Count an installed package as your own code; may be repeated",
+                     .repeatable = true},
                     {"--no-check", "", "Only write the recording"},
                     gradcheckOption()},
         .run = record,

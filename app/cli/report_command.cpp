@@ -43,7 +43,7 @@ int writeReports(const Invocation& invocation) {
     // Arguments are checked before the run, which may be long.
     const std::vector<std::string> outputs = invocation.all("--output");
     for (const std::string& output : outputs) {
-        report::requireFormat(output);
+        report::outputFor(output, invocation.text("FILE"));
     }
     const std::optional<std::int64_t> pictured = invocation.integer("--finding", 1);
 
@@ -78,7 +78,7 @@ Command reportCommand() {
                      .shortName = "-o",
                      .required = true,
                      .repeatable = true},
-                    {"--redact", "", "Leave out tensor values and absolute paths"},
+                    {"--redact", "", "Leave out tensor values and the folders of files"},
                     {"--partition", "", "Add what a min-cut partition saves and recomputes"},
                     {"--finding", "N", "The finding that svg, png and dot show (default 1)"},
                     gradcheckOption()},

@@ -4,30 +4,27 @@
 #include "core/analysis/diagnosis/terminal.h"
 #include "core/analysis/findings/wording.h"
 #include "core/analysis/shrink/shrink.h"
-#include "core/load/formats/files.h"
+#include "core/load/formats/output_file.h"
 #include "core/load/load.h"
-
-#include <filesystem>
 
 namespace retrograde::cli {
 namespace {
 
 int shrinkFile(const Invocation& invocation) {
     const std::string path = invocation.text("FILE");
-    const std::string output = invocation.text("--output");
-    if (std::error_code unreadable; std::filesystem::equivalent(path, output, unreadable)) {
-        throw UsageError("--output would overwrite the file that is being shrunk");
-    }
     RunOptions options = runOptionsFrom(invocation);
     options.keepGoing = false;
+    const OutputFile output(invocation.text("--output"), FileType::Python, {path, options.inputsPath});
+    const TracePtr trace = runFile(path, options);
     Repro repro;
     try {
-        repro = shrink(*runFile(path, options), {.engine = options, .anonymous = invocation.has("--redact")});
+        repro = shrink(*trace, {.engine = options, .anonymous = invocation.has("--redact")});
     } catch (const CannotShrink& error) {
         throw InputError(path, error.what());
     }
-    writeFileAtomically(output, repro.script);
-    std::string summary = "Wrote " + output + ": " + counted(repro.statements, "statement") + " with the same error.";
+    output.write(*trace, repro.script);
+    std::string summary =
+        "Wrote " + output.path() + ": " + counted(repro.statements, "statement") + " with the same error.";
     if (!repro.opaqueOps.empty()) {
         summary += " It needs " + listText(repro.opaqueOps) + ", which only PyTorch has, so run it with Python.";
     }

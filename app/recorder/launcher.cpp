@@ -1,8 +1,10 @@
 #include "app/recorder/launcher.h"
 
+#include "core/load/formats/output_file.h"
 #include "core/load/input_error.h"
 
 #include <QDir>
+#include <QDirIterator>
 #include <QFile>
 #include <QFileInfo>
 #include <QStandardPaths>
@@ -25,6 +27,10 @@ from retrograde.cli import main
 del sys.path[0]
 main()
 )";
+
+std::string encoded(const QString& path) {
+    return QFile::encodeName(path).toStdString();
+}
 
 QString findInterpreter(const QString& python) {
     if (python.isEmpty()) {
@@ -86,6 +92,10 @@ QString defaultPython() {
 Launch::Launch(const Request& request)
     : folder_(QDir::temp().filePath(u"retrograde-XXXXXX"_s)), program_(findInterpreter(request.python)),
       output_(pathForRank(request.output)), outputBefore_(identityOf(output_)) {
+    // The recorder does the writing. Under torchrun the name that was given is not the one that is written.
+    const bool isAsGiven = output_ == QFileInfo(request.output).absoluteFilePath();
+    const OutputFile checked(encoded(isAsGiven ? request.output : output_), FileType::Recording,
+                             {request.isModule ? std::string() : encoded(request.script)});
     unpackRecorder();
     arguments_ = {folder_.filePath(u"entry/record.py"_s), u"record"_s, u"--quiet"_s, u"--output="_s + output_};
     if (request.valueBytes) {
@@ -96,6 +106,9 @@ Launch::Launch(const Request& request)
     }
     if (request.isModule) {
         arguments_ << u"--module"_s;
+    }
+    for (const QString& package : request.ownPackages) {
+        arguments_ << u"--own="_s + package;
     }
     arguments_ << u"--"_s << request.script << request.arguments;
 }
@@ -111,10 +124,11 @@ void Launch::unpackRecorder() const {
                          "cannot unpack the recorder: " + folder_.errorString().toStdString());
     }
     writeFile(folder_.filePath(u"entry/record.py"_s), kEntryScript);
-    for (const QFileInfo& entry : QDir(u":/recorder/retrograde"_s).entryInfoList(QDir::Files)) {
-        QFile source(entry.filePath());
+    const QDir carried(u":/recorder"_s);
+    for (QDirIterator entries(carried.path(), QDir::Files, QDirIterator::Subdirectories); entries.hasNext();) {
+        QFile source(entries.next());
         source.open(QIODevice::ReadOnly);
-        writeFile(folder_.filePath(u"retrograde/"_s + entry.fileName()), source.readAll());
+        writeFile(folder_.filePath(carried.relativeFilePath(source.fileName())), source.readAll());
     }
 }
 

@@ -19,6 +19,8 @@ struct Request {
     bool eager = false;
     /// `script` names a module, as in `python -m`.
     bool isModule = false;
+    /// Installed packages that count as the user's code.
+    QStringList ownPackages;
 };
 
 /// The Python that the user's shell would run. Empty if there is none.
@@ -28,7 +30,7 @@ QString defaultPython();
 /// object must outlive the process. SIGTERM and SIGINT end the run and still leave a recording.
 class Launch {
 public:
-    /// Throws an InputError that names the cause if there is no such interpreter.
+    /// Throws an InputError that names the cause if there is no such interpreter, or the output may not be replaced.
     explicit Launch(const Request& request);
 
     const QString& program() const { return program_; }

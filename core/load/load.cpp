@@ -1,29 +1,18 @@
 #include "core/load/load.h"
 
 #include "core/load/exported/exported.h"
+#include "core/load/formats/file_types.h"
 #include "core/load/formats/files.h"
 #include "core/load/recording/recording.h"
 #include "core/load/script/model_file.h"
 
 #include <algorithm>
-#include <cctype>
-#include <filesystem>
 
 namespace retrograde {
-namespace {
-
-std::string extensionOf(const std::string& path) {
-    std::string extension = std::filesystem::path(path).extension().string();
-    std::transform(extension.begin(), extension.end(), extension.begin(),
-                   [](unsigned char letter) { return static_cast<char>(std::tolower(letter)); });
-    return extension;
-}
-
-} // namespace
 
 TracePtr runFile(const std::string& path, const RunOptions& options) {
-    const std::string extension = extensionOf(path);
-    if (extension == ".rgz") {
+    // A damaged recording may have only its name to show for it.
+    if (isRecording(path) || typeByExtension(path) == FileType::Recording) {
         return runRecording(path, options);
     }
     if (looksExported(path)) {

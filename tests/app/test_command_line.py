@@ -6,6 +6,7 @@ import pty
 import re
 import struct
 import subprocess
+import sys
 
 import pytest
 from support.paths import ROOT
@@ -157,3 +158,22 @@ def test_compare_exits_by_whether_the_runs_differ(run_retrograde, model):
     assert (report["first_difference"]["a"]["op"], report["first_difference"]["b"]["line"]) == ("silu", 3)
     assert {"name": "x.grad", "agreement": "differs"}.items() <= report["tensors"][1].items()
     assert "nothing can be compared" in run_retrograde("compare", model("pass"), model("pass"), status=2).stderr
+
+
+def test_a_run_without_ops_is_unusable_but_record_keeps_the_scripts_status(run_retrograde, tmp_path):
+    (tmp_path / "idle.py").write_text("raise SystemExit(0)\n")
+    recorded = run_retrograde("record", "--python", sys.executable, "idle.py", cwd=tmp_path, status=0)
+    checked = run_retrograde("check", "run.rgz", cwd=tmp_path, status=2)
+    assert "no op" in checked.stderr.lower() and checked.stderr in recorded.stderr
+    assert "No problems found" not in recorded.stderr and "step through" not in recorded.stderr
+
+
+def test_own_counts_an_installed_package_as_the_users_code(run_retrograde, tmp_path):
+    packages = tmp_path / "site-packages"
+    packages.mkdir()
+    (packages / "fitter.py").write_text("def fit(x):\n    x.exp().add_(1).sum().backward()\n")
+    (tmp_path / "train.py").write_text("import torch, fitter\nfitter.fit(torch.ones(2, requires_grad=True))\n")
+    command = ["record", "--python", sys.executable, "--own", "fitter", "--own", "other", "--no-check", "train.py"]
+    run_retrograde(*command, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(packages)}, status=1)
+    (finding,) = json.loads(run_retrograde("check", "--json", tmp_path / "run.rgz", status=1).stdout)["findings"]
+    assert finding["caused_at"]["file"] == str(packages / "fitter.py") and not finding["caused_at"].get("inner")

@@ -1,6 +1,7 @@
 #include "core/load/exported/file_kind.h"
 
 #include "core/load/exported/exported.h"
+#include "core/load/formats/file_types.h"
 #include "core/load/formats/files.h"
 #include "core/load/formats/zip_archive.h"
 #include "core/load/input_error.h"
@@ -8,7 +9,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <filesystem>
 
 namespace retrograde {
 namespace {
@@ -16,13 +16,6 @@ namespace {
 constexpr const char* kHowToOpen =
     "Record a script that uses it with `retrograde record SCRIPT`, or export the model with "
     "`torch.export.save(torch.export.export(model, inputs), \"model.pt2\")`";
-
-std::string extensionOf(const std::string& path) {
-    std::string extension = std::filesystem::path(path).extension().string();
-    std::transform(extension.begin(), extension.end(), extension.begin(),
-                   [](unsigned char letter) { return static_cast<char>(std::tolower(letter)); });
-    return extension;
-}
 
 [[noreturn]] void refusePickle(const std::string& path, const char* kind) {
     throw InputError(path, fmt::format("is {}, and unpickling it could run any code. {}", kind, kHowToOpen),
@@ -67,13 +60,14 @@ void refuseKnownStarts(const std::string& path, std::string_view start) {
     if (start.starts_with("version https://git-lfs")) {
         throw InputError(path, "is a Git LFS pointer; fetch the model itself with `git lfs pull`");
     }
-    if (start.starts_with("\x93NUMPY")) {
+    const std::optional<FileType> type = typeBySignature(start);
+    if (type == FileType::NumPy) {
         refuseArrays(path, "a NumPy file");
     }
-    if (start.size() > 9 && start.substr(5, 4) == std::string_view("\0\0\0{", 4)) {
+    if (type == FileType::Safetensors) {
         refuseArrays(path, "a safetensors file");
     }
-    if (start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5) {
+    if (type == FileType::Pickle) {
         refusePickle(path, "a pickled checkpoint (torch.save or pickle.dump)");
     }
     if (std::all_of(start.begin(), start.end(), [](unsigned char c) { return c >= '\t' && c < 0x7f; })) {

@@ -25,6 +25,12 @@ bool writeAll(const File& file, std::string_view bytes) {
            std::fflush(file.get()) == 0;
 }
 
+/// /dev/stdout leads to such a name.
+bool namesDescriptor(const fs::path& path) {
+    const fs::path folder = path.lexically_normal().parent_path();
+    return folder == "/proc/self/fd" || folder == "/dev/fd";
+}
+
 } // namespace
 
 std::string readFile(const std::string& path, std::int64_t atMost) {
@@ -49,18 +55,40 @@ std::string readFile(const std::string& path, std::int64_t atMost) {
     return bytes;
 }
 
+std::string followLinks(const std::string& path) {
+    constexpr int kMostLinks = 40;
+    fs::path target = path;
+    for (int followed = 0; followed < kMostLinks; ++followed) {
+        std::error_code isNoLink;
+        const fs::path next = fs::read_symlink(target, isNoLink);
+        if (isNoLink || namesDescriptor(target)) {
+            return target.string();
+        }
+        target = target.parent_path() / next;
+    }
+    throw InputError(path, "cannot be written: its links go round in a circle");
+}
+
+bool isStream(const std::string& path) {
+    std::error_code missing;
+    const fs::file_status status = fs::status(path, missing);
+    return fs::is_character_file(status) || fs::is_fifo(status) || namesDescriptor(followLinks(path));
+}
+
 void writeFileAtomically(const std::string& path, std::string_view bytes) {
-    std::error_code error;
-    const fs::file_status status = fs::status(path, error);
-    if (fs::exists(status) && !fs::is_regular_file(status)) {
-        // A device or a pipe, such as /dev/stdout, must be written and not replaced.
-        if (!writeAll(File(std::fopen(path.c_str(), "wb"), std::fclose), bytes)) {
+    if (isStream(path)) {
+        // Appending spares what a file behind /dev/stdout already holds.
+        if (!writeAll(File(std::fopen(path.c_str(), "ab"), std::fclose), bytes)) {
             throw InputError(path, "cannot be written: " + lastError());
         }
         return;
     }
-    // Through a symbolic link, replace the file and keep the link.
-    const std::string target = fs::exists(status) ? fs::canonical(path, error).string() : path;
+    std::error_code error;
+    const fs::file_status status = fs::status(path, error);
+    if (fs::exists(status) && !fs::is_regular_file(status)) {
+        throw InputError(path, "cannot be written: it is not a regular file");
+    }
+    const std::string target = followLinks(path);
     static std::atomic<int> serial = 0;
     const std::string draft = target + ".part" + std::to_string(getpid()) + "-" + std::to_string(++serial);
     const File file(std::fopen(draft.c_str(), "wbx"), std::fclose);
