@@ -6,7 +6,6 @@
 #include "app/window/transport.h"
 #include "app/window/welcome_page.h"
 #include "app/window/workbench.h"
-#include "core/analysis/diagnosis/diagnose.h"
 #include "views/graph/graph_panel.h"
 #include "views/panels/common/text.h"
 #include "views/panels/findings_panel.h"
@@ -176,19 +175,7 @@ void MainWindow::showFile() {
 }
 
 void MainWindow::showRun() {
-    const TracePtr& trace = session_.document().trace();
-    verdict_->setVisible(trace != nullptr);
-    // With no problem to report, the verdict itself says where the replay differs.
-    if (trace && trace->replay && !trace->replay->agrees && hasProblems(session_.document().findings())) {
-        std::vector<Notices::Offer> offers;
-        if (const StackId at = trace->replay->firstDifferenceAt) {
-            offers.push_back({tr("Show the line"), [this, at] { session_.document().select({.stack = at}); }});
-        }
-        notices_->post(Notices::Topic::Run, Severity::Warning,
-                       tr("The replay differs from what PyTorch did, and follows PyTorch there: %1")
-                           .arg(toQString(trace->replay->firstDifference)),
-                       offers);
-    }
+    verdict_->setVisible(session_.document().trace() != nullptr);
     updateState();
 }
 
@@ -215,7 +202,7 @@ void MainWindow::showFailure(const InputError& error) {
         pages_->setCurrentWidget(welcome_);
     } else if (error.line > 0) {
         workbench_->reveal(&workbench_->source());
-        workbench_->source().showProblem(error.line, error.column, withoutMarks(error.reason));
+        workbench_->source().showProblem(error.line, error.column, toQString(error.reason));
     }
 }
 

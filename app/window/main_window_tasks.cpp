@@ -8,7 +8,7 @@
 #include "app/window/workbench.h"
 #include "core/analysis/findings/wording.h"
 #include "core/analysis/shrink/shrink.h"
-#include "core/load/formats/files.h"
+#include "core/load/formats/output_file.h"
 #include "core/load/load.h"
 #include "views/compare/compare_view.h"
 #include "views/panels/common/text.h"
@@ -130,8 +130,7 @@ void MainWindow::previewFix(int index) {
     });
     connect(dialog, &QDialog::accepted, this, [this, dialog] {
         session_.applyFix(dialog->fix());
-        notices_->post(Notices::Topic::Fix, Severity::Note,
-                       tr("Applied, and not yet saved: %1").arg(toQString(dialog->fix().summary)),
+        notices_->post(Notices::Topic::Fix, Severity::Note, "Applied, and not yet saved: " + dialog->fix().summary,
                        {{tr("Undo"), [this] { session_.undoFix(); }}, {tr("Save"), [this] { save(); }}});
     });
     dialog->open();
@@ -181,8 +180,9 @@ void MainWindow::shrink() {
                        options = ShrinkOptions{session_.options()}](const JobRunner::ProgressPtr& progress) {
         ShrinkOptions watched = options;
         watched.engine.progress = progress;
+        const OutputFile output(path.toStdString(), FileType::Python, {trace->path});
         Repro repro = retrograde::shrink(*trace, watched);
-        writeFileAtomically(path.toStdString(), repro.script);
+        output.write(*trace, repro.script);
         return repro;
     };
     const auto done = [this, path](const Repro& repro) {
@@ -223,7 +223,7 @@ void MainWindow::showPartition() {
         connect(view, &PartitionPanel::debuggingStarted, this, [this] {
             notices_->post(
                 Notices::Topic::Run, Severity::Note,
-                tr("This is the partitioned run: `Compiled` saves the cut, and its backward recomputes the rest."),
+                Message("This is the partitioned run: `Compiled` saves the cut, and its backward recomputes the rest."),
                 {{tr("Back to the Eager Run"), [this] { session_.run(); }}});
             raise();
             activateWindow();

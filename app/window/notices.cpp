@@ -42,7 +42,12 @@ Notices::Notices() {
 }
 
 void Notices::post(Topic topic, Severity severity, const QString& text, const std::vector<Offer>& offers) {
+    post(topic, severity, Message::prose(text.toStdString()), offers);
+}
+
+void Notices::post(Topic topic, Severity severity, const Message& message, const std::vector<Offer>& offers) {
     dismiss(topic);
+    const QString text = plainText(message);
     auto* notice = new Notice(severity);
     notice->setAccessibleName(text);
     auto* row = new QHBoxLayout(notice);
@@ -51,7 +56,7 @@ void Notices::post(Topic topic, Severity severity, const QString& text, const st
     const bool isLong = text.size() > kLongestShown;
     auto* label = new QLabel;
     label->setTextFormat(Qt::RichText);
-    label->setText(toHtml((isLong ? text.left(kLongestShown) + u'…' : text).toStdString()));
+    label->setText(toHtml(message, kLongestShown));
     label->setToolTip(isLong ? plainToolTip(text) : QString());
     label->setWordWrap(true);
     label->setMinimumWidth(1);

@@ -25,7 +25,8 @@ public:
 
     Notices();
 
-    /// `text` is plain text in which backticks mark code.
+    void post(Topic topic, Severity severity, const Message& message, const std::vector<Offer>& offers = {});
+    /// Plain text.
     void post(Topic topic, Severity severity, const QString& text, const std::vector<Offer>& offers = {});
     void dismiss(Topic topic);
     void dismissAll();

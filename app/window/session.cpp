@@ -2,6 +2,7 @@
 
 #include "core/analysis/diagnosis/diagnose.h"
 #include "core/analysis/fixes/fixes.h"
+#include "core/load/formats/file_types.h"
 #include "core/load/formats/files.h"
 #include "core/load/load.h"
 #include "views/panels/common/text.h"
@@ -89,7 +90,9 @@ bool Session::isExportedModel() const {
 void Session::open(const QString& path) {
     const QString absolute = QFileInfo(path).absoluteFilePath();
     // A script past the size limit is left to the loader, which says which flag raises it.
-    const bool isModel = hasSuffix(path, u".py") && QFileInfo(path).size() <= options_.limits.fileBytes;
+    const bool isScript = hasSuffix(path, u".py") &&
+                          typeBySignature(readBytes(absolute, kSignatureBytes).toStdString()) != FileType::Recording;
+    const bool isModel = isScript && QFileInfo(path).size() <= options_.limits.fileBytes;
     const QByteArray bytes = readBytes(absolute, isModel ? INT64_MAX : 0);
 
     const bool wasOpen = isOpen();

@@ -13,8 +13,8 @@
 namespace retrograde {
 
 StatusBar::StatusBar(Document& document, QAction* cancel)
-    : document_(document), step_(elidedLabel()), modes_(mutedLabel()), busy_(new QWidget), activity_(plainLabel()),
-      progress_(new QProgressBar) {
+    : document_(document), step_(elidedLabel()), coverage_(plainLabel()), modes_(mutedLabel()), busy_(new QWidget),
+      activity_(plainLabel()), progress_(new QProgressBar) {
     setSizeGripEnabled(false);
     step_->setAccessibleName(tr("Current step"));
 
@@ -35,13 +35,17 @@ StatusBar::StatusBar(Document& document, QAction* cancel)
     row->addWidget(button);
     addWidget(step_, 1);
     addPermanentWidget(busy_);
+    addPermanentWidget(coverage_);
     addPermanentWidget(modes_);
+    coverage_->setAccessibleName(tr("Coverage"));
+    coverage_->hide();
     busy_->hide();
 
     // Work that ends before the first tick never flashes a progress bar.
     timer_.setInterval(150);
     connect(&timer_, &QTimer::timeout, this, &StatusBar::showProgress);
     connect(&document, &Document::runChanged, this, &StatusBar::showStep);
+    connect(&document, &Document::runChanged, this, &StatusBar::showCoverage);
     connect(&document, &Document::stepChanged, this, &StatusBar::showStep);
 }
 
@@ -65,8 +69,18 @@ void StatusBar::showStep() {
     const StackId stack = trace.steps[step].stack;
     step_->setText(tr("Step %1 of %2:  %3")
                        .arg(countText(step.index + 1), countText(std::ssize(trace.steps)),
-                            withoutMarks(describeStep(trace, step)).section(u'\n', 0, 0)) +
-                   (stack ? tr("  ·  %1").arg(toQString(locationText(trace, stack))) : QString()));
+                            plainText(describeStep(trace, step)).section(u'\n', 0, 0)) +
+                   (stack ? tr("  ·  %1").arg(placeText(trace, stack)) : QString()));
+}
+
+void StatusBar::showCoverage() {
+    QStringList sentences;
+    for (const Coverage::Gap& gap : document_.coverage().gaps) {
+        sentences.append(plainText(gap.sentence));
+    }
+    coverage_->setVisible(!sentences.isEmpty());
+    coverage_->setText(tr("▲ %1 not examined").arg(toQString(counted(sentences.size(), "part"))));
+    coverage_->setToolTip(plainToolTip(sentences.join(u'\n')));
 }
 
 void StatusBar::showProgress() {

@@ -11,7 +11,8 @@ class QProgressBar;
 
 namespace retrograde {
 
-/// Says what the current step does, and shows the progress of background work with a way to cancel it.
+/// Says what the current step does and whether all of the run was examined, and shows the progress of background work
+/// with a way to cancel it.
 class StatusBar : public QStatusBar {
     Q_OBJECT
 
@@ -25,10 +26,12 @@ public:
 
 private:
     void showStep();
+    void showCoverage();
     void showProgress();
 
     Document& document_;
     QLabel* step_;
+    QLabel* coverage_;
     QLabel* modes_;
     QWidget* busy_;
     QLabel* activity_;

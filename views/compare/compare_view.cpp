@@ -118,7 +118,7 @@ CompareView::CompareView(const TracePtr& a, const TracePtr& b, QWidget* parent)
         },
         [this](Result result) { showResult(std::move(result)); },
         [this](const std::exception& error) {
-            verdict_->setText(tr("The runs cannot be compared: %1").arg(toHtml(error.what())));
+            verdict_->setText(tr("The runs cannot be compared: %1").arg(toQString(error.what()).toHtmlEscaped()));
         });
 }
 
@@ -151,7 +151,7 @@ void CompareView::showResult(Result result) {
     if (comparison_.parting) {
         lines << toHtml(comparison_.parting->message);
     }
-    for (const std::string& remark : comparison_.remarks) {
+    for (const Message& remark : comparison_.remarks) {
         lines << toHtml(remark);
     }
     verdict_->setText(lines.join(QLatin1String("<br>")));
@@ -209,7 +209,7 @@ void CompareView::follow(int leader) {
     const OpRecord& record = trace.ops[counterpart];
     const auto outputs = trace.outputsOf(counterpart);
     hint_->setText(tr("In run %1, %2 at %3 gives the same values.")
-                       .arg(other, toQString(opName(record.name)), toQString(locationText(trace, record.stack))));
+                       .arg(other, toQString(opName(record.name)), placeText(trace, record.stack)));
     follower.select({.node = record.node, .tensor = outputs.empty() ? TensorId() : outputs[0], .stack = record.stack});
 }
 

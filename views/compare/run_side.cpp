@@ -73,7 +73,7 @@ void RunSide::showSource() {
         const StoryStep& told = parting->story.front();
         if (const Location place = locate(trace, told.stack); place.file == file_) {
             marks.story.push_back(
-                {.line = place.span.line, .role = told.role, .number = 1, .label = toQString(told.label)});
+                {.line = place.span.line, .role = told.role, .number = 1, .label = plainText(told.label)});
         }
     }
     editor_->setMarks(std::move(marks));

@@ -15,7 +15,8 @@ StepId startOfLastCall(const Trace& trace) {
 } // namespace
 
 Run::Run(TracePtr finished, std::vector<Finding> found)
-    : trace(std::move(finished)), findings(std::move(found)), scheduler(std::make_shared<SchedulerIndex>(*trace)) {}
+    : trace(std::move(finished)), findings(std::move(found)), coverage(coverageOf(*trace)),
+      scheduler(std::make_shared<SchedulerIndex>(*trace)) {}
 
 Document::Document(QObject* parent) : QObject(parent) {}
 

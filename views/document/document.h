@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/analysis/findings/coverage.h"
 #include "core/analysis/findings/finding.h"
 #include "core/trace/state.h"
 #include "core/trace/timeline.h"
@@ -15,6 +16,7 @@ struct Run {
 
     TracePtr trace;
     std::vector<Finding> findings;
+    Coverage coverage;
     std::shared_ptr<const SchedulerIndex> scheduler;
 };
 
@@ -45,6 +47,7 @@ public:
     const SchedulerIndex* scheduler() const { return run_.scheduler.get(); }
 
     const std::vector<Finding>& findings() const { return run_.findings; }
+    const Coverage& coverage() const { return run_.coverage; }
     /// The same findings, now with their fixes.
     void updateFindings(std::vector<Finding> findings);
     /// Null and -1 if there are no findings.

@@ -48,9 +48,11 @@ Symbol symbolOf(const Outline& outline, Place place) {
         return Symbol(opcodeName(trace.actions[ActionId(unit.id)].opcode));
     case Unit::Kind::Failure:
         return trace.failures[FailureId(unit.id)].exception;
-    default:
-        return input;
+    case Unit::Kind::None:
+    case Unit::Kind::Input:
+        break;
     }
+    return input;
 }
 
 std::string titleOf(const Outline& outline, Place place) {
@@ -70,10 +72,12 @@ std::string titleOf(const Outline& outline, Place place) {
         if (std::string code = codeAt(outline.trace, unit.stack); !code.empty()) {
             return code;
         }
-        [[fallthrough]];
-    default:
-        return name.str();
+        break;
+    case Unit::Kind::None:
+    case Unit::Kind::Failure:
+        break;
     }
+    return name.str();
 }
 
 QString detailOf(const Outline& outline, Place place) {
@@ -129,7 +133,7 @@ Box boxFor(const Outline& outline, Place place) {
 }
 
 void addNote(Box& box, int number, Role role, const std::string& words) {
-    QString rest = text(words).remove(u'`').replace(u'\n', u' ');
+    QString rest = text(words).replace(u'\n', u' ');
     for (int line = 1; !rest.isEmpty(); ++line) {
         const qsizetype space =
             rest.size() <= kNoteColumns || line == kMostNoteLines ? -1 : rest.lastIndexOf(u' ', kNoteColumns);
@@ -139,8 +143,16 @@ void addNote(Box& box, int number, Role role, const std::string& words) {
 }
 
 void addNote(Box& box, int number, const Trace& trace, const StoryStep& told) {
-    const int line = lineOf(trace, told.stack);
-    addNote(box, number, told.role, line > 0 ? told.label + " (line\u00a0" + std::to_string(line) + ")" : told.label);
+    std::string words;
+    for (const Piece& piece : told.label.pieces()) {
+        words += piece.text;
+    }
+    if (const Location inner = locateInner(trace, told.stack)) {
+        words += " (" + locationText(inner) + ")";
+    } else if (const int line = lineOf(trace, told.stack); line > 0) {
+        words += " (line\u00a0" + std::to_string(line) + ")";
+    }
+    addNote(box, number, told.role, words);
 }
 
 QString describe(const Outline& outline, Place place, StepId step) {
@@ -158,7 +170,7 @@ QString describe(const Outline& outline, Place place, StepId step) {
         lines << text("in " + module.str());
     }
     if (unit.stack) {
-        lines << text(locationText(trace, unit.stack) + "  " + codeAt(trace, unit.stack)).trimmed();
+        lines << text(describePlace(trace, unit.stack).text() + "  " + codeAt(trace, unit.stack)).trimmed();
     }
     constexpr qsizetype kMostLines = 14;
     for (const SlotId slot : isNode ? chipSlots(trace, unit.node) : std::vector<SlotId>()) {

@@ -9,7 +9,7 @@ Box boxFor(const Outline& outline, Place place);
 /// The slots that a node's chips stand for, in order.
 std::vector<SlotId> chipSlots(const Trace& trace, NodeId node);
 
-/// Adds a note, wrapped to the width of a box. Backticks are dropped. Number 0 has no badge.
+/// Adds a note, wrapped to the width of a box. Number 0 has no badge.
 void addNote(Box& box, int number, Role role, const std::string& text);
 /// Adds one step of a story, with its line.
 void addNote(Box& box, int number, const Trace& trace, const StoryStep& told);

@@ -281,7 +281,10 @@ private:
         case StepKind::Failure:
             unit.kind = Unit::Kind::Failure;
             break;
-        default:
+        case StepKind::Function:
+        case StepKind::CallStart:
+        case StepKind::Node:
+        case StepKind::CallEnd:
             return {};
         }
         const int index = add(unit);
@@ -384,9 +387,11 @@ Place Outline::placeOf(StepId id) const {
         return placeOf(CallId(step.subject));
     case StepKind::Node:
         return placeOf(trace.runs[RunId(step.subject)].node);
-    default:
-        return {};
+    case StepKind::Action:
+    case StepKind::Failure:
+        break;
     }
+    return {};
 }
 
 TensorId Outline::tensorAt(Place place) const {
@@ -404,9 +409,11 @@ TensorId Outline::tensorAt(Place place) const {
         return TensorId(unit.id);
     case Unit::Kind::Action:
         return firstOf(trace.tensorsOf(ActionId(unit.id)));
-    default:
-        return {};
+    case Unit::Kind::None:
+    case Unit::Kind::Failure:
+        break;
     }
+    return {};
 }
 
 StepId Outline::stepAt(Place place, StepId near) const {

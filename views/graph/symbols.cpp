@@ -20,9 +20,10 @@ QColor colorOf(EdgeKind kind, const Theme& theme) {
         return theme.accent;
     case EdgeKind::Cause:
         return mix(theme.amber.ink, QColor(0xf59e0b), 0.6);
-    default:
-        return theme.gradientEdge;
+    case EdgeKind::Gradient:
+        break;
     }
+    return theme.gradientEdge;
 }
 
 } // namespace
@@ -63,7 +64,8 @@ QPen penOf(EdgeKind kind, const Theme& theme) {
         pen.setWidthF(1.8);
         pen.setDashPattern({4, 1.5});
         break;
-    default:
+    case EdgeKind::Gradient:
+    case EdgeKind::Data:
         break;
     }
     return pen;

@@ -1,1 +1,1 @@
-retrograde_add_library(panels QT PUBLIC retrograde::document Qt6::Widgets PRIVATE retrograde::findings)
+retrograde_add_library(panels QT PUBLIC retrograde::document Qt6::Widgets)

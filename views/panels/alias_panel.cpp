@@ -214,7 +214,7 @@ Row AliasPanel::rowOf(const Entry& entry) const {
             .isMuted = tensor.born > document().moment(),
             .toolTip = tr("%1: %2, strides %3, offset %4\nMade at %5")
                            .arg(name, toQString(typeText(layout)), toQString(shapeText(layout.strides)),
-                                countText(layout.offset), toQString(locationText(trace(), tensor.stack)))};
+                                countText(layout.offset), placeText(trace(), tensor.stack))};
 }
 
 void AliasPanel::choose(int row) {

@@ -91,7 +91,7 @@ QString BreakpointsPanel::describe(const Breakpoint& breakpoint) const {
     switch (breakpoint.kind) {
     case Breakpoint::Kind::Node: {
         const NodeRecord& node = trace().nodes[breakpoint.node];
-        return tr("The %1 made at %2").arg(toQString(node.name.str()), toQString(locationText(trace(), node.stack)));
+        return tr("The %1 made at %2").arg(toQString(node.name.str()), placeText(trace(), node.stack));
     }
     case Breakpoint::Kind::OpType:
         return tr("Every %1").arg(toQString(breakpoint.name));

@@ -71,17 +71,17 @@ void FindingsPanel::refresh() {
                                   "</style>")
                        .arg(Theme::of(palette()).mutedText.name(), Theme::of(palette()).accent.name());
     if (const Finding* finding = document().finding()) {
-        html += listHtml() + fixesHtml(*finding) + heading(tr("Why: %1").arg(toQString(finding->kind)));
-        if (finding->notes.empty() || finding->message.size() > kLongestVerdict) {
+        html += listHtml() + fixesHtml(*finding) + heading(tr("Why: %1").arg(toQString(kindId(finding->kind))));
+        if (finding->notes.empty() || plainText(finding->message).size() > kLongestVerdict) {
             html += paragraph(toHtml(finding->message));
         }
-        for (const std::string& note : finding->notes) {
+        for (const Message& note : finding->notes) {
             html += paragraph(toHtml(note));
         }
         html += racesHtml(*finding);
     }
     if (document().trace()) {
-        html += runHtml();
+        html += gapsHtml() + runHtml();
     }
     // Stepping changes none of this, and setting it again would lose the scroll position.
     if (html != shown_) {
@@ -100,13 +100,16 @@ QString FindingsPanel::listHtml() const {
     QString rows;
     for (int i = first; i < std::min<int>(first + kMostListed, static_cast<int>(findings.size())); ++i) {
         const Finding& finding = findings[i];
-        const Location location = locate(trace(), finding.causedAt ? finding.causedAt : finding.raisedAt);
-        const QString kind = toQString(finding.kind).toHtmlEscaped();
+        const StackId stack = finding.causedAt ? finding.causedAt : finding.raisedAt;
+        const Location location = locate(trace(), stack);
+        const QString place = locateInner(trace(), stack) ? placeText(trace(), stack).toHtmlEscaped()
+                                                          : tr("line %1").arg(location.span.line);
+        const QString kind = toQString(kindId(finding.kind)).toHtmlEscaped();
         rows +=
             QStringLiteral("%1 %2 %3<br>")
                 .arg(coloured(theme.tint(finding.severity).ink, glyph(finding.severity)),
                      i == document().findingIndex() ? QStringLiteral("<b>%1</b>").arg(kind) : link("finding", i, kind),
-                     location ? coloured(theme.mutedText, tr("line %1").arg(location.span.line)) : QString());
+                     location ? coloured(theme.mutedText, place) : QString());
     }
     rows.chop(static_cast<int>(std::size("<br>")) - 1);
     return heading(toQString(counted(findings.size(), "finding"))) + paragraph(rows);
@@ -141,7 +144,7 @@ QString FindingsPanel::racesHtml(const Finding& finding) const {
     }
     const auto choice = [&](std::size_t index) {
         const Finding& rival = document().findings()[index];
-        const std::string node = rival.node ? trace().nodes[rival.node].name.str() : rival.kind;
+        const std::string node = rival.node ? trace().nodes[rival.node].name.str() : std::string(kindId(rival.kind));
         return paragraph(link("first", index, tr("Replay with %1 first").arg(toHtml(asCode(node)))));
     };
     QString html =
@@ -154,27 +157,35 @@ QString FindingsPanel::racesHtml(const Finding& finding) const {
     return html;
 }
 
+QString FindingsPanel::gapsHtml() const {
+    const Coverage& coverage = document().coverage();
+    if (coverage.complete()) {
+        return {};
+    }
+    const QString mark = coloured(Theme::of(palette()).amber.ink, glyph(Severity::Warning)) + u' ';
+    QString html = heading(tr("Not examined"));
+    for (const Coverage::Gap& gap : coverage.gaps) {
+        const QString way = gap.stack ? u' ' + link("stack", gap.stack.index, tr("Show the line")) : QString();
+        html += paragraph(mark + toHtml(gap.sentence) + way);
+    }
+    return html;
+}
+
 QString FindingsPanel::runHtml() const {
     const Theme& theme = Theme::of(palette());
-    QString html =
-        heading(tr("This run")) +
-        paragraph(toHtml(
-            listText({counted(trace().steps.size(), "step"), counted(trace().nodes.size(), "node"),
-                      counted(trace().slots.size(), "saved tensor"), counted(trace().calls.size(), "backward call")}) +
-            "."));
+    QString html = heading(tr("This run")) +
+                   paragraph(toQString(listText(std::vector{counted(trace().steps.size(), "step"),
+                                                            counted(trace().nodes.size(), "node"),
+                                                            counted(trace().slots.size(), "saved tensor"),
+                                                            counted(trace().calls.size(), "backward call")}) +
+                                       "."));
     for (const std::string& remark : trace().remarks) {
-        html += paragraph(toHtml(remark));
+        html += paragraph(toQString(remark).toHtmlEscaped());
     }
     if (const auto& replay = trace().replay) {
-        if (replay->agrees) {
-            html += paragraph(coloured(theme.green.ink, tr("✓ The replay agrees with what PyTorch did.")));
-        } else {
-            const StackId at = replay->firstDifferenceAt;
-            html += paragraph(
-                coloured(theme.amber.ink, tr("▲ The replay first differs from PyTorch here: ")) +
-                toHtml(replay->firstDifference) + u' ' +
-                (at ? link("stack", at.index, toQString(locationText(trace(), at)).toHtmlEscaped()) : QString()));
-        }
+        html +=
+            paragraph(replay->agrees ? coloured(theme.green.ink, tr("✓ The replay agrees with what PyTorch did."))
+                                     : coloured(theme.amber.ink, tr("▲ The replay differs from what PyTorch did.")));
         if (replay->gradientError) {
             html += paragraph(tr("Its gradients differ from the recorded ones by %1, relatively.")
                                   .arg(numberText(*replay->gradientError, 2)));

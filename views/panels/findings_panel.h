@@ -30,6 +30,7 @@ private:
     QString listHtml() const;
     QString fixesHtml(const Finding& finding) const;
     QString racesHtml(const Finding& finding) const;
+    QString gapsHtml() const;
     QString runHtml() const;
 
     QTextBrowser* browser_;

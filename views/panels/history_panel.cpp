@@ -204,7 +204,7 @@ Row HistoryPanel::rowOf(const Entry& entry) const {
                       location ? QString::number(location.span.line) : QString()},
             .isMuted = told.step > document().step(),
             .toolTip = location ? tr("%1: %2\n%3  %4")
-                                      .arg(through, told.text, toQString(locationText(trace(), told.stack)),
+                                      .arg(through, told.text, placeText(trace(), told.stack),
                                            toQString(codeAt(trace(), told.stack)))
                                 : QString()};
 }

@@ -82,7 +82,7 @@ Row SavedPanel::rowOf(SlotId id) const {
                       {glyph(state) + u' ' + toQString(stateName(state)), ink}},
             .isMuted = state == SlotState::NotYetSaved,
             .toolTip = tr("%1: %2 %3\nSaved at %4. Double-click to go there.")
-                           .arg(name, tensor, type, toQString(locationText(trace(), slot.stack)))};
+                           .arg(name, tensor, type, placeText(trace(), slot.stack))};
 }
 
 void SavedPanel::choose(int row) {

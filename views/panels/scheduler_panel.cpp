@@ -76,14 +76,14 @@ void SchedulerPanel::refresh() {
 
 Row SchedulerPanel::callRow(const Entry& entry) const {
     const CallRecord& call = trace().calls[entry.call];
-    const QString name = withoutMarks(describeCall(trace(), entry.call));
+    const QString name = plainText(describeCall(trace(), entry.call));
     const Location location = locate(trace(), call.stack);
     return {.cells = {indentation(2 * entry.depth) + name, entry.depth > 0 ? tr("nested call") : tr("call"), QString(),
                       location ? QString::number(location.span.line) : QString()},
             .isBold = true,
             .toolTip = tr("%1 at %2\nretain_graph=%3, create_graph=%4")
-                           .arg(name, toQString(locationText(trace(), call.stack)),
-                                call.retainGraph ? u"True" : u"False", call.createGraph ? u"True" : u"False")};
+                           .arg(name, placeText(trace(), call.stack), call.retainGraph ? u"True" : u"False",
+                                call.createGraph ? u"True" : u"False")};
 }
 
 Row SchedulerPanel::nodeRow(const Entry& entry) const {
@@ -100,8 +100,8 @@ Row SchedulerPanel::nodeRow(const Entry& entry) const {
                           ? QString()
                           : tr("%1 of %2").arg(countText(queued.arrived), countText(queued.dependencies)),
                       location ? QString::number(location.span.line) : QString()},
-            .toolTip = tr("%1, made at %2\nDouble-click to go to where it runs.")
-                           .arg(name, toQString(locationText(trace(), node.stack)))};
+            .toolTip =
+                tr("%1, made at %2\nDouble-click to go to where it runs.").arg(name, placeText(trace(), node.stack))};
 }
 
 void SchedulerPanel::choose(int row) {

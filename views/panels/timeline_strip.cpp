@@ -152,11 +152,10 @@ int TimelineStrip::badgeAt(QPointF position) const {
 
 QString TimelineStrip::toolTipAt(QPointF position) const {
     if (const int badge = badgeAt(position); badge >= 0) {
-        return withoutMarks(document_.finding()->story[badge].label);
+        return plainText(document_.finding()->story[badge].label);
     }
     const StepId step = stepAt(position.x());
-    QString text =
-        tr("Step %1: %2").arg(countText(step.index + 1), withoutMarks(describeStep(*document_.trace(), step)));
+    QString text = tr("Step %1: %2").arg(countText(step.index + 1), plainText(describeStep(*document_.trace(), step)));
     if (!savedBytes_.empty()) {
         text += tr("\nSaved tensors hold %1, parameters aside").arg(toQString(bytesText(savedBytes_[step.index])));
     }

@@ -13,9 +13,11 @@
 namespace retrograde {
 namespace {
 
-bool spansFiles(const Trace& trace, const std::vector<StoryStep>& story) {
+/// A line number alone will do only if the whole story is in one file of the user's.
+bool needsFileNames(const Trace& trace, const std::vector<StoryStep>& story) {
     return std::any_of(story.begin(), story.end(), [&](const StoryStep& step) {
-        return step.stack && locate(trace, step.stack).file != locate(trace, story.back().stack).file;
+        const bool isElsewhere = step.stack && locate(trace, step.stack).file != locate(trace, story.back().stack).file;
+        return isElsewhere || locateInner(trace, step.stack);
     });
 }
 
@@ -25,9 +27,12 @@ public:
     StoryLink(const Trace& trace, const StoryStep& step, int number, bool namesFile)
         : role_(step.role), number_(number), code_(toQString(codeAt(trace, step.stack))) {
         const Location location = locate(trace, step.stack);
-        const QString place = location ? toQString(locationText(trace, step.stack)) : QString();
-        place_ = location && !namesFile ? tr("line %1").arg(location.span.line) : place;
-        label_ = withoutMarks(step.label);
+        const QString place = location ? placeText(trace, step.stack) : QString();
+        if (location) {
+            place_ = namesFile ? toQString(locationText(locateCode(trace, step.stack)))
+                               : tr("line %1").arg(location.span.line);
+        }
+        label_ = plainText(step.label);
         setAccessibleName(tr("Step %1 of the story: %2, %3").arg(QString::number(number), label_, place));
         setToolTip(plainToolTip(tr("%1\n%2  %3").arg(label_, place, code_) +
                                 (number <= 9 ? tr("\nAlt+%1").arg(number) : QString())));
@@ -91,7 +96,7 @@ private:
 
 VerdictBar::VerdictBar(Document& document)
     : Panel(document, tr("Verdict")), kind_(new QLabel), sentence_(new QLabel), next_(new QPushButton),
-      fix_(new QPushButton), story_(new QWidget), storyLayout_(new QHBoxLayout(story_)) {
+      fix_(new QPushButton), gaps_(new QLabel), story_(new QWidget), storyLayout_(new QHBoxLayout(story_)) {
     QFont large = font();
     large.setPointSizeF(large.pointSizeF() * 1.15);
     for (QLabel* label : {kind_, sentence_}) {
@@ -101,6 +106,10 @@ VerdictBar::VerdictBar(Document& document)
     sentence_->setAccessibleName(tr("Verdict"));
     sentence_->setWordWrap(true);
     sentence_->setTextInteractionFlags(Qt::TextSelectableByMouse);
+    gaps_->setAccessibleName(tr("Not examined"));
+    gaps_->setTextFormat(Qt::RichText);
+    gaps_->setWordWrap(true);
+    gaps_->setTextInteractionFlags(Qt::TextSelectableByMouse);
     next_->setToolTip(tr("Next finding (F4)"));
     storyLayout_->setContentsMargins(0, 0, 0, 0);
     storyLayout_->setSpacing(4);
@@ -116,6 +125,7 @@ VerdictBar::VerdictBar(Document& document)
     layout->setSpacing(5);
     layout->addLayout(top);
     layout->addWidget(story_);
+    layout->addWidget(gaps_);
 
     connect(fix_, &QPushButton::clicked, this, [this] { Q_EMIT fixRequested(0); });
     connect(next_, &QPushButton::clicked, this, [&document] {
@@ -138,6 +148,7 @@ void VerdictBar::refresh() {
         storyOf_ = document().findingIndex();
         showVerdict();
         showStory();
+        showGaps();
         update();
     }
     markCurrentLink();
@@ -147,6 +158,9 @@ const Tint& VerdictBar::tint() const {
     const Theme& theme = Theme::of(palette());
     if (const Finding* finding = document().finding()) {
         return theme.tint(finding->severity);
+    }
+    if (!document().coverage().complete()) {
+        return theme.amber;
     }
     return document().trace() && !trace().calls.empty() ? theme.green : theme.grey;
 }
@@ -170,20 +184,24 @@ void VerdictBar::showVerdict() {
     if (finding != nullptr) {
         kind = glyph(finding->severity) + u' ' + toQString(capitalized(std::string(severityName(finding->severity))));
         // Notes come last, so if the first finding is one there is nothing worse.
-        if (document().findings().front().severity == Severity::Note) {
+        if (document().findings().front().severity == Severity::Note && document().coverage().complete()) {
             kind = tr("✓ No problems found.") + u' ' + kind;
         }
-        const bool isLong = finding->message.size() > kLongestVerdict;
-        sentence_->setText(toHtml(isLong ? finding->message.substr(0, kLongestVerdict) + "…" : finding->message));
+        sentence_->setText(toHtml(finding->message, kLongestVerdict));
+    } else if (!document().trace()) {
+        sentence_->clear();
+    } else if (document().coverage().complete()) {
+        kind = tr("✓ No problems found");
+        sentence_->setText(allClearText());
     } else {
-        kind = document().trace() ? tr("✓ No problems found") : QString();
-        sentence_->setText(document().trace() ? allClearText() : QString());
+        kind = tr("? Not fully examined");
+        sentence_->setText(tr("Nothing was found in the part that was."));
     }
     kind_->setText(QStringLiteral("<b style='color:%1'>%2</b>").arg(tint().ink.name(), kind));
     if (finding != nullptr && !finding->fixes.empty()) {
         const Fix& best = finding->fixes.front();
         fix_->setText(best.verified ? tr("✓ Verified fix…") : tr("Suggested fix…"));
-        fix_->setToolTip(plainToolTip(withoutMarks(best.summary)));
+        fix_->setToolTip(plainToolTip(plainText(best.summary)));
     }
 }
 
@@ -194,13 +212,28 @@ void VerdictBar::showStory() {
     }
     const Finding* finding = document().finding();
     story_->setVisible(finding != nullptr && !finding->story.empty());
-    const bool namesFile = finding != nullptr && spansFiles(trace(), finding->story);
+    const bool namesFile = finding != nullptr && needsFileNames(trace(), finding->story);
     for (int i = 0; finding != nullptr && i < std::ssize(finding->story); ++i) {
         auto* link = new StoryLink(trace(), finding->story[i], i + 1, namesFile);
         connect(link, &QAbstractButton::clicked, this, [this, i] { document().showStoryStep(i); });
         storyLayout_->addWidget(link);
     }
     storyLayout_->addStretch();
+}
+
+void VerdictBar::showGaps() {
+    const std::vector<Coverage::Gap>& gaps = document().coverage().gaps;
+    gaps_->setVisible(!gaps.empty());
+    if (gaps.empty()) {
+        gaps_->clear();
+        return;
+    }
+    QString html = toHtml(gaps.front().sentence, kLongestVerdict);
+    if (gaps.size() > 1) {
+        html += tr(" The Findings panel lists %1 more.").arg(gaps.size() - 1);
+    }
+    gaps_->setText(QStringLiteral("<b style='color:%1'>%2</b> %3")
+                       .arg(Theme::of(palette()).amber.ink.name(), tr("Gap in coverage:"), html));
 }
 
 void VerdictBar::markCurrentLink() {

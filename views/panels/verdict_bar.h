@@ -9,7 +9,7 @@ class QPushButton;
 
 namespace retrograde {
 
-/// The current finding in one sentence, above its story as a row of links.
+/// The current finding in one sentence, above its story as a row of links, and what was not examined.
 class VerdictBar : public Panel {
     Q_OBJECT
 
@@ -28,6 +28,7 @@ private:
 
     void showVerdict();
     void showStory();
+    void showGaps();
     void markCurrentLink();
     QString allClearText() const;
     const Tint& tint() const;
@@ -36,6 +37,7 @@ private:
     QLabel* sentence_;
     QPushButton* next_;
     QPushButton* fix_;
+    QLabel* gaps_;
     QWidget* story_;
     QHBoxLayout* storyLayout_;
     bool outdated_ = true;

@@ -107,7 +107,7 @@ void PartitionPanel::recut() {
             return made;
         },
         [this](std::shared_ptr<Cut> made) { showCut(std::move(made)); },
-        [this](const std::exception& error) { clear(withoutMarks(error.what())); });
+        [this](const std::exception& error) { clear(toQString(error.what())); });
 }
 
 void PartitionPanel::showCut(std::shared_ptr<const Cut> cut) {
@@ -175,7 +175,7 @@ void PartitionPanel::checkGradients() {
             updateActions();
         },
         [this](const std::exception& error) {
-            check_ = tr("The two graphs cannot be run: %1").arg(withoutMarks(error.what()));
+            check_ = tr("The two graphs cannot be run: %1").arg(toQString(error.what()));
             showSummary();
         });
 }

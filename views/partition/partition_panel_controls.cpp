@@ -163,7 +163,7 @@ QWidget* PartitionPanel::createBody() {
     canvas_->setDescriber([this](int box) {
         const JointId node = cut_->picture.subjects[box].node;
         return cut_->picture.scene.boxes[box].title + u'\n' +
-               withoutMarks(explain(cut_->partition, node)).replace(QLatin1String(". "), QLatin1String(".\n"));
+               plainText(explain(cut_->partition, node)).replace(QLatin1String(". "), QLatin1String(".\n"));
     });
     connect(canvas_, &graph::Canvas::boxPicked, this, &PartitionPanel::selectBox);
     connect(canvas_, &graph::Canvas::menuRequested, this, [this](int /*box*/, QPoint position) {
@@ -237,7 +237,7 @@ void PartitionPanel::listNodes() {
             words += tr(" input");
         }
         return Row{.cells = {toQString(graph_->nodes[id].name), {words, tint.ink}, bytesLabel(graph_->nodes[id].bytes)},
-                   .toolTip = withoutMarks(explain(cut_->partition, id))};
+                   .toolTip = plainText(explain(cut_->partition, id))};
     });
 }
 
@@ -268,10 +268,10 @@ void PartitionPanel::showExplanation() {
         const JointNode& node = graph_->nodes[selected_];
         const std::string type = node.kind == JointKind::Tuple ? "" : typeText(node.layout) + ", ";
         lines << QStringLiteral("<b>%1</b> %2")
-                     .arg(toQString(node.name).toHtmlEscaped(), toHtml(type + bytesText(node.bytes)));
+                     .arg(toQString(node.name).toHtmlEscaped(),
+                          toQString(type + bytesText(node.bytes)).toHtmlEscaped());
         if (node.stack) {
-            const std::string code = codeAt(*trace_, node.stack);
-            lines << toHtml(locationText(*trace_, node.stack) + (code.empty() ? "" : " " + asCode(code)));
+            lines << toHtml(describePlace(*trace_, node.stack) + " " + asCode(codeAt(*trace_, node.stack)));
         }
         lines << toHtml(explain(cut_->partition, selected_));
     } else if (cut_) {

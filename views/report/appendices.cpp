@@ -29,7 +29,7 @@ TriedPartition partitionOf(const TracePtr& trace, const Options& options) {
             tried.gradientsMatch = partition::gradientsMatch(*tried.cut, options.run);
         }
     } catch (const Refusal& refusal) {
-        tried.objection = refusal.what();
+        tried.objection = Message::quoted(refusal.what());
     }
     return tried;
 }

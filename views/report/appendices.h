@@ -16,7 +16,7 @@ struct TriedPartition {
     /// Unknown without values, and for an invalid cut.
     std::optional<bool> gradientsMatch;
     /// Why there is no cut, or why it is invalid.
-    std::string objection;
+    Message objection;
 };
 
 TriedPartition partitionOf(const TracePtr& trace, const Options& options);

@@ -20,10 +20,6 @@ Grid::Row gapOf(std::size_t count, std::string_view noun) {
     return {{plainOf(counted(count, noun) + " left out")}};
 }
 
-std::string asSentence(std::string text) {
-    return capitalized(text.empty() || text.ends_with('.') ? std::move(text) : text + ".");
-}
-
 /// Drops the last column if no row has anything in it.
 Grid withoutEmptyColumn(Grid grid) {
     const auto isFull = [&](const Grid::Row& row) { return std::ssize(row.cells) == grid.headers.size(); };
@@ -44,7 +40,11 @@ public:
 
     Contents gather(const std::vector<Finding>& findings) const {
         const QString path = quoter_.path(trace_.path);
-        Contents contents{path.mid(path.lastIndexOf(u'/') + 1), QString::fromStdString(summarize(findings))};
+        const Coverage coverage = coverageOf(trace_);
+        Contents contents{path.mid(path.lastIndexOf(u'/') + 1), QString::fromStdString(summarize(findings, coverage))};
+        for (const Coverage::Gap& gap : coverage.gaps) {
+            contents.gaps.push_back(quoter_.prose(gap.sentence));
+        }
         const std::size_t shown = std::min(findings.size(), room_.findings);
         for (std::size_t index = 0; index < shown; ++index) {
             contents.chapters.push_back(chapterOf(findings[index], index < room_.detailed));
@@ -64,10 +64,10 @@ public:
     }
 
 private:
-    Text place(StackId stack) const { return stack ? plain(quoter_.verbatim(locationText(trace_, stack))) : Text(); }
+    Text place(StackId stack) const { return stack ? quoter_.prose(describePlace(trace_, stack)) : Text(); }
 
     Chapter chapterOf(const Finding& finding, bool isDetailed) const {
-        Chapter chapter{finding.severity, QString::fromStdString(finding.kind), quoter_.prose(finding.message),
+        Chapter chapter{finding.severity, quoter_.verbatim(kindId(finding.kind)), quoter_.prose(finding.message),
                         flattened(place(finding.causedAt ? finding.causedAt : finding.raisedAt))};
         addStory(finding, chapter.sections);
         addFixes(finding, chapter.sections);
@@ -84,7 +84,7 @@ private:
         for (Excerpt& excerpt : excerptsOf(trace_, finding, quoter_)) {
             section.elements.emplace_back(std::move(excerpt));
         }
-        for (const std::string& note : finding.notes) {
+        for (const Message& note : finding.notes) {
             section.elements.emplace_back(Paragraph{quoter_.prose(note)});
         }
         if (!section.elements.empty()) {
@@ -98,12 +98,13 @@ private:
         }
         Section section{Kind::Fixes, QStringLiteral("How to fix it")};
         for (const Fix& fix : finding.fixes) {
-            const std::string status =
+            const Message status =
                 fix.verified ? "Tried: the finding is gone and no new one appears." : "Not verified.";
-            const std::string number =
-                finding.fixes.size() > 1 ? std::to_string(&fix - finding.fixes.data() + 1) + ". " : "";
-            section.elements.emplace_back(Paragraph{quoter_.prose(number + asSentence(fix.summary))});
-            section.elements.emplace_back(Paragraph{quoter_.prose(status + " " + asSentence(fix.caveat)), true});
+            const Message number =
+                finding.fixes.size() > 1 ? compose("{}. ", &fix - finding.fixes.data() + 1) : Message();
+            section.elements.emplace_back(Paragraph{quoter_.prose(number + fix.summary.sentence())});
+            const Message standing = fix.caveat.empty() ? status : status + " " + fix.caveat.sentence();
+            section.elements.emplace_back(Paragraph{quoter_.prose(standing), true});
             if (fix.patch) {
                 section.elements.emplace_back(Listing{quoter_.verbatim(*fix.patch), QStringLiteral("diff")});
             }
@@ -181,8 +182,7 @@ private:
 
             grid.rows.push_back(
                 {{depth == 0 ? plain(QString::number(number)) : Text(),
-                  plain(file.section(QStringLiteral("-packages/"), -1) + u':' + QString::number(frame.span.line)),
-                  code(quoter_.verbatim(frame.function.str()))},
+                  plain(file + u':' + QString::number(frame.span.line)), code(quoter_.verbatim(frame.function.str()))},
                  depth == 0});
         }
     }
@@ -209,20 +209,18 @@ private:
             section.elements.emplace_back(Listing{quoter_.verbatim(summary), QStringLiteral("text")});
         }
         if (!tried.objection.empty()) {
-            section.elements.emplace_back(Paragraph{quoter_.prose(asSentence(tried.objection))});
+            section.elements.emplace_back(Paragraph{quoter_.prose(tried.objection.sentence())});
         }
         return section;
     }
 
-    std::string replayText() const {
+    Message replayText() const {
         const ReplayCheck& replay = *trace_.replay;
-        const std::string opaque =
-            replay.opaqueOps.empty() ? "" : " Taken as recorded: " + listText(replay.opaqueOps, 8) + ".";
-        if (replay.agrees) {
-            return "Agrees with what PyTorch did." + opaque;
+        Message text = replay.agrees ? "Agrees with what PyTorch did." : "Differs from what PyTorch did.";
+        if (!replay.opaqueOps.empty()) {
+            text += compose(" Taken as recorded: {}.", listText(replay.opaqueOps, 8));
         }
-        return "First differs from PyTorch at " + locationText(trace_, replay.firstDifferenceAt) + ": " +
-               asSentence(replay.firstDifference) + opaque;
+        return text;
     }
 
     Section runSection(std::size_t findingsLeftOut) const {
@@ -246,7 +244,7 @@ private:
         }
         Section section{Kind::Run, QStringLiteral("The run and its versions"), {std::move(grid)}};
         for (const std::string& remark : trace_.remarks) {
-            section.elements.emplace_back(Paragraph{quoter_.prose(remark)});
+            section.elements.emplace_back(Paragraph{quoter_.prose(Message::quoted(remark))});
         }
         if (findingsLeftOut > 0) {
             section.elements.emplace_back(
@@ -254,7 +252,8 @@ private:
                                   ". The JSON report has all.")});
         }
         if (options_.redact) {
-            section.elements.emplace_back(Paragraph{plainOf("Tensor values and absolute paths are left out."), true});
+            section.elements.emplace_back(
+                Paragraph{plainOf("Tensor values and the folders of files are left out."), true});
         }
         return section;
     }

@@ -4,7 +4,6 @@
 
 #include "views/report/export.h"
 #include "views/report/neighbourhood.h"
-#include "views/report/text.h"
 
 #include <variant>
 
@@ -18,7 +17,7 @@ struct Paragraph {
 /// Source lines of one file, with the steps of a story under them.
 struct Excerpt {
     struct Mark {
-        /// Its place in the story, from 1.
+        /// Its place in the story, from 1. It is 0 on the user's call into a package, where the steps are.
         int number = 0;
         Role role = Role::Context;
         Text label;
@@ -91,6 +90,8 @@ struct Contents {
     /// The name of the file that was run.
     QString title;
     QString summary;
+    /// A sentence for each part of the run that was not examined. It stands right under the summary.
+    std::vector<Text> gaps;
     std::vector<Chapter> chapters;
     /// What belongs to the whole run.
     std::vector<Section> closing;
@@ -111,6 +112,9 @@ Contents gatherContents(const TracePtr& trace, const std::vector<Finding>& findi
 
 /// The story as excerpts, one for each file, in the order in which the story comes to them.
 std::vector<Excerpt> excerptsOf(const Trace& trace, const Finding& finding, const Quoter& quoter);
+
+/// What stands above the gaps.
+inline constexpr QStringView kGapsTitle = u"Not examined";
 
 /// "made", "saved", "cause", "context" or "failed".
 QString roleName(Role role);

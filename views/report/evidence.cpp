@@ -99,50 +99,50 @@ std::vector<Moment> momentsOf(const Trace& trace, const Finding& finding, Storag
     return moments;
 }
 
-std::string describeWrite(const Trace& trace, const WriteRecord& write) {
-    const std::string target = describeTensor(trace, write.through);
-    const std::string op = write.op ? asCode(opName(trace.ops[write.op].name)) : "Something";
+Message describeWrite(const Trace& trace, const WriteRecord& write) {
+    const Message target = describeTensor(trace, write.through);
+    const Message op = write.op ? asCode(opName(trace.ops[write.op].name)) : Message("Something");
     switch (write.kind) {
     case WriteKind::InPlace:
-        return fmt::format("{} writes to {}", op, target);
+        return compose("{} writes to {}", op, target);
     case WriteKind::Unchecked:
-        return fmt::format("{} writes to {} and leaves its version alone", op, target);
+        return compose("{} writes to {} and leaves its version alone", op, target);
     case WriteKind::External:
-        return fmt::format("Code outside PyTorch writes to {}", target);
+        return compose("Code outside PyTorch writes to {}", target);
     case WriteKind::MarkDirty:
-        return fmt::format("`mark_dirty` bumps the version of {}", target);
+        return compose("`mark_dirty` bumps the version of {}", target);
     case WriteKind::Metadata:
-        return fmt::format("{} changes the layout of {}", op, target);
+        return compose("{} changes the layout of {}", op, target);
     }
     return {};
 }
 
-std::string describeSlotMoment(const Trace& trace, const Moment& moment) {
+Message describeSlotMoment(const Trace& trace, const Moment& moment) {
     const SlotRecord& slot = trace.slots[moment.slot];
-    const std::string node = asCode(trace.nodes[slot.node].name.str());
-    const std::string name = asCode(slot.name.str());
+    const Message node = asCode(trace.nodes[slot.node].name.str());
+    const Message name = asCode(slot.name.str());
     if (moment.kind == Moment::Saved) {
-        return fmt::format("{} saves {} as {}", node, describeTensor(trace, slot.tensor), name);
+        return compose("{} saves {} as {}", node, describeTensor(trace, slot.tensor), name);
     }
     if (moment.kind == Moment::Read) {
-        return fmt::format("{} needs its {}, saved at version {}", node, name, slot.version);
+        return compose("{} needs its {}, saved at version {}", node, name, slot.version);
     }
-    return fmt::format("Backward releases the {} of {}", name, node);
+    return compose("Backward releases the {} of {}", name, node);
 }
 
-std::string describe(const Trace& trace, const Moment& moment) {
+Message describe(const Trace& trace, const Moment& moment) {
     if (moment.slot) {
         return describeSlotMoment(trace, moment);
     }
     if (moment.write) {
         return describeWrite(trace, trace.writes[moment.write]);
     }
-    const std::string tensor = asCode(tensorLabel(trace, moment.tensor));
+    const Message tensor = asCode(tensorLabel(trace, moment.tensor));
     if (moment.kind == Moment::Made) {
-        return fmt::format("{} is made, {}", tensor, typeText(trace.layoutOf(moment.tensor)));
+        return compose("{} is made, {}", tensor, typeText(trace.layoutOf(moment.tensor)));
     }
     const bool ownCounter = trace.tensors[moment.tensor].origin == Origin::Data;
-    return fmt::format("{} shares the storage{}", tensor, ownCounter ? ", with a version counter of its own" : "");
+    return compose("{} shares the storage{}", tensor, Message(ownCounter ? ", with a version counter of its own" : ""));
 }
 
 std::optional<double> incomingNorm(const Trace& trace, const Step& step) {
@@ -223,9 +223,9 @@ StepId closingStep(const Trace& trace, const Finding* finding) {
     return last;
 }
 
-std::string inModule(const Trace& trace, StackId stack) {
+Message inModule(const Trace& trace, StackId stack) {
     const Symbol module = trace.sources().moduleOf(stack);
-    return module.empty() ? "" : " in " + asCode(module.str());
+    return module.empty() ? Message() : compose(" in `{}`", module.str());
 }
 
 std::vector<std::pair<std::string, std::string>> versionsOf(const Trace& trace) {

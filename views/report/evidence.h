@@ -11,7 +11,7 @@ namespace retrograde::report {
 struct StorageEvent {
     /// "made", "aliased", "saved", "written", "read" or "released".
     std::string_view kind;
-    std::string description;
+    Message description;
     /// Of the tensor that it happened through, afterwards.
     std::int64_t version = 0;
     StackId stack;
@@ -46,7 +46,7 @@ std::vector<ShownStep> backwardSteps(const Trace& trace, const Finding* finding,
 StepId closingStep(const Trace& trace, const Finding* finding);
 
 /// " in `encoder.layers.2`", or nothing outside modules. One line of the user's code often runs a whole model.
-std::string inModule(const Trace& trace, StackId stack);
+Message inModule(const Trace& trace, StackId stack);
 
 /// The names and versions of this program and of whatever made its input.
 std::vector<std::pair<std::string, std::string>> versionsOf(const Trace& trace);

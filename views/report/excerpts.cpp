@@ -1,9 +1,9 @@
 #include "core/analysis/findings/wording.h"
 #include "views/report/contents.h"
-#include "views/report/evidence.h"
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 namespace retrograde::report {
 namespace {
@@ -15,7 +15,7 @@ struct Told {
     int number;
     Role role;
     Span span;
-    std::string label;
+    Message label;
 };
 
 /// Columns are bytes of the file, and quoting can change a line's length, so they are measured on quoted text.
@@ -88,23 +88,50 @@ Excerpt excerptOf(const SourceFile& file, const std::vector<Told>& story, const 
     return excerpt;
 }
 
+/// A line in a module runs for many of them, so the label says for which, unless it names it already.
+Message labelOf(const Trace& trace, const StoryStep& step) {
+    const Symbol module = trace.sources().moduleOf(step.stack);
+    const std::vector<Piece>& pieces = step.label.pieces();
+    if (module.empty() || std::ranges::find(pieces, Piece{PieceKind::Code, module.str()}) != pieces.end()) {
+        return step.label;
+    }
+    return compose("{} (in `{}`)", step.label, module.str());
+}
+
+using MarksByFile = std::vector<std::pair<FileId, std::vector<Told>>>;
+
+void addMark(MarksByFile& files, FileId file, Told told) {
+    auto entry = std::find_if(files.begin(), files.end(), [&](const auto& seen) { return seen.first == file; });
+    if (entry == files.end()) {
+        entry = files.insert(entry, {file, {}});
+    }
+    entry->second.push_back(std::move(told));
+}
+
+/// A step in an installed package is marked there, and the user's line says where it leads.
+MarksByFile marksOf(const Trace& trace, const Finding& finding) {
+    MarksByFile files;
+    std::set<std::tuple<FileId, int, FileId>> calls;
+    int number = 0;
+    for (const StoryStep& step : finding.story) {
+        const Location own = locate(trace, step.stack);
+        const Location inner = locateInner(trace, step.stack);
+        const Location code = locateCode(trace, step.stack);
+        Message label = labelOf(trace, step);
+        if (inner && code.file != inner.file) {
+            label += compose(" (at {})", Message::path(locationText(inner)));
+        } else if (inner && calls.emplace(own.file, own.span.line, inner.file).second) {
+            addMark(files, own.file, {0, Role::Context, own.span, "calls into " + Message::path(inner.path)});
+        }
+        addMark(files, code.file, {++number, step.role, code.span, label});
+    }
+    return files;
+}
+
 } // namespace
 
 std::vector<Excerpt> excerptsOf(const Trace& trace, const Finding& finding, const Quoter& quoter) {
-    std::vector<std::pair<FileId, std::vector<Told>>> files;
-    int number = 0;
-    for (const StoryStep& step : finding.story) {
-        const Location place = locate(trace, step.stack);
-        auto file =
-            std::find_if(files.begin(), files.end(), [&](const auto& seen) { return seen.first == place.file; });
-        if (file == files.end()) {
-            file = files.insert(file, {place.file, {}});
-        }
-        const std::string module = inModule(trace, step.stack);
-        const bool addsModule = !module.empty() && step.label.find(module.substr(1)) == std::string::npos;
-        const std::string label = addsModule ? step.label + " (" + module.substr(1) + ")" : step.label;
-        file->second.push_back({++number, step.role, place.span, label});
-    }
+    const MarksByFile files = marksOf(trace, finding);
     const SourceFile unknown("unknown place", "", false);
     std::vector<Excerpt> excerpts;
     excerpts.reserve(files.size());

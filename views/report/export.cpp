@@ -1,7 +1,6 @@
 #include "views/report/export.h"
 
 #include "core/analysis/findings/wording.h"
-#include "core/load/formats/files.h"
 #include "core/load/input_error.h"
 #include "views/report/sheet.h"
 #include "views/report/writers.h"
@@ -14,23 +13,36 @@ namespace retrograde::report {
 namespace {
 
 constexpr std::array kFormats{
-    FormatName{Format::Html, "html", "Web page"},    FormatName{Format::Markdown, "md", "Markdown for an issue"},
-    FormatName{Format::Pdf, "pdf", "PDF document"},  FormatName{Format::Json, "json", "JSON"},
-    FormatName{Format::Sarif, "sarif", "SARIF log"}, FormatName{Format::Svg, "svg", "Graph as SVG"},
-    FormatName{Format::Png, "png", "Graph as PNG"},  FormatName{Format::Dot, "dot", "Graph for Graphviz"},
+    FormatName{Format::Html, "html", "Web page", FileType::Html},
+    FormatName{Format::Markdown, "md", "Markdown for an issue", FileType::Markdown},
+    FormatName{Format::Pdf, "pdf", "PDF document", FileType::Pdf},
+    FormatName{Format::Json, "json", "JSON", FileType::Json},
+    FormatName{Format::Sarif, "sarif", "SARIF log", FileType::Sarif},
+    FormatName{Format::Svg, "svg", "Graph as SVG", FileType::Svg},
+    FormatName{Format::Png, "png", "Graph as PNG", FileType::Png},
+    FormatName{Format::Dot, "dot", "Graph for Graphviz", FileType::Dot},
 };
 
 /// A page that pans and scrolls, or a program, can take more than a sheet of paper or an issue.
 constexpr Room kAmpleRoom{.boxes = 40, .steps = 200, .storageEvents = 50};
 constexpr Room kTightRoom{.boxes = 14, .steps = 16, .storageEvents = 16};
 constexpr std::size_t kBoxesInPicture = 20;
+constexpr std::size_t kGapsInPicture = 3;
 
 QByteArray pictureOf(const Trace& trace, const std::vector<Finding>& findings, Format format, const Options& options) {
     const Quoter quoter(trace, options.redact);
     const Finding* finding = options.pictured < findings.size() ? &findings[options.pictured] : nullptr;
     Neighbourhood part = neighbourhoodOf(trace, finding, quoter, kBoxesInPicture);
-    const std::string verdict = finding != nullptr ? finding->message : summarize(findings) + ".";
-    Text heading = quoter.prose(verdict);
+    const Coverage coverage = coverageOf(trace);
+    Text heading =
+        quoter.prose(finding != nullptr ? finding->message : Message::prose(summarize(findings, coverage)).sentence());
+    for (const Coverage::Gap& gap : std::span(coverage.gaps).first(std::min(coverage.gaps.size(), kGapsInPicture))) {
+        const Text sentence = quoter.prose("\n" + gap.sentence);
+        heading.insert(heading.end(), sentence.begin(), sentence.end());
+    }
+    if (coverage.gaps.size() > kGapsInPicture) {
+        heading.push_back({QStringLiteral("\nA full report lists more that was not examined.")});
+    }
     heading.push_back({u'\n' + part.caption});
     if (format == Format::Dot) {
         return dotOf(part.scene, heading);
@@ -55,15 +67,16 @@ std::optional<Format> formatOf(const std::string& path) {
     return {};
 }
 
-Format requireFormat(const std::string& path) {
-    if (const std::optional<Format> format = formatOf(path)) {
-        return *format;
-    }
+OutputFile outputFor(const std::string& path, const std::string& input) {
     std::string known;
     for (const FormatName& name : kFormats) {
-        known += (known.empty() ? "." : &name == &kFormats.back() ? " or ." : ", .") + std::string(name.extension);
+        if (name.format == formatOf(path)) {
+            return {path, name.type, {input}};
+        }
+        known += &name == &kFormats.back() ? " or ." : ", .";
+        known += name.extension;
     }
-    throw InputError(path, "the extension picks the format of a report, and must be " + known);
+    throw InputError(path, "the extension picks the format of a report, and must be " + known.substr(2));
 }
 
 std::string render(const TracePtr& trace, const std::vector<Finding>& findings, Format format, const Options& options) {
@@ -88,7 +101,8 @@ std::string render(const TracePtr& trace, const std::vector<Finding>& findings, 
 
 void writeReport(const TracePtr& trace, const std::vector<Finding>& findings, const std::string& path,
                  const Options& options) {
-    writeFileAtomically(path, render(trace, findings, requireFormat(path), options));
+    const OutputFile output = outputFor(path, trace->path);
+    output.write(*trace, render(trace, findings, *formatOf(path), options));
 }
 
 } // namespace retrograde::report

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/analysis/findings/finding.h"
+#include "core/load/formats/output_file.h"
 #include "core/load/run_options.h"
 #include "core/trace/trace.h"
 
@@ -16,17 +17,18 @@ struct FormatName {
     std::string_view extension;
     /// For a file dialog, such as "Web page".
     std::string_view title;
+    FileType type;
 };
 
 std::span<const FormatName> formats();
 
 /// The format that a file's extension picks, in either case.
 std::optional<Format> formatOf(const std::string& path);
-/// The same, or else throws an InputError that lists the extensions.
-Format requireFormat(const std::string& path);
+/// The file for a report of `input`. Throws InputError if the extension picks no format, or it may not be replaced.
+OutputFile outputFor(const std::string& path, const std::string& input);
 
 struct Options {
-    /// Leave out tensor values and absolute paths.
+    /// Leave out tensor values and the folders of files.
     bool redact = false;
     /// Add the partition summary.
     bool partition = false;
@@ -40,8 +42,8 @@ struct Options {
 std::string render(const TracePtr& trace, const std::vector<Finding>& findings, Format format,
                    const Options& options = {});
 
-/// Renders in the format that the extension picks and replaces the file in one step. Throws InputError for an
-/// unknown extension or a failed write, and an existing file is then as it was.
+/// Renders in the format that the extension picks and replaces the file in one step. Throws InputError as
+/// outputFor() does or for a failed write, and an existing file is then as it was.
 void writeReport(const TracePtr& trace, const std::vector<Finding>& findings, const std::string& path,
                  const Options& options = {});
 

@@ -68,6 +68,9 @@ public:
     QString body(const Contents& contents) {
         add(u"<header><p class=product>Retrograde report</p><h1>%1</h1><p class=summary>%2</p></header>\n",
             contents.title.toHtmlEscaped(), contents.summary.toHtmlEscaped());
+        if (!contents.gaps.empty()) {
+            writeGaps(contents.gaps);
+        }
         if (contents.chapters.size() > 1) {
             writeIndex(contents.chapters);
         }
@@ -87,6 +90,14 @@ private:
     template <class... Strings>
     void add(QStringView pattern, const Strings&... strings) {
         html_ += pattern.arg(strings...);
+    }
+
+    void writeGaps(const std::vector<Text>& gaps) {
+        add(u"<section class=\"verdict warning gaps\"><h3>%1</h3><ul>", kGapsTitle);
+        for (const Text& gap : gaps) {
+            add(u"<li>%1</li>\n", inlineHtml(gap));
+        }
+        html_ += u"</ul></section>\n";
     }
 
     void writeIndex(const std::vector<Chapter>& chapters) {
@@ -135,8 +146,8 @@ private:
                 // An invisible copy of the start of the line puts the label under its mark, whatever the characters.
                 add(u"<tr><th></th><td><div class=\"label %1\"><span class=indent aria-hidden=true>%2</span>"
                     "<b>%3</b><span>%4</span></div></td></tr>\n",
-                    roleName(mark.role), line.text.left(mark.first).toHtmlEscaped(), QString::number(mark.number),
-                    inlineHtml(mark.label));
+                    roleName(mark.role), line.text.left(mark.first).toHtmlEscaped(),
+                    mark.number > 0 ? QString::number(mark.number) : QStringLiteral("→"), inlineHtml(mark.label));
             }
         }
         html_ += u"</table></div>\n";

@@ -93,7 +93,8 @@ QString written(const Excerpt& excerpt) {
         for (const Excerpt::Mark& mark : line.marks) {
             text += margin + underlay(line.text.left(mark.first), u' ') +
                     underlay(line.text.mid(mark.first, mark.end - mark.first), u'^') +
-                    QStringLiteral(" (%1) ").arg(mark.number) + flattened(mark.label).replace(u'\n', u' ') + u'\n';
+                    (mark.number > 0 ? QStringLiteral(" (%1) ").arg(mark.number) : QStringLiteral(" ")) +
+                    flattened(mark.label).replace(u'\n', u' ') + u'\n';
         }
     }
     return QStringLiteral("In %1:\n\n").arg(inlineText(code(excerpt.path))) + fenced(text, QStringLiteral("text"));
@@ -144,60 +145,77 @@ QString written(const Chapter& chapter) {
         .arg(severity, codeSpan(chapter.kind), written(Paragraph{chapter.verdict}));
 }
 
-/// A piece that is kept or left out whole.
-struct Piece {
+/// Under the summary, which it qualifies. A run with very many gaps must leave room for its findings.
+QString writtenGaps(const std::vector<Text>& gaps) {
+    constexpr qsizetype kLongest = 4000;
+    if (gaps.empty()) {
+        return {};
+    }
+    QString text = QStringLiteral("**%1:**\n\n").arg(kGapsTitle);
+    std::size_t shown = 0;
+    for (; shown < gaps.size() && text.size() < kLongest; ++shown) {
+        text += QStringLiteral("- %1\n").arg(written(Paragraph{gaps[shown]}));
+    }
+    if (shown < gaps.size()) {
+        text += QStringLiteral("- And %1 more, which the HTML report lists.\n").arg(gaps.size() - shown);
+    }
+    return text + u'\n';
+}
+
+/// A part that is kept or left out whole.
+struct Part {
     QByteArray text;
     QString name;
     /// The lowest ranks are kept first.
     int rank = 0;
-    /// The piece without which it makes no sense, or -1.
+    /// The part without which it makes no sense, or -1.
     int parent = -1;
     bool isKept = false;
 };
 
 /// The first finding and what belongs to the run come before the verdicts of the others, and then their details.
-std::vector<Piece> piecesOf(const Contents& contents) {
+std::vector<Part> partsOf(const Contents& contents) {
     constexpr int kLater = 100;
-    std::vector<Piece> pieces;
+    std::vector<Part> parts;
     const auto addSections = [&](const std::vector<Section>& sections, int rank, int parent) {
         for (const Section& section : sections) {
-            pieces.push_back(
+            parts.push_back(
                 {written(section).toUtf8(), section.title, rank + 1 + static_cast<int>(section.kind), parent});
         }
     };
     for (const Chapter& chapter : contents.chapters) {
-        const int rank = pieces.empty() ? 0 : kLater;
-        pieces.push_back({written(chapter).toUtf8(), QStringLiteral("Further findings"), rank});
-        addSections(chapter.sections, rank, static_cast<int>(pieces.size()) - 1);
+        const int rank = parts.empty() ? 0 : kLater;
+        parts.push_back({written(chapter).toUtf8(), QStringLiteral("Further findings"), rank});
+        addSections(chapter.sections, rank, static_cast<int>(parts.size()) - 1);
     }
     addSections(contents.closing, 0, -1);
-    return pieces;
+    return parts;
 }
 
 } // namespace
 
 QByteArray markdownOf(const Contents& contents) {
     constexpr qsizetype kRoomForApology = 512;
-    QByteArray text =
-        QStringLiteral("## %1 in %2\n\n").arg(contents.summary, inlineText(code(contents.title))).toUtf8();
-    std::vector<Piece> pieces = piecesOf(contents);
-    std::vector<std::size_t> order(pieces.size());
+    QByteArray text = QStringLiteral("## %1: %2\n\n").arg(inlineText(code(contents.title)), contents.summary).toUtf8();
+    text += writtenGaps(contents.gaps).toUtf8();
+    std::vector<Part> parts = partsOf(contents);
+    std::vector<std::size_t> order(parts.size());
     std::iota(order.begin(), order.end(), 0);
-    std::stable_sort(order.begin(), order.end(), [&](auto a, auto b) { return pieces[a].rank < pieces[b].rank; });
+    std::stable_sort(order.begin(), order.end(), [&](auto a, auto b) { return parts[a].rank < parts[b].rank; });
 
     qsizetype room = kLongestMarkdown - kRoomForApology - text.size();
     QStringList leftOut;
     for (const std::size_t index : order) {
-        Piece& piece = pieces[index];
-        piece.isKept = piece.text.size() <= room && (piece.parent < 0 || pieces[piece.parent].isKept);
-        if (piece.isKept) {
-            room -= piece.text.size();
-        } else if (!leftOut.contains(piece.name)) {
-            leftOut.append(piece.name);
+        Part& part = parts[index];
+        part.isKept = part.text.size() <= room && (part.parent < 0 || parts[part.parent].isKept);
+        if (part.isKept) {
+            room -= part.text.size();
+        } else if (!leftOut.contains(part.name)) {
+            leftOut.append(part.name);
         }
     }
-    for (const Piece& piece : pieces) {
-        text += piece.isKept ? piece.text : QByteArray();
+    for (const Part& part : parts) {
+        text += part.isKept ? part.text : QByteArray();
     }
     if (!leftOut.isEmpty()) {
         text += QStringLiteral("*Some sections are left out to fit a GitHub issue (%1). The HTML report has them.*\n\n")

@@ -20,7 +20,7 @@ std::shared_ptr<Outline> outlineOf(const Trace& trace, const Finding* finding, c
     }
     Finding quoted = *finding;
     for (StoryStep& step : quoted.story) {
-        step.label = flattened(quoter.prose(step.label)).toStdString();
+        step.label = quoter.scrubbed(step.label);
     }
     return std::make_shared<Outline>(trace, &quoted);
 }

@@ -2,7 +2,7 @@
 
 #include "core/analysis/findings/finding.h"
 #include "views/graph/scene.h"
-#include "views/report/text.h"
+#include "views/report/quoter.h"
 
 #include <functional>
 

@@ -67,6 +67,9 @@ public:
     QString html(const Contents& contents) {
         add(u"<p class=aside>Retrograde report</p><p style='font-size:22px; margin:0'><b>%1</b></p><p>%2</p>",
             contents.title.toHtmlEscaped(), contents.summary.toHtmlEscaped());
+        if (!contents.gaps.empty()) {
+            writeGaps(contents.gaps);
+        }
         for (const Chapter& chapter : contents.chapters) {
             write(chapter);
         }
@@ -80,6 +83,16 @@ private:
     template <class... Strings>
     void add(QStringView pattern, const Strings&... strings) {
         html_ += pattern.arg(strings...);
+    }
+
+    void writeGaps(const std::vector<Text>& gaps) {
+        add(u"<table width=100% cellspacing=0 cellpadding=10><tr><td width=4 bgcolor=%1 style='padding:0'></td>"
+            "<td bgcolor=%2><p style='margin:0'><font color=%1><b>%3</b></font></p>",
+            theme_.amber.ink.name(), theme_.amber.fill.name(), kGapsTitle);
+        for (const Text& gap : gaps) {
+            add(u"<p style='margin-bottom:0'>%1</p>", inlineHtml(gap));
+        }
+        html_ += u"</td></tr></table>";
     }
 
     void write(const Chapter& chapter) {
@@ -130,8 +143,8 @@ private:
             writeSourceRow(
                 {},
                 QStringLiteral("<p style='margin:0 0 2px %1px; color:%2; font-family:sans-serif'><b>↑ %3</b> %4</p>")
-                    .arg(QString::number(indent), theme_.tint(mark.role).ink.name(), QString::number(mark.number),
-                         inlineHtml(mark.label)));
+                    .arg(QString::number(indent), theme_.tint(mark.role).ink.name(),
+                         mark.number > 0 ? QString::number(mark.number) : QString(), inlineHtml(mark.label)));
         }
     }
 

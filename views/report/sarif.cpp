@@ -1,4 +1,5 @@
 #include "core/analysis/diagnosis/json.h"
+#include "core/analysis/findings/kinds.h"
 #include "core/analysis/findings/wording.h"
 #include "views/report/writers.h"
 
@@ -16,32 +17,47 @@ using Json = nlohmann::ordered_json;
 constexpr const char* kSchema =
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
 
+constexpr const char* kGapId = "not-examined";
+
 /// SARIF counts columns from 1, in UTF-16 code units.
 qsizetype columnOf(std::string_view line, int bytes) {
     return QString::fromStdString(std::string(line.substr(0, static_cast<std::size_t>(bytes)))).size() + 1;
+}
+
+Json ruleOf(const KindInfo& kind) {
+    std::string title = capitalized(std::string(kind.id));
+    std::replace(title.begin(), title.end(), '-', ' ');
+    return {{"id", kind.id},
+            {"shortDescription", {{"text", title}}},
+            {"fullDescription", {{"text", kind.description}}},
+            {"help", {{"text", kind.help}, {"markdown", kind.help}}},
+            {"defaultConfiguration", {{"level", severityName(kind.severity)}}}};
 }
 
 class Log {
 public:
     Log(const Trace& trace, const Options& options) : trace_(trace), quoter_(trace, options.redact) {}
 
-    Json of(const std::vector<Finding>& findings) {
+    Json of(const std::vector<Finding>& findings) const {
         Json results = Json::array();
         for (const Finding& finding : findings) {
             results.push_back(resultOf(finding));
         }
         Json rules = Json::array();
-        for (const std::string& kind : kinds_) {
-            std::string words = capitalized(kind);
-            std::replace(words.begin(), words.end(), '-', ' ');
-            rules.push_back({{"id", kind}, {"shortDescription", {{"text", words}}}});
+        for (const KindInfo& kind : findingKinds()) {
+            rules.push_back(ruleOf(kind));
         }
         Json versions = Json::object();
         for (const auto& [name, version] : trace_.versions) {
             versions[name] = quoter_.verbatim(version).toStdString();
         }
-        const Json driver{{"name", "Retrograde"}, {"semanticVersion", RETROGRADE_VERSION}, {"rules", rules}};
+        const Json gap{{"id", kGapId}, {"shortDescription", {{"text", "Part of the run was not examined"}}}};
+        const Json driver{{"name", "Retrograde"},
+                          {"semanticVersion", RETROGRADE_VERSION},
+                          {"rules", rules},
+                          {"notifications", Json::array({gap})}};
         const Json run{{"tool", {{"driver", driver}}},
+                       {"invocations", Json::array({invocation()})},
                        {"columnKind", "utf16CodeUnits"},
                        {"results", results},
                        {"properties", {{"versions", versions}}}};
@@ -50,7 +66,7 @@ public:
 
 private:
     /// In a SARIF message, braces hold placeholders and "[text](target)" is a link.
-    Json message(const std::string& sentences) const {
+    Json message(const Message& sentences) const {
         QString text = quoter_.sentences(sentences);
         text.replace(u'{', QStringLiteral("{{")).replace(u'}', QStringLiteral("}}"));
         if (text.contains(u"](")) {
@@ -82,8 +98,7 @@ private:
     }
 
     /// Where there is no source line, the file that was run.
-    Json location(StackId stack) const {
-        const Location place = locate(trace_, stack);
+    Json location(const Location& place) const {
         Json physical{{"artifactLocation", artifact(place ? place.path : trace_.path)}};
         if (place && place.span.line > 0) {
             physical["region"] = region(place);
@@ -91,20 +106,33 @@ private:
         return {{"physicalLocation", physical}};
     }
 
+    /// A step in an installed package is nested under the user's line that calls it.
     Json codeFlow(const Finding& finding) const {
         Json steps = Json::array();
-        for (const StoryStep& step : finding.story) {
-            Json place = location(step.stack);
-            place["message"] = message(step.label);
-            steps.push_back({{"location", place},
+        const auto add = [&](const Location& place, const Message& label, bool isEssential, int depth) {
+            Json shown = location(place);
+            shown["message"] = message(label);
+            steps.push_back({{"location", shown},
                              {"executionOrder", steps.size()},
-                             {"importance", step.role == Role::Context ? "important" : "essential"}});
+                             {"nestingLevel", depth},
+                             {"importance", isEssential ? "essential" : "important"}});
+        };
+        Location caller;
+        for (const StoryStep& step : finding.story) {
+            const Location own = locate(trace_, step.stack);
+            const Location inner = locateInner(trace_, step.stack);
+            if (inner && !own.onSameLineAs(caller)) {
+                add(own, "calls into " + Message::path(inner.path), false, 0);
+            }
+            caller = inner ? own : Location();
+            add(inner ? inner : own, step.label, step.role != Role::Context, inner ? 1 : 0);
         }
         return {{"threadFlows", Json::array({{{"locations", steps}}})}};
     }
 
     /// One replacement of whole lines: those between what the two texts start and end with alike.
-    Json fixOf(const Fix& fix) const {
+    /// None if a path would have to be taken out of them, which would damage the file.
+    std::optional<Json> fixOf(const Fix& fix) const {
         const std::string_view before = trace_.sources().file(FileId(0)).text();
         const std::string_view after = *fix.patchedSource;
         const auto lineStart = [&](std::size_t at) { return at == 0 || before[at - 1] == '\n'; };
@@ -119,42 +147,56 @@ private:
         while (tail > 0 && !lineStart(before.size() - tail)) {
             --tail;
         }
+        const std::string_view inserted = after.substr(head, after.size() - head - tail);
+        if (quoter_.scrubbedCode(inserted) != inserted) {
+            return std::nullopt;
+        }
         const std::string_view upToEnd = before.substr(0, before.size() - tail);
         const std::string_view lastLine = upToEnd.substr(upToEnd.rfind('\n') + 1);
         const Json deleted{{"startLine", std::count(before.begin(), before.begin() + head, '\n') + 1},
                            {"startColumn", 1},
                            {"endLine", std::count(upToEnd.begin(), upToEnd.end(), '\n') + 1},
                            {"endColumn", columnOf(lastLine, static_cast<int>(lastLine.size()))}};
-        const Json replacement{{"deletedRegion", deleted},
-                               {"insertedContent", {{"text", after.substr(head, after.size() - head - tail)}}}};
+        const Json replacement{{"deletedRegion", deleted}, {"insertedContent", {{"text", inserted}}}};
         const Json change{{"artifactLocation", artifact(trace_.path)}, {"replacements", Json::array({replacement})}};
-        return {{"description", message(fix.summary)}, {"artifactChanges", Json::array({change})}};
+        return Json{{"description", message(fix.summary)}, {"artifactChanges", Json::array({change})}};
     }
 
-    /// A patch that had a path taken out of it would damage the file.
-    bool canApply(const Fix& fix) const {
-        const auto isAltered = [&](const std::string& text) {
-            return quoter_.verbatim(text).size() != Quoter(trace_, false).verbatim(text).size();
-        };
-        return fix.patchedSource && fix.verified && !isAltered(*fix.patchedSource);
-    }
-
-    Json resultOf(const Finding& finding) {
-        auto rule = std::find(kinds_.begin(), kinds_.end(), finding.kind);
-        if (rule == kinds_.end()) {
-            rule = kinds_.insert(rule, finding.kind);
+    /// A gap is no result, but a log without results must not pass for a clean bill.
+    Json invocation() const {
+        const Coverage coverage = coverageOf(trace_);
+        Json notifications = Json::array();
+        for (const Coverage::Gap& gap : coverage.gaps) {
+            Json notification{
+                {"descriptor", {{"id", kGapId}}}, {"level", "warning"}, {"message", message(gap.sentence)}};
+            if (gap.stack) {
+                notification["locations"] = Json::array({location(locate(trace_, gap.stack))});
+            }
+            notifications.push_back(std::move(notification));
         }
-        Json result{{"ruleId", finding.kind},
-                    {"ruleIndex", rule - kinds_.begin()},
+        return {{"executionSuccessful", true},
+                {"toolExecutionNotifications", notifications},
+                {"properties", {{"coverageComplete", coverage.complete()}}}};
+    }
+
+    Json resultOf(const Finding& finding) const {
+        const StackId blamed = finding.causedAt ? finding.causedAt : finding.raisedAt;
+        Json result{{"ruleId", kindId(finding.kind)},
+                    {"ruleIndex", static_cast<int>(finding.kind)},
                     {"level", severityName(finding.severity)},
                     {"message", message(finding.message)},
-                    {"locations", Json::array({location(finding.causedAt ? finding.causedAt : finding.raisedAt)})}};
+                    {"locations", Json::array({location(locate(trace_, blamed))})}};
+        if (const Location inner = locateInner(trace_, blamed)) {
+            Json related = location(inner);
+            related["message"] = message("the line in the installed package");
+            result["relatedLocations"] = Json::array({related});
+        }
         if (!finding.story.empty()) {
             result["codeFlows"] = Json::array({codeFlow(finding)});
         }
         for (const Fix& fix : finding.fixes) {
-            if (canApply(fix)) {
-                result["fixes"].push_back(fixOf(fix));
+            if (std::optional<Json> change = fix.verified && fix.patchedSource ? fixOf(fix) : std::nullopt) {
+                result["fixes"].push_back(std::move(*change));
             }
             result["properties"]["fixes"].push_back(quoter_.sentences(fix.summary).toStdString());
         }
@@ -166,7 +208,6 @@ private:
 
     const Trace& trace_;
     Quoter quoter_;
-    std::vector<std::string> kinds_;
 };
 
 } // namespace

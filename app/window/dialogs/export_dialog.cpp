@@ -1,6 +1,7 @@
 #include "app/window/dialogs/export_dialog.h"
 
 #include "app/window/dialogs/path_field.h"
+#include "core/load/input_error.h"
 #include "views/panels/common/text.h"
 #include "views/report/export.h"
 
@@ -17,11 +18,12 @@ namespace retrograde {
 
 ExportDialog::ExportDialog(const QString& stem, QWidget* parent)
     : QDialog(parent), format_(new QComboBox), path_(new PathField(tr("Report"), {}, PathField::Purpose::Write)),
-      redact_(new QCheckBox(tr("&Leave out tensor values and absolute paths"))),
+      redact_(new QCheckBox(tr("&Leave out tensor values and the folders of files"))),
       partition_(new QCheckBox(tr("Add the &partition summary"))), remark_(mutedLabel()) {
     setWindowTitle(tr("Export a Report"));
     setAttribute(Qt::WA_DeleteOnClose);
     setMinimumWidth(560);
+    remark_->setWordWrap(true);
     format_->setAccessibleName(tr("Format"));
     for (const report::FormatName& name : report::formats()) {
         format_->addItem(tr("%1 (.%2)").arg(toQString(name.title), toQString(name.extension)),
@@ -68,14 +70,21 @@ void ExportDialog::changeExtension(int format) {
 void ExportDialog::checkPath() {
     const auto format = report::formatOf(path().toStdString());
     const bool exists = QFileInfo::exists(path());
-    export_->setEnabled(format.has_value());
+    export_->setEnabled(false);
     export_->setText(exists ? tr("&Replace") : tr("&Export"));
-    if (format) {
-        format_->setCurrentIndex(format_->findData(static_cast<int>(*format)));
-        remark_->setText(exists ? tr("This file exists, and will be replaced.") : QString());
-    } else {
+    if (!format) {
         remark_->setText(tr("End the name with the extension of one of the formats."));
+        return;
     }
+    format_->setCurrentIndex(format_->findData(static_cast<int>(*format)));
+    try {
+        report::outputFor(path().toStdString(), {});
+    } catch (const InputError& error) {
+        remark_->setText(tr("This file %1").arg(toQString(error.reason)));
+        return;
+    }
+    export_->setEnabled(true);
+    remark_->setText(exists ? tr("This file exists, and will be replaced.") : QString());
 }
 
 } // namespace retrograde

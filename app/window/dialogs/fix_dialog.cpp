@@ -37,7 +37,7 @@ FixDialog::FixDialog(std::vector<Fix> fixes, int first, bool canApply, QWidget* 
     setWindowTitle(tr("Fix"));
     setAttribute(Qt::WA_DeleteOnClose);
     for (const Fix& each : fixes_) {
-        choice_->addItem(tr("%1. %2").arg(QString::number(choice_->count() + 1), withoutMarks(each.summary)));
+        choice_->addItem(tr("%1. %2").arg(QString::number(choice_->count() + 1), plainText(each.summary)));
     }
     choice_->setAccessibleName(tr("Fixes, best first"));
     choice_->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);

@@ -28,8 +28,8 @@ RecordDialog::RecordDialog(const QString& script, const QString& python, QWidget
     : QDialog(parent), script_(new PathField(tr("Script"), tr("Python scripts (*.py)"))), arguments_(new QLineEdit),
       python_(new PathField(tr("Interpreter"), {})),
       recording_(new PathField(tr("Recording"), tr("Recordings (*.rgz)"), PathField::Purpose::Write)),
-      eager_(new QCheckBox(tr("Run torch.compile regions &uncompiled, to look inside them"))), form_(createForm()),
-      output_(new QPlainTextEdit), status_(plainLabel()) {
+      own_(new QLineEdit), eager_(new QCheckBox(tr("Run torch.compile regions &uncompiled, to look inside them"))),
+      form_(createForm()), output_(new QPlainTextEdit), status_(plainLabel()) {
     setWindowTitle(tr("Record a Script"));
     setAttribute(Qt::WA_DeleteOnClose);
     resize(760, 500);
@@ -85,6 +85,8 @@ RecordDialog::~RecordDialog() {
 
 QWidget* RecordDialog::createForm() {
     arguments_->setAccessibleName(tr("Arguments"));
+    own_->setAccessibleName(tr("Own packages"));
+    own_->setPlaceholderText(tr("Installed packages to count as your code, with spaces between"));
     python_->edit()->setPlaceholderText(recorder::defaultPython());
     auto* form = new QWidget;
     auto* layout = new QFormLayout(form);
@@ -93,6 +95,7 @@ QWidget* RecordDialog::createForm() {
     layout->addRow(tr("&Arguments:"), arguments_);
     layout->addRow(tr("&Interpreter:"), python_);
     layout->addRow(tr("Recor&ding:"), recording_);
+    layout->addRow(tr("&Own packages:"), own_);
     layout->addRow(QString(), eager_);
     return form;
 }
@@ -134,11 +137,13 @@ void RecordDialog::updateControls() {
 void RecordDialog::start() {
     const QFileInfo script(script_->path());
     try {
-        launch_.emplace(recorder::Request{.python = python(),
-                                          .script = script.absoluteFilePath(),
-                                          .arguments = QProcess::splitCommand(arguments_->text()),
-                                          .output = recordingPath(),
-                                          .eager = eager_->isChecked()});
+        launch_.emplace(
+            recorder::Request{.python = python(),
+                              .script = script.absoluteFilePath(),
+                              .arguments = QProcess::splitCommand(arguments_->text()),
+                              .output = recordingPath(),
+                              .eager = eager_->isChecked(),
+                              .ownPackages = own_->text().replace(u',', u' ').split(u' ', Qt::SkipEmptyParts)});
     } catch (const InputError& error) {
         status_->setText(toQString(error.what()));
         return;
@@ -177,7 +182,6 @@ void RecordDialog::reject() {
 }
 
 void RecordDialog::finish() {
-
     if (isCancelled_) {
         QDialog::reject();
     } else if (launch_->wroteRecording()) {

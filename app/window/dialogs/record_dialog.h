@@ -45,6 +45,7 @@ private:
     QLineEdit* arguments_;
     PathField* python_;
     PathField* recording_;
+    QLineEdit* own_;
     QCheckBox* eager_;
     QWidget* form_;
     QPlainTextEdit* output_;

@@ -1,5 +1,6 @@
 #include "core/analysis/diagnosis/diagnose.h"
 #include "core/load/load.h"
+#include "core/trace/gap_kind.h"
 #include "views/panels/alias_panel.h"
 #include "views/panels/breakpoints_panel.h"
 #include "views/panels/common/text.h"
@@ -322,14 +323,17 @@ private Q_SLOTS:
         QTextDocument tip;
         tip.setHtml(plainToolTip(hostile));
         QCOMPARE(tip.toPlainText(), hostile);
-        QCOMPARE(toHtml("a `<b>` and a lone ` <i>"), "a <code>&lt;b&gt;</code> and a lone ` &lt;i&gt;");
+        QCOMPARE(toHtml("a `<b>` and " + Message::quoted("a lone ` <i>")),
+                 "a <code>&lt;b&gt;</code> and a lone ` &lt;i&gt;");
+        QCOMPARE(toHtml(Message::quoted("`not code`")), "`not code`");
+        QCOMPARE(toHtml("a `long name`", 6), "a <code>long</code>…");
     }
 
     void remarksAndTheReplaysDifferenceAreShown() {
         auto trace = std::make_shared<Trace>(*runSource("m.py", kOverwritten));
         trace->remarks = {"Only steps 3 <to> 5 were kept."};
-        trace->replay =
-            ReplayCheck{.agrees = false, .firstDifference = "`mul` saved another slot", .opaqueOps = {"fft_r2c"}};
+        trace->replay = ReplayCheck{.agrees = false, .opaqueOps = {"fft_r2c"}};
+        trace->addGap({GapKind::ReplayDiffers, {}, "mul saved another slot"});
         Desk desk;
         desk.document.setRun(Run(trace));
         const QString shown = desk.findings->findChild<QTextBrowser*>()->toPlainText();

@@ -1,35 +1,17 @@
 """Every report format, read back by a program of the kind that will open it."""
 
-import html
 import importlib.metadata
 import json
-import os
 import re
 import resource
 import signal
-import subprocess
-import sys
 import xml.etree.ElementTree as ET
 from urllib.parse import unquote
 
-import jsonschema
 import pytest
-from browser import Browser
+from report_text import OVERWRITE, checked_json, markdown_as_html, squeezed
+from support.forked_runs import run_forked
 from support.paths import ROOT
-
-SCHEMA = json.loads((ROOT / "docs/report.schema.json").read_text())
-FORMATS = "html md json sarif pdf svg png dot".split()
-NO_DISPLAY = {**os.environ, "DISPLAY": "", "WAYLAND_DISPLAY": "", "QT_QPA_PLATFORM": "xcb"}
-
-OVERWRITE = """\
-import torch
-
-x = torch.tensor([0.3125, 1.0], requires_grad=True)
-y = x.exp()
-loss = (y * 7).sum()
-y[0] += 1
-loss.backward()
-"""
 
 HOSTILE_NAME = "<b>a`b`c \"d\" 'e' &amp; %1 #2 |*f*| \\N é.py"
 HOSTILE_COMMENT = '# </script><img src=x onerror=alert(1)> ``` "q" &lt; %2 ]]> --> |ñ| Ж'
@@ -51,77 +33,6 @@ Größe.apply(größe).sum().backward()  {HOSTILE_COMMENT}
 """
 
 
-def output_of(*command, **options):
-    result = subprocess.run(command, capture_output=True, text=True, check=True, **options)
-    assert result.stderr == ""
-    return result.stdout
-
-
-def squeezed(text):
-    """Without white space, since pages wrap their lines."""
-    return "".join(text.split())
-
-
-def svg_text(svg):
-    return " ".join(element.text or "" for element in ET.fromstring(svg).findall(".//{*}text"))
-
-
-def strings_in(value):
-    if isinstance(value, dict):
-        value = list(value.values())
-    return "\n".join(map(strings_in, value)) if isinstance(value, list) else str(value)
-
-
-def markdown_as_html(path):
-    extensions = ["-e", "table", "-e", "strikethrough", "-e", "autolink"]
-    return output_of("cmark-gfm", "--unsafe", *extensions, path)
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    browser = Browser(tmp_path_factory.mktemp("profile"))
-    yield browser
-    browser.close()
-
-
-@pytest.fixture(scope="module")
-def read(browser):
-    """Gives the text that a report shows."""
-
-    def text_of(path):
-        if path.suffix == ".html":
-            browser.open(path)
-            return browser.evaluate("[...document.body.children].slice(0, -1).map(e => e.textContent).join()")
-        return {
-            ".md": lambda: html.unescape(re.sub(r"<[^>]*>", "", markdown_as_html(path))),
-            ".json": lambda: strings_in(json.loads(path.read_text())),
-            ".sarif": lambda: strings_in(json.loads(path.read_text())),
-            ".pdf": lambda: output_of("pdftotext", "-raw", path, "-"),
-            ".svg": lambda: svg_text(path.read_text()),
-            ".dot": lambda: svg_text(output_of("dot", "-Tsvg", path)),
-        }[path.suffix]()
-
-    return text_of
-
-
-@pytest.fixture(scope="module")
-def export(run_retrograde, tmp_path_factory):
-    """Writes reports of a file, or of source text, and gives their paths by format."""
-
-    def write(model, *options, name="model.py", formats=FORMATS):
-        folder = tmp_path_factory.mktemp("reports")
-        if isinstance(model, str):
-            (folder / "secret folder").mkdir()
-            (folder / "secret folder" / name).write_text(model)
-            model = folder / "secret folder" / name
-        paths = {extension: folder / f"report.{extension}" for extension in formats}
-        outputs = [f"--output={path}" for path in paths.values()]
-        run_retrograde("report", model, *outputs, *options, status=0, env=NO_DISPLAY)
-        return paths
-
-    return write
-
-
 @pytest.fixture(scope="module")
 def overwrite(export):
     return export(OVERWRITE)
@@ -132,10 +43,8 @@ def hostile(export):
     return export(HOSTILE, name=HOSTILE_NAME)
 
 
-def checked_json(path):
-    report = json.loads(path.read_text())
-    jsonschema.validate(report, SCHEMA)
-    return report
+def project_of(reports):
+    return reports["json"].parent / "secret folder"
 
 
 @pytest.mark.parametrize("extension", ["html", "md", "pdf"])
@@ -159,7 +68,7 @@ def test_documents_tell_the_whole_story(extension, overwrite, read):
 
 def test_json_extends_check(overwrite, run_retrograde):
     report = checked_json(overwrite["json"])
-    checked = json.loads(run_retrograde("check", "--json", report["file"], status=1).stdout)
+    checked = json.loads(run_retrograde("check", "--json", report["file"], cwd=project_of(overwrite), status=1).stdout)
     finding = report["findings"][0]
     assert checked["findings"][0].items() <= finding.items()
 
@@ -197,6 +106,15 @@ def test_sarif_has_the_story_as_a_code_flow_and_a_fix_that_works(overwrite, run_
         lines[region["startLine"] - 1 : region["endLine"] - 1] = [replacement["insertedContent"]["text"]]
         (tmp_path / "fixed.py").write_text("".join(lines))
         run_retrograde("check", tmp_path / "fixed.py", status=0)
+
+
+def test_sarif_describes_every_kind_in_the_manual(overwrite):
+    rules = json.loads(overwrite["sarif"].read_text())["runs"][0]["tool"]["driver"]["rules"]
+    manual = (ROOT / "docs/findings.md").read_text()
+    assert len({rule["id"] for rule in rules}) == len(rules) > 20
+    for rule in rules:
+        assert f"`{rule['id']}`" in manual
+        assert all(rule[part]["text"] for part in ("shortDescription", "fullDescription", "help")), rule["id"]
 
 
 def test_pictures_mark_the_failing_node(overwrite, read):
@@ -262,7 +180,7 @@ def test_hostile_text_stays_text_in_pictures(extension, hostile, read):
 def test_hostile_text_stays_text_in_sarif(hostile):
     (result,) = json.loads(hostile["sarif"].read_text())["runs"][0]["results"]
     uri = result["locations"][0]["physicalLocation"]["artifactLocation"]["uri"]
-    assert re.fullmatch(r"file://[\w/.%~-]+", uri, re.ASCII) and unquote(uri).endswith("/" + HOSTILE_NAME)
+    assert re.fullmatch(r"[\w.%~-]+", uri, re.ASCII) and unquote(uri) == HOSTILE_NAME
     assert HOSTILE_MESSAGE in re.sub(r"\\([][])", r"\1", result["message"]["text"]).format()
 
 
@@ -283,32 +201,6 @@ def test_control_characters_and_huge_text(export, read):
         assert r"\x1b[0m\x00" in read(reports[extension]), extension
     assert "\x1b[0m\0" in checked_json(reports["json"])["findings"][0]["message"]
     assert reports["md"].stat().st_size < 20_000
-
-
-def test_redaction_leaves_out_values_and_folders(export, read):
-    model = (
-        OVERWRITE.replace("y = x.exp()", "y = x.exp()  # see /home/someone/notes.txt")
-        + "raise ValueError(f'{y} {y[1].item()}')\n"
-    )
-    secrets = ["secret folder", "secret%20folder", "someone", "2.718", "2.366", "1.367", "9.899"]
-    whole, redacted = export(model, "--keep-going"), export(model, "--keep-going", "--redact")
-    found = "".join(whole[extension].read_text() for extension in ("md", "sarif"))
-    assert [secret for secret in secrets if secret not in found] == []
-    for extension in set(FORMATS) - {"png"}:
-        text = read(redacted[extension]) + (
-            "" if extension in ("pdf", "svg", "html") else redacted[extension].read_text()
-        )
-        assert [secret for secret in secrets if secret in text] == [], extension
-    assert "secret" not in redacted["html"].read_text()
-    assert checked_json(redacted["json"])["findings"][0]["caused_at"]["file"] == "model.py"
-    assert "notes.txt" in read(redacted["md"])
-
-
-def test_redaction_keeps_the_literals_of_quoted_code(export):
-    model = OVERWRITE.replace("y[0] += 1", "y.mul_(0.25)")
-    assert (
-        "`y.mul_(0.25)`" in checked_json(export(model, "--redact", formats=["json"])["json"])["findings"][0]["message"]
-    )
 
 
 def test_markdown_fits_an_issue(export):
@@ -350,7 +242,9 @@ def test_a_long_run_gives_a_short_report(export):
 def test_a_clean_run_has_every_report(model, export, read):
     reports = export(model)
     assert checked_json(reports["json"])["findings"] == []
-    assert json.loads(reports["sarif"].read_text())["runs"][0]["results"] == []
+    assert checked_json(reports["json"])["coverage"] == {"complete": True, "gaps": []}
+    (run,) = json.loads(reports["sarif"].read_text())["runs"]
+    assert run["results"] == run["invocations"][0]["toolExecutionNotifications"] == []
     for extension in ("html", "md", "pdf", "svg", "dot"):
         assert "No problems found" in read(reports[extension])
 
@@ -360,9 +254,9 @@ def test_every_example_fits_the_schema(export):
         checked_json(export(ROOT / "resources/examples" / example["file"], formats=["json", "md"])["json"])
 
 
-def test_a_recording_names_its_pytorch(export, run_retrograde, read, tmp_path):
+def test_a_recording_names_its_pytorch(export, read, tmp_path):
     (tmp_path / "train.py").write_text(OVERWRITE)
-    run_retrograde("record", "--python", sys.executable, "-o", "run.rgz", "train.py", cwd=tmp_path, status=1)
+    assert run_forked("train.py", tmp_path, record=[]).status == 1
     reports = export(tmp_path / "run.rgz", "--redact", formats=["json", "md"])
     assert checked_json(reports["json"])["replay"]["agrees"]
     assert importlib.metadata.version("torch").split("+")[0] in read(reports["md"])
@@ -373,7 +267,8 @@ def test_partition_summary_comes_when_asked_for(export, run_retrograde, read, ov
     model = "import torch\nx = torch.ones(256, requires_grad=True)\n(x + 1).cos().cos().sum().backward()\n"
     reports = export(model, "--partition", formats=["json", "md"])
     report = checked_json(reports["json"])
-    assert report["partition"] == json.loads(run_retrograde("partition", "--json", report["file"], status=0).stdout)
+    printed = run_retrograde("partition", "--json", report["file"], cwd=project_of(reports), status=0)
+    assert report["partition"] == json.loads(printed.stdout)
     assert "Min-cut partition" in read(reports["md"])
     assert "partition" not in checked_json(overwrite["json"])
     failed = checked_json(export(OVERWRITE, "--partition", formats=["json", "md"])["json"])

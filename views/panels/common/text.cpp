@@ -11,22 +11,6 @@
 namespace retrograde {
 namespace {
 
-/// Calls `visit(piece, isCode)` for each piece. A backtick with no partner is text.
-template <class Visit>
-void forEachPiece(std::string_view text, Visit visit) {
-    for (;;) {
-        const std::size_t open = text.find('`');
-        const std::size_t close = open == std::string_view::npos ? open : text.find('`', open + 1);
-        if (close == std::string_view::npos) {
-            visit(toQString(text), false);
-            return;
-        }
-        visit(toQString(text.substr(0, open)), false);
-        visit(toQString(text.substr(open + 1, close - open - 1)), true);
-        text.remove_prefix(close + 1);
-    }
-}
-
 class ElidedLabel : public QLabel {
     void paintEvent(QPaintEvent* /*event*/) override {
         const QRect room = contentsRect().adjusted(std::max(indent(), 0), 0, -2, 0);
@@ -40,18 +24,30 @@ QString toQString(std::string_view text) {
     return QString::fromUtf8(text.data(), static_cast<qsizetype>(text.size()));
 }
 
-QString withoutMarks(std::string_view text) {
+QString plainText(const Message& message) {
     QString plain;
-    forEachPiece(text, [&](const QString& piece, bool) { plain += piece; });
+    for (const Piece& piece : message.pieces()) {
+        plain += toQString(piece.text);
+    }
     return plain;
 }
 
-QString toHtml(std::string_view text) {
+QString toHtml(const Message& message, qsizetype longest) {
     QString html;
-    forEachPiece(text, [&](const QString& piece, bool isCode) {
-        html += isCode ? QStringLiteral("<code>%1</code>").arg(piece.toHtmlEscaped()) : piece.toHtmlEscaped();
-    });
+    for (const Piece& piece : message.pieces()) {
+        const QString text = toQString(piece.text);
+        const QString escaped = text.left(longest).toHtmlEscaped();
+        html += piece.kind == PieceKind::Code ? QStringLiteral("<code>%1</code>").arg(escaped) : escaped;
+        if (text.size() > longest) {
+            return html + u'…';
+        }
+        longest -= text.size();
+    }
     return html;
+}
+
+QString placeText(const Trace& trace, StackId stack) {
+    return plainText(describePlace(trace, stack));
 }
 
 QString plainToolTip(const QString& text) {

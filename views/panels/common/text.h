@@ -3,6 +3,7 @@
 // Qt guesses whether a label or tooltip is markup. Names, source lines and messages come from the
 // user, so they reach such widgets only through these functions.
 
+#include "core/analysis/findings/message.h"
 #include "core/trace/trace.h"
 
 #include <QFont>
@@ -17,13 +18,15 @@ class QWidget;
 namespace retrograde {
 
 /// A message may be the user's own, of any length. The verdict shows this much, and the Findings panel all of it.
-constexpr std::size_t kLongestVerdict = 420;
+constexpr qsizetype kLongestVerdict = 420;
 
 QString toQString(std::string_view text);
-/// Drops the backticks that mark names and code.
-QString withoutMarks(std::string_view text);
-/// Escaped, with the names and code in a fixed-width font.
-QString toHtml(std::string_view text);
+/// With nothing to mark names and code.
+QString plainText(const Message& message);
+/// Escaped, with the names and code in a fixed-width font. Past `longest` characters it ends in an ellipsis.
+QString toHtml(const Message& message, qsizetype longest = INT_MAX);
+/// "train.py:27", or in an installed package "models.py:12 (from train.py:27)".
+QString placeText(const Trace& trace, StackId stack);
 /// A tooltip that shows `text` as it is. Empty for empty text.
 QString plainToolTip(const QString& text);
 /// For menus, buttons and tabs, where "&" marks a shortcut.

@@ -30,6 +30,18 @@ QString frameText(const Sources& sources, StackId id) {
     return text;
 }
 
+/// The line in an installed package if its source is at hand, and else the user's own.
+StackId frameToShow(const Trace& trace, StackId stack) {
+    const Sources& sources = trace.sources();
+    const FileId file = locateCode(trace, stack).file;
+    for (StackId frame = stack; file && frame; frame = sources.frame(frame).caller) {
+        if (sources.frame(frame).file == file) {
+            return frame;
+        }
+    }
+    return sources.userFrame(stack);
+}
+
 } // namespace
 
 SourcePanel::SourcePanel(Document& document, ModelText& model)
@@ -104,7 +116,7 @@ void SourcePanel::refresh() {
 
 void SourcePanel::listFrames(StackId stack) {
     const Sources& sources = trace().sources();
-    frame_ = sources.userFrame(stack);
+    frame_ = frameToShow(trace(), stack);
     frames_->clear();
     const Symbol module = sources.moduleOf(stack);
     for (StackId frame = stack; frame && frames_->count() < kMostFrames; frame = sources.frame(frame).caller) {
@@ -200,7 +212,7 @@ void SourcePanel::updateMarks() {
         CodeMark mark = markIn(told.stack);
         mark.role = told.role;
         mark.number = i + 1;
-        mark.label = withoutMarks(told.label);
+        mark.label = plainText(told.label);
         marks.story.push_back(mark);
     }
     std::erase_if(marks.story, [](const CodeMark& mark) { return mark.line <= 0; });
@@ -221,6 +233,11 @@ void SourcePanel::updateStatus() {
     } else if (!isModel(file_) && document().trace() && editor_->document()->isEmpty()) {
         status = file_ ? tr("The text of %1 was not kept with this run.").arg(toQString(shownPath()))
                        : tr("This step has no source line.");
+    } else if (file_ && !trace().sources().file(file_).isUser() && locateInner(trace(), stack_).file == file_) {
+        const Location own = locate(trace(), stack_);
+        status = tr("In an installed package, called from %1:  %2")
+                     .arg(toQString(locationText(own)),
+                          toQString(trace().sources().file(own.file).line(own.span.line)).trimmed());
     }
     status_->setText(status);
     status_->setVisible(!status.isEmpty());
