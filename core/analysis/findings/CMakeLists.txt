@@ -1,1 +1,1 @@
-retrograde_add_library(findings PUBLIC retrograde::trace PRIVATE retrograde::ops)
+retrograde_add_library(findings PUBLIC retrograde::trace PRIVATE retrograde::ops retrograde::python)

@@ -1,12 +1,22 @@
 #pragma once
 
+#include "core/analysis/findings/message.h"
 #include "core/trace/records.h"
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 namespace retrograde {
+
+/// Listed in kinds.h.
+enum class FindingKind : std::uint8_t;
+/// Listed in evidence.h.
+struct Evidence;
+
+/// Such as "saved-tensor-modified".
+std::string_view kindId(FindingKind kind);
 
 enum class Severity : std::uint8_t { Error, Warning, Note };
 
@@ -16,7 +26,7 @@ enum class Role : std::uint8_t { Made, Saved, Cause, Context, Failed };
 struct StoryStep {
     Role role = Role::Context;
     /// Short, for an underline: "saved here at version 0".
-    std::string label;
+    Message label;
     /// Whole stacks; Sources::userFrame gives the line to show. Any of the ids may be none.
     StackId stack;
     StepId step;
@@ -25,9 +35,9 @@ struct StoryStep {
 };
 
 struct Fix {
-    std::string summary;
+    Message summary;
     /// How it changes the gradients, or that it only hides the error. Empty if there is nothing to say.
-    std::string caveat;
+    Message caveat;
     /// For a model file: a unified diff, and the whole file with it applied.
     std::optional<std::string> patch;
     std::optional<std::string> patchedSource;
@@ -35,19 +45,19 @@ struct Fix {
     bool verified = false;
 };
 
-/// The window, the terminal and every report render this one value. All of its text is plain text,
-/// in which `backticks` mark names and code.
+/// The window, the terminal and every report render this one value.
 struct Finding {
-    /// Such as "saved-tensor-modified".
-    std::string kind;
+    FindingKind kind{};
     Severity severity = Severity::Error;
     /// The verdict: one plain sentence.
-    std::string message;
+    Message message;
     /// Further sentences: why PyTorch objects, the words by which its error is known, figures.
-    std::vector<std::string> notes;
+    std::vector<Message> notes;
     /// In the order of the run.
     std::vector<StoryStep> story;
     std::vector<Fix> fixes;
+    /// What the detector knew, from which the remedies work.
+    std::shared_ptr<const Evidence> evidence;
 
     /// The node at which it arises; none outside backward.
     NodeId node;
@@ -56,13 +66,15 @@ struct Finding {
     StackId causedAt;
     /// Where the window opens.
     StepId step;
+    /// The pass of the training loop in which it first happens, from 0.
+    std::optional<std::int64_t> iteration;
 
-    // What it is about, where that applies.
+    // What the views show beside it, where that applies.
     FailureId failure;
     TensorId tensor;
     SlotId slot;
     WriteId write;
-    /// The instruction to blame, which a fix edits and a repro keeps.
+    /// The instruction to blame, which a repro keeps.
     InstructionId culprit;
     /// Other findings, by position, that could surface first on several devices.
     std::vector<std::size_t> racesWith;

@@ -25,16 +25,13 @@ void forEachOffset(const Layout& layout, Visit visit) {
 
 /// Batch norm is handed its running statistics in training mode too, but only to update them.
 bool isUpdatedStatistic(const Trace& trace, OpId op, std::size_t position) {
-    constexpr std::size_t kMean = 3;
-    constexpr std::size_t kVariance = 4;
-    constexpr std::size_t kTraining = 5;
-    const std::string& name = trace.ops[op].name.str();
-    if ((position != kMean && position != kVariance) || name.find("batch_norm") == std::string::npos) {
+    const std::optional<RunningStatistics>& statistics = factsOf(trace.ops[op].name).statistics;
+    if (!statistics || (position != statistics->mean && position != statistics->variance)) {
         return false;
     }
     const auto arguments = trace.argumentsOf(op);
-    return name.find("with_update") != std::string::npos ||
-           (arguments.size() > kTraining && arguments[kTraining].is<bool>() && arguments[kTraining].boolean());
+    const std::optional<std::size_t> flag = statistics->training;
+    return !flag || (*flag < arguments.size() && arguments[*flag] == Argument(true));
 }
 
 } // namespace
@@ -62,6 +59,13 @@ std::span<const WriteId> writesBetween(const Trace& trace, std::span<const Write
     return {firstAfter(after), firstAfter(std::max(after, until))};
 }
 
+std::span<const WriteId> bumpsSinceSave(const Trace& trace, SlotId slot, EventId until) {
+    if (!slot) {
+        return {};
+    }
+    return writesBetween(trace, trace.bumpsOf(trace.slots[slot].counter), trace.slots[slot].saved, until);
+}
+
 std::size_t firstOpFrom(const Trace& trace, EventId event) {
     return std::partition_point(trace.ops.begin(), trace.ops.end(),
                                 [&](const OpRecord& op) { return op.start < event; }) -
@@ -76,6 +80,30 @@ StackId lineStack(const Sources& sources, FileId file, int line) {
         }
     }
     return {};
+}
+
+InstructionId instructionOf(const Trace& trace, TensorId tensor) {
+    const TensorRecord& record = trace.tensors[tensor];
+    if (record.op) {
+        return trace.ops[record.op].instruction;
+    }
+    const ActionId made =
+        lastAction(trace, record.origin == Origin::Data ? Opcode::GetData : Opcode::Input, tensor, {});
+    return made ? trace.actions[made].instruction : InstructionId();
+}
+
+InstructionId instructionOf(const Trace& trace, OpId op) {
+    return op ? trace.ops[op].instruction : InstructionId();
+}
+
+OpId makerOf(const Trace& trace, NodeId node) {
+    const NodeId wrapped = trace.nodes[node].wrapped;
+    return trace.nodes[wrapped ? wrapped : node].op;
+}
+
+TensorId tensorArgument(const Trace& trace, OpId op, std::size_t position) {
+    const auto arguments = trace.argumentsOf(op);
+    return position < arguments.size() && arguments[position].isTensor() ? arguments[position].tensor() : TensorId();
 }
 
 TensorId baseOf(const Trace& trace, TensorId tensor) {
@@ -133,9 +161,7 @@ bool readsValuesOf(const Trace& trace, OpId op, std::size_t position) {
     if (position != 0) {
         return !isUpdatedStatistic(trace, op, position);
     }
-    const OpDef* definition = builtinOps().find(trace.ops[op].name.str());
-    return definition == nullptr || !(definition->has(kFactory) || definition->has(kOverwritesSelf) ||
-                                      definition->schema.name.ends_with("_like"));
+    return factsOf(trace.ops[op].name).readsSelf();
 }
 
 } // namespace retrograde

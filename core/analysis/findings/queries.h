@@ -13,11 +13,24 @@ ActionId lastAction(const Trace& trace, Opcode opcode, TensorId tensor, EventId 
 std::span<const WriteId> writesBetween(const Trace& trace, std::span<const WriteId> writes, EventId after,
                                        EventId until);
 
+/// The writes that bumped a slot's counter since it was saved. Empty for no slot.
+std::span<const WriteId> bumpsSinceSave(const Trace& trace, SlotId slot, EventId until);
+
 /// The first op that starts at or after an event; the number of ops if there is none.
 std::size_t firstOpFrom(const Trace& trace, EventId event);
 
 /// The stack that stands for a whole line of the user's. None far down a very long file.
 StackId lineStack(const Sources& sources, FileId file, int line);
+
+/// The instruction that made a tensor, or that ran an op. None for none.
+InstructionId instructionOf(const Trace& trace, TensorId tensor);
+InstructionId instructionOf(const Trace& trace, OpId op);
+
+/// The op whose derivative a node is. For CopySlices, the write that it wraps.
+OpId makerOf(const Trace& trace, NodeId node);
+
+/// The tensor at a position among an op's arguments; none if something else stands there.
+TensorId tensorArgument(const Trace& trace, OpId op, std::size_t position);
 
 /// A view's base, else the tensor itself.
 TensorId baseOf(const Trace& trace, TensorId tensor);

@@ -1,6 +1,7 @@
 #include "core/analysis/findings/value_flow.h"
 
 #include "core/analysis/findings/queries.h"
+#include "core/analysis/findings/source_text.h"
 #include "core/analysis/findings/wording.h"
 #include "core/ops/ops.h"
 
@@ -113,7 +114,7 @@ private:
         if (written && written > own) {
             // It was written through a detached alias, which backward does not know about.
             const OpRecord& op = trace_.ops[writer];
-            link(written, {CutKind::Data, writtenValue(writer), Symbol("copy_"), op.stack, op.instruction, op.end});
+            link(written, {CutKind::Data, writtenValue(writer), {}, op.stack, op.instruction, op.end, writer, true});
         }
     }
 
@@ -151,7 +152,8 @@ private:
         } else if (!isDifferentiable(trace_.layoutOf(output).dtype)) {
             kind = CutKind::Discrete;
         }
-        return {kind, {}, Symbol(opName(op.name)), op.stack, op.instruction, op.end};
+        const bool isStore = kind == CutKind::NoGrad && factsOf(op.name).has(kCopiesSource);
+        return {kind, {}, Symbol(opName(op.name)), op.stack, op.instruction, op.end, trace_.ops.idOf(op), isStore};
     }
 
     void readArguments(OpId id, TensorId output, bool hasNode) {
@@ -186,7 +188,7 @@ private:
             const bool wasTracked = op.inPlace && flow_.vertices_[current(base)].requiresGrad;
             if (wasTracked && !op.node && !op.function) {
                 // An update of a parameter is left out. A copy is not: another network may compute the weights.
-                if (op.name.str() == "copy_" && !trace_.tensors[base].gradFn) {
+                if (factsOf(op.name).has(kCopiesSource) && !trace_.tensors[base].gradFn) {
                     read(writtenValue(id), cutBy(op, output));
                     read(base);
                     commit(base, true);
@@ -232,7 +234,7 @@ private:
             break;
         case Opcode::SetData: {
             const bool requiresGrad = flow_.vertices_[current(tensors.front())].requiresGrad;
-            read(tensors.back(), {CutKind::Data, {}, Symbol("copy_"), action.stack, action.instruction, action.event});
+            read(tensors.back(), {CutKind::Data, {}, {}, action.stack, action.instruction, action.event, {}, true});
             if (requiresGrad) {
                 read(tensors.front()); // It keeps its place in the graph.
             }
@@ -256,7 +258,32 @@ private:
         case Opcode::UseValue:
             addUse(tensors.front(), tensors.back(), cut(CutKind::Copied));
             break;
-        default:
+        case Opcode::Op:
+        case Opcode::Drop:
+        case Opcode::Name:
+        case Opcode::SetGradMode:
+        case Opcode::SetInference:
+        case Opcode::GetGrad:
+        case Opcode::SetGrad:
+        case Opcode::ReadGradFn:
+        case Opcode::ExternalWrite:
+        case Opcode::Rewind:
+        case Opcode::RetainGrad:
+        case Opcode::AddHook:
+        case Opcode::RemoveHook:
+        case Opcode::Function:
+        case Opcode::SaveForBackward:
+        case Opcode::MarkDirty:
+        case Opcode::MarkNonDifferentiable:
+        case Opcode::SetMaterializeGrads:
+        case Opcode::SavedTensors:
+        case Opcode::Checkpoint:
+        case Opcode::SetSavedHooks:
+        case Opcode::Backward:
+        case Opcode::Grad:
+        case Opcode::OptimizerStep:
+        case Opcode::BeginIteration:
+        case Opcode::Raise:
             break;
         }
     }
@@ -264,8 +291,7 @@ private:
     /// Of several reads of one tensor, the one that re-enters the graph is not the one that is printed.
     bool isPrinted(const ActionRecord& action) const {
         const Location place = locate(trace_, action.stack);
-        const std::string_view line = place ? trace_.sources().file(place.file).line(place.span.line) : "";
-        return line.find("print(") != std::string_view::npos || line.find("f\"") != std::string_view::npos;
+        return place && retrograde::isPrinted(trace_.sources().file(place.file), place.span);
     }
 
     void addUse(TensorId source, TensorId result, const Cut& unread) {

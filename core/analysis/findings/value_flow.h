@@ -1,38 +1,11 @@
 #pragma once
 
+#include "core/analysis/findings/cut.h"
 #include "core/trace/trace.h"
 
 #include <optional>
 
 namespace retrograde {
-
-/// Why a value passes on while its gradient cannot come back.
-enum class CutKind : std::uint8_t {
-    None,
-    Detach,            ///< `detach()` or `detach_()`.
-    Data,              ///< `.data`
-    NoGrad,            ///< An op with grad mode off.
-    Discrete,          ///< An op with an integer or boolean result.
-    NoDerivative,      ///< An op that has no gradient for this argument.
-    Copied,            ///< `torch.tensor([a, b])`
-    Read,              ///< `item()`, `numpy()` and the like.
-    Frozen,            ///< `requires_grad_(False)`
-    FunctionBody,      ///< Used in the forward of a Function that does not get it as an input.
-    NonDifferentiable, ///< `mark_non_differentiable`
-    NoneReturned,      ///< A custom backward gave None for it.
-    NoCreateGraph,     ///< A gradient that was computed without `create_graph`.
-};
-
-struct Cut {
-    CutKind kind = CutKind::None;
-    /// The last tensor that still required grad.
-    TensorId tensor;
-    /// The op, the Function or the way of reading.
-    Symbol name;
-    StackId stack;
-    InstructionId instruction;
-    EventId event;
-};
 
 /// Which values went into which, whether or not autograd followed them. A vertex is a tensor between
 /// two writes. Parameter updates and running statistics are left out: they link everything to everything.

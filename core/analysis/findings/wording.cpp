@@ -1,6 +1,7 @@
 #include "core/analysis/findings/wording.h"
 
 #include "core/analysis/findings/source_text.h"
+#include "core/ops/ops.h"
 
 #include <fmt/core.h>
 
@@ -12,7 +13,6 @@ namespace retrograde {
 namespace {
 
 constexpr std::size_t kTabWidth = 4;
-constexpr std::size_t kLongestCode = 48;
 constexpr std::size_t kLongestExpression = 32;
 /// How far a label follows a chain of unnamed aliases.
 constexpr int kLongestAliasChain = 8;
@@ -22,13 +22,13 @@ constexpr std::size_t kLongestStatement = 64;
 /// Whether a tensor is what the user's expression gave, and not a step on the way there.
 bool endsItsExpression(const Trace& trace, TensorId tensor) {
     const OpId maker = trace.tensors[tensor].op;
-    const Location place = maker ? locate(trace, trace.ops[maker].stack) : Location();
+    const Location place = maker ? locateCode(trace, trace.ops[maker].stack) : Location();
     if (!place || trace.ops[maker].phase != Phase::Program) {
         return false;
     }
     OpId last = maker;
     for (std::size_t next = maker.index + 1; next < trace.ops.size(); ++next) {
-        const Location other = locate(trace, trace.ops[OpId(next)].stack);
+        const Location other = locateCode(trace, trace.ops[OpId(next)].stack);
         if (other.file != place.file || other.span != place.span) {
             break;
         }
@@ -46,7 +46,7 @@ std::string nameFromSource(const Trace& trace, TensorId tensor) {
     if (trace.inputKind != InputKind::Recording || !endsItsExpression(trace, tensor)) {
         return {};
     }
-    const Location place = locate(trace, trace.tensors[tensor].stack);
+    const Location place = locateCode(trace, trace.tensors[tensor].stack);
     return place ? std::string(assignedName(trace.sources().file(place.file), place.span)) : "";
 }
 
@@ -58,7 +58,7 @@ std::string aliasSuffix(const Trace& trace, const TensorRecord& record) {
         return ".detach()";
     case Origin::View: {
         const std::string name = record.op ? opName(trace.ops[record.op].name) : "view";
-        if (name == "select" || name == "slice") {
+        if (factsOf(Symbol(name)).spelling.isSubscript()) {
             return "[…]";
         }
         return name == "t" ? ".t()" : "." + name + "(…)";
@@ -68,7 +68,7 @@ std::string aliasSuffix(const Trace& trace, const TensorRecord& record) {
     }
 }
 
-std::string describeUnnamed(const Trace& trace, TensorId tensor) {
+Message describeUnnamed(const Trace& trace, TensorId tensor) {
     const TensorRecord& record = trace.tensors[tensor];
     if (record.origin == Origin::Number) {
         return "a Python number";
@@ -80,16 +80,16 @@ std::string describeUnnamed(const Trace& trace, TensorId tensor) {
         return "a gradient";
     }
     if (record.op) {
-        const bool isWhole = locate(trace, record.stack).span.column >= 0 && endsItsExpression(trace, tensor);
+        const bool isWhole = locateCode(trace, record.stack).span.column >= 0 && endsItsExpression(trace, tensor);
         const std::string code = isWhole ? codeAt(trace, record.stack) : "";
         return code.empty() || code.size() > kLongestExpression
                    ? "the result of " + asCode(opName(trace.ops[record.op].name))
                    : asCode(code);
     }
-    return "a " + typeText(trace.layoutOf(tensor)) + " tensor";
+    return compose("a {} tensor", typeText(trace.layoutOf(tensor)));
 }
 
-std::string describeOp(const Trace& trace, OpId id) {
+Message describeOp(const Trace& trace, OpId id) {
     std::string arguments;
     int shown = 0;
     for (const Argument& argument : trace.argumentsOf(id)) {
@@ -106,82 +106,69 @@ std::string describeOp(const Trace& trace, OpId id) {
     return asCode(result.empty() ? call : result + " = " + call);
 }
 
-std::string describeAction(const Trace& trace, ActionId id) {
+Message describeAction(const Trace& trace, ActionId id) {
     const ActionRecord& action = trace.actions[id];
     const auto tensors = trace.tensorsOf(id);
-    const auto subject = [&](bool last = false) {
-        return describeTensor(trace, tensors.empty() ? TensorId() : last ? tensors.back() : tensors.front());
-    };
+    const Message subject = describeTensor(trace, tensors.empty() ? TensorId() : tensors.front());
     switch (action.opcode) {
     case Opcode::Input:
-        return capitalized(subject(true)) + " is made";
+        return describeTensor(trace, tensors.empty() ? TensorId() : tensors.back()).capitalized() + " is made";
     case Opcode::SetGradMode:
         return action.flag ? "Grad mode is switched on" : "Grad mode is switched off";
     case Opcode::SetInference:
         return action.flag ? "Inference mode starts" : "Inference mode ends";
     case Opcode::SetRequiresGrad:
-        return capitalized(subject()) + (action.flag ? " now requires grad" : " no longer requires grad");
+        return subject.capitalized() + (action.flag ? " now requires grad" : " no longer requires grad");
     case Opcode::DetachInPlace:
-        return capitalized(subject()) + " is detached in place";
+        return subject.capitalized() + " is detached in place";
     case Opcode::GetData:
-        return "`.data` is taken of " + subject();
+        return "`.data` is taken of " + subject;
     case Opcode::SetData:
-        return "`.data` is replaced on " + subject();
+        return "`.data` is replaced on " + subject;
     case Opcode::GetGrad:
-        return "`.grad` is read from " + subject();
+        return "`.grad` is read from " + subject;
     case Opcode::SetGrad:
-        return "`.grad` is set on " + subject();
+        return "`.grad` is set on " + subject;
     case Opcode::ReadValue:
-        return capitalized(subject()) + " leaves the graph through " + asCode(action.name.str());
+        return subject.capitalized() + " leaves the graph through " + asCode(action.name.str());
     case Opcode::ExternalWrite:
-        return capitalized(subject()) + " is written from outside PyTorch";
+        return subject.capitalized() + " is written from outside PyTorch";
     case Opcode::RetainGrad:
-        return capitalized(subject()) + " will retain its gradient";
+        return subject.capitalized() + " will retain its gradient";
     case Opcode::AddHook:
-        return "A hook is added to " + subject();
+        return "A hook is added to " + subject;
     case Opcode::SaveForBackward:
-        return "`save_for_backward` saves " + counted(tensors.size(), "tensor");
+        return compose("`save_for_backward` saves {}", counted(tensors.size(), "tensor"));
     case Opcode::MarkDirty:
-        return capitalized(subject()) + " is marked as dirty";
+        return subject.capitalized() + " is marked as dirty";
     case Opcode::MarkNonDifferentiable:
-        return capitalized(subject()) + " is marked as not differentiable";
+        return subject.capitalized() + " is marked as not differentiable";
     case Opcode::SavedTensors:
         return "`ctx.saved_tensors` is unpacked";
     case Opcode::OptimizerStep:
         return asCode(action.name.str()) + " takes a step";
-    default:
-        return asCode(opcodeName(action.opcode));
+    case Opcode::Op:
+    case Opcode::Drop:
+    case Opcode::Name:
+    case Opcode::ReadGradFn:
+    case Opcode::UseValue:
+    case Opcode::Rewind:
+    case Opcode::RemoveHook:
+    case Opcode::Function:
+    case Opcode::SetMaterializeGrads:
+    case Opcode::Checkpoint:
+    case Opcode::SetSavedHooks:
+    case Opcode::Backward:
+    case Opcode::Grad:
+    case Opcode::BeginIteration:
+    case Opcode::Raise:
+
+        break;
     }
+    return asCode(opcodeName(action.opcode));
 }
 
 } // namespace
-
-Location locate(const Trace& trace, StackId stack) {
-    const StackId user = trace.sources().userFrame(stack);
-    if (!user || !trace.sources().frame(user).file) {
-        return {};
-    }
-    const Frame& frame = trace.sources().frame(user);
-    return {frame.file, trace.sources().file(frame.file).path(), frame.span, frame.function};
-}
-
-std::string locationText(const Trace& trace, StackId stack) {
-    const Location place = locate(trace, stack);
-    if (!place) {
-        return "an unknown line";
-    }
-    const std::string name = place.path.substr(place.path.rfind('/') + 1);
-    return place.span.line > 0 ? fmt::format("{}:{}", name, place.span.line) : name;
-}
-
-std::string codeAt(const Trace& trace, StackId stack) {
-    const Location place = locate(trace, stack);
-    if (!place) {
-        return {};
-    }
-    const std::string_view code = codeOf(trace.sources().file(place.file), place.span);
-    return code.size() <= kLongestCode && code.find_first_of("\n`") == std::string_view::npos ? std::string(code) : "";
-}
 
 std::string opName(Symbol overload) {
     return overload.str().substr(0, overload.str().rfind('.'));
@@ -218,25 +205,25 @@ std::string tensorLabel(const Trace& trace, TensorId tensor) {
     return fmt::format("tensor {}", tensor.index);
 }
 
-std::string describeTensor(const Trace& trace, TensorId tensor) {
+Message describeTensor(const Trace& trace, TensorId tensor) {
     if (!tensor) {
         return "a tensor";
     }
-    std::string_view relation;
+    const char* relation = "";
     for (int depth = 0;; ++depth) {
         const TensorRecord& record = trace.tensors[tensor];
         if (const std::string name = tensorName(trace, tensor); !name.empty()) {
-            return std::string(relation) + asCode(name);
+            return relation + asCode(name);
         }
         const bool isFunctionResult = record.gradFn && trace.nodes[record.gradFn].function;
         if (!record.source || isFunctionResult || depth == kLongestAliasChain) {
-            return std::string(relation) + describeUnnamed(trace, tensor);
+            return relation + describeUnnamed(trace, tensor);
         }
         if (record.origin == Origin::Data) {
             relation = "the `.data` of ";
         } else if (record.origin == Origin::Detach) {
             relation = "a detached alias of ";
-        } else if (record.origin == Origin::View && relation.empty()) {
+        } else if (record.origin == Origin::View && *relation == '\0') {
             relation = "a view of ";
         }
         tensor = record.source;
@@ -256,15 +243,18 @@ std::string positionText(const Shape& sizes, std::int64_t position) {
     return shapeText(indices);
 }
 
-std::string describeCall(const Trace& trace, CallId call) {
+Message describeCall(const Trace& trace, CallId call) {
     if (!call) {
         return "backward";
     }
     const std::string code = codeAt(trace, trace.calls[call].stack);
-    return asCode(!code.empty() ? code : trace.calls[call].isGrad ? "grad()" : "backward()");
+    if (!code.empty()) {
+        return asCode(code);
+    }
+    return trace.calls[call].isGrad ? "`grad()`" : "`backward()`";
 }
 
-std::string describeStep(const Trace& trace, StepId step) {
+Message describeStep(const Trace& trace, StepId step) {
     const std::uint32_t subject = trace.steps[step].subject;
     switch (trace.steps[step].kind) {
     case StepKind::Op:
@@ -296,7 +286,7 @@ std::string_view severityName(Severity severity) {
     return kNames[static_cast<std::size_t>(severity)];
 }
 
-std::string summarize(const std::vector<Finding>& findings) {
+std::string summarize(const std::vector<Finding>& findings, const Coverage& coverage) {
     std::vector<std::string> parts;
     for (const Severity severity : {Severity::Error, Severity::Warning}) {
         const auto count = std::count_if(findings.begin(), findings.end(),
@@ -305,7 +295,10 @@ std::string summarize(const std::vector<Finding>& findings) {
             parts.push_back(counted(count, severityName(severity)));
         }
     }
-    return parts.empty() ? "No problems found" : listText(parts);
+    if (!parts.empty()) {
+        return listText(parts);
+    }
+    return coverage.complete() ? "No problems found" : "Nothing found, but part of the run was not examined";
 }
 
 std::string counted(std::size_t count, std::string_view noun) {
@@ -326,18 +319,23 @@ std::string bytesText(std::int64_t bytes) {
     return fmt::format("{:.{}f} {}", size, unit == 0 || size >= 100 ? 0 : 1, kUnits[unit]);
 }
 
-std::string listText(const std::vector<std::string>& items, std::size_t atMost) {
+Message listText(const std::vector<Message>& items, std::size_t atMost) {
     const bool cut = items.size() > atMost;
     const std::size_t shown = cut ? atMost - 1 : items.size();
-    std::string text;
+    Message text;
     for (std::size_t i = 0; i < shown; ++i) {
-        text += (i == 0 ? "" : i + 1 == items.size() ? " and " : ", ") + items[i];
+        if (i > 0) {
+            text += i + 1 == items.size() ? " and " : ", ";
+        }
+        text += items[i];
     }
-    return cut ? fmt::format("{} and {} more", text, items.size() - shown) : text;
+    return cut ? compose("{} and {} more", text, items.size() - shown) : text;
 }
 
-std::string asCode(std::string_view text) {
-    return fmt::format("`{}`", text);
+std::string listText(const std::vector<std::string>& items, std::size_t atMost) {
+    std::vector<Message> pieces(items.size());
+    std::ranges::transform(items, pieces.begin(), Message::prose);
+    return listText(pieces, atMost).text();
 }
 
 std::string printable(std::string_view text) {

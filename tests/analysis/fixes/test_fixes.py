@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 
 import pytest
 import torch
@@ -218,7 +217,7 @@ def test_recorded_nans_do_not_spoil_the_fix_that_prevents_them(field_recording, 
     assert fix["verified"] and "squared.clamp(min=1e-12).sqrt()" in fix["summary"]
 
 
-def test_a_fix_that_needs_a_backward_that_never_ran_is_not_verified(run_retrograde, tmp_path):
+def test_a_fix_that_needs_a_backward_that_never_ran_is_not_verified(run_retrograde, recording_of, tmp_path):
     path = tmp_path / "model.py"
     path.write_text(
         START + "class Twice(torch.autograd.Function):\n    forward = staticmethod(lambda ctx, x: x * 2)\n"

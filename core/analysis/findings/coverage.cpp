@@ -1,0 +1,58 @@
+#include "core/analysis/findings/coverage.h"
+
+#include "core/analysis/findings/location.h"
+#include "core/trace/gap_kind.h"
+
+namespace retrograde {
+namespace {
+
+/// " (`detail`)", if there is one.
+Message named(const Gap& gap) {
+    return gap.detail.empty() ? "" : compose(" (`{}`)", gap.detail);
+}
+
+Message describeGap(const Trace& trace, const Gap& gap) {
+    const Message at = gap.stack ? " at " + describePlace(trace, gap.stack) : "";
+    const Message detail = Message::quoted(gap.detail);
+    switch (gap.kind) {
+    case GapKind::FunctionTransform:
+        return compose("the gradients inside a `torch.func` or `vmap` transform{}{} were not examined", named(gap), at);
+    case GapKind::ForwardMode:
+        return compose("the tangents of forward-mode differentiation{} were not examined", at);
+    case GapKind::TensorSubclass:
+        return compose("what a tensor subclass{} does with its ops{} was not examined", named(gap), at);
+    case GapKind::ChildProcess:
+        return compose("a child process{} that starts{} was not recorded", named(gap), at.empty() ? " in the run" : at);
+    case GapKind::EarlierGraph:
+        return compose("backward goes through a graph whose forward pass is not in the recording{}{}", named(gap), at);
+    case GapKind::CompiledRegion:
+        return compose("the ops inside a compiled region{} were not examined; `record --eager` runs them uncompiled",
+                       at);
+    case GapKind::ReplayDiffers:
+        return compose("the replay differs from what PyTorch did{}, so a silent fault after that may be missed: {}", at,
+                       detail);
+    case GapKind::LostTrack:
+        return compose("the replay could not follow{} for want of {}, and went on from what PyTorch did", at, detail);
+    case GapKind::UnknownTensors:
+        return compose("some events{} concern tensors whose origin was not recorded", at);
+    case GapKind::RecorderProblem:
+        return compose("the recorder failed{}, so part of the run is missing: {}", at, detail);
+    case GapKind::GradientsDiffer:
+        return compose("the replay's gradients are far from PyTorch's{}, so its values cannot be trusted", at);
+    case GapKind::MissingValues:
+        return compose("a check{} needed values that the run does not have{}", at, detail.empty() ? "" : ": " + detail);
+    }
+    return {};
+}
+
+} // namespace
+
+Coverage coverageOf(const Trace& trace) {
+    Coverage coverage;
+    for (const Gap& gap : trace.gaps) {
+        coverage.gaps.push_back({describeGap(trace, gap).sentence(), gap.stack});
+    }
+    return coverage;
+}
+
+} // namespace retrograde

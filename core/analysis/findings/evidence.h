@@ -1,0 +1,215 @@
+#pragma once
+
+// What the detector of each kind of finding knew, so that its remedies need not work it out again.
+// Any id may be none, where the run does not say.
+
+#include "core/analysis/findings/cut.h"
+#include "core/analysis/findings/kinds.h"
+
+#include <variant>
+
+namespace retrograde {
+namespace evidence {
+
+/// A value changed before the node that had kept it read it.
+struct Overwrite {
+    NodeId node;
+    /// None for a tensor that was kept on `ctx`, or read by a recomputation.
+    SlotId slot;
+    WriteId write;
+    /// The outermost call in which the node reads it.
+    CallId reader;
+};
+
+/// A call goes through nodes that an earlier call went through.
+struct SecondPass {
+    CallId first;
+    CallId second;
+};
+
+struct SavedTensorModified {
+    static constexpr FindingKind kKind = FindingKind::SavedTensorModified;
+    Overwrite overwrite;
+    std::optional<SecondPass> secondPass;
+};
+
+struct GraphFreed {
+    static constexpr FindingKind kKind = FindingKind::GraphFreed;
+    SecondPass calls;
+    /// Where one call meets its own earlier graph: the old node that it reaches, if that was computed only once...
+    NodeId precomputed;
+    /// ...and whether the leaves have been updated since.
+    bool isOutOfDate = false;
+};
+
+struct SavedTensorDetached {
+    static constexpr FindingKind kKind = FindingKind::SavedTensorDetached;
+    SlotId slot;
+    TensorId tensor;
+    ActionId detach;
+};
+
+struct MarkDirtyMisuse {
+    static constexpr FindingKind kKind = FindingKind::MarkDirtyMisuse;
+    ActionId mark;
+    TensorId tensor;
+    bool isInput = false;
+};
+
+struct NonScalarRoot {
+    static constexpr FindingKind kKind = FindingKind::NonScalarRoot;
+    CallId call;
+    TensorId root;
+};
+
+struct SeedShapeMismatch {
+    static constexpr FindingKind kKind = FindingKind::SeedShapeMismatch;
+    CallId call;
+    TensorId root;
+    TensorId seed;
+};
+
+struct NoGradPath {
+    static constexpr FindingKind kKind = FindingKind::NoGradPath;
+    TensorId tensor;
+    bool isRoot = false;
+    /// Of kind None if no cut is to blame, here and below.
+    Cut cut;
+};
+
+struct UnusedInput {
+    static constexpr FindingKind kKind = FindingKind::UnusedInput;
+    CallId call;
+    TensorId input;
+    Cut cut;
+};
+
+/// Autograd objects to an in-place op, or to a Function's `mark_dirty`.
+struct RefusedWrite {
+    TensorId tensor;
+    OpId op;
+    ActionId mark;
+};
+
+struct LeafModified {
+    static constexpr FindingKind kKind = FindingKind::LeafModified;
+    RefusedWrite write;
+};
+
+struct ViewModified {
+    static constexpr FindingKind kKind = FindingKind::ViewModified;
+    RefusedWrite write;
+};
+
+struct OverlappingWrite {
+    static constexpr FindingKind kKind = FindingKind::OverlappingWrite;
+    OpId write;
+    /// One of the two: an operand that overlaps the target, or the view at which the target came to overlap itself.
+    TensorId operand;
+    TensorId expanded;
+};
+
+struct InvalidGradient {
+    static constexpr FindingKind kKind = FindingKind::InvalidGradient;
+    enum class Flaw : std::uint8_t { FromHook, NotATensor, WrongCount, WrongShape };
+    Flaw flaw = Flaw::WrongShape;
+    FunctionId function;
+};
+
+struct DtypeMismatch {
+    static constexpr FindingKind kKind = FindingKind::DtypeMismatch;
+    /// The op that mixes two types, the operand to convert, and to what.
+    OpId op;
+    TensorId operand;
+    DType wanted = DType::Float32;
+    TensorId complexRoot;
+};
+
+struct NonLeafUse {
+    static constexpr FindingKind kKind = FindingKind::NonLeafUse;
+    TensorId tensor;
+    /// Whether it was meant to collect gradients, and not just to hold a value.
+    bool wantsLeaf = false;
+};
+
+struct NotDifferentiable {
+    static constexpr FindingKind kKind = FindingKind::NotDifferentiable;
+    /// The node of the forward op or Function that is blamed.
+    NodeId node;
+    bool isSecondDerivative = false;
+};
+
+struct CheckpointMismatch {
+    static constexpr FindingKind kKind = FindingKind::CheckpointMismatch;
+};
+
+struct InferenceTensor {
+    static constexpr FindingKind kKind = FindingKind::InferenceTensor;
+    TensorId tensor;
+    /// Where the mode started.
+    ActionId mode;
+    OpId use;
+    bool isWrite = false;
+};
+
+struct InvalidPartition {
+    static constexpr FindingKind kKind = FindingKind::InvalidPartition;
+};
+
+struct BackwardRaised {
+    static constexpr FindingKind kKind = FindingKind::BackwardRaised;
+    /// Set if the failure is in the calling of this Function's backward, and not on a line of it.
+    FunctionId uncallable;
+};
+
+struct ForwardRaised {
+    static constexpr FindingKind kKind = FindingKind::ForwardRaised;
+};
+
+struct NonFiniteGradient {
+    static constexpr FindingKind kKind = FindingKind::NonFiniteGradient;
+    /// In whose result or derivative it is born.
+    OpId op;
+};
+
+struct SilentMutation {
+    static constexpr FindingKind kKind = FindingKind::SilentMutation;
+    Overwrite overwrite;
+};
+
+struct DisconnectedParameter {
+    static constexpr FindingKind kKind = FindingKind::DisconnectedParameter;
+    Cut cut;
+};
+
+struct GraphLeak {
+    static constexpr FindingKind kKind = FindingKind::GraphLeak;
+    /// One of the two: the op that joins each graph to the last, or the tensor that is kept from each.
+    OpId join;
+    TensorId kept;
+};
+
+struct WrongGradient {
+    static constexpr FindingKind kKind = FindingKind::WrongGradient;
+};
+
+struct GradientUnchecked {
+    static constexpr FindingKind kKind = FindingKind::GradientUnchecked;
+};
+
+using AnyKind = std::variant<SavedTensorModified, GraphFreed, SavedTensorDetached, MarkDirtyMisuse, NonScalarRoot,
+                             SeedShapeMismatch, NoGradPath, UnusedInput, LeafModified, ViewModified, OverlappingWrite,
+                             InvalidGradient, DtypeMismatch, NonLeafUse, NotDifferentiable, CheckpointMismatch,
+                             InferenceTensor, InvalidPartition, BackwardRaised, ForwardRaised, NonFiniteGradient,
+                             SilentMutation, DisconnectedParameter, GraphLeak, WrongGradient, GradientUnchecked>;
+
+} // namespace evidence
+
+/// It has one type for each FindingKind, in that order, so visiting it is an exhaustive dispatch over kinds.
+struct Evidence : evidence::AnyKind {
+    using evidence::AnyKind::AnyKind;
+
+    FindingKind kind() const { return static_cast<FindingKind>(index()); }
+};
+
+} // namespace retrograde
