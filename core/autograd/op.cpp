@@ -87,8 +87,29 @@ OpBuilder& OpBuilder::outputNames(std::vector<std::string> names) {
 }
 
 OpBuilder& OpBuilder::tag(std::uint32_t tags) {
-    op_.tags |= tags;
+    op_.facts.tags |= tags;
     return *this;
+}
+
+OpBuilder& OpBuilder::spelled(Spelling spelling) {
+    op_.facts.spelling = spelling;
+    return *this;
+}
+
+OpBuilder& OpBuilder::domain(Domain domain) {
+    op_.facts.domain = domain;
+    return *this;
+}
+
+OpBuilder& OpBuilder::heavy(Arithmetic arithmetic) {
+    op_.facts.arithmetic = arithmetic;
+    return tag(kHeavy);
+}
+
+OpBuilder& OpBuilder::facts(const OpFacts& facts) {
+    const std::uint32_t earlier = op_.facts.tags;
+    op_.facts = facts;
+    return tag(earlier);
 }
 
 OpBuilder& OpBuilder::node(std::string_view name, std::initializer_list<std::string_view> differentiable) {
@@ -128,6 +149,26 @@ void Registry::add(OpDef op) {
         throw std::logic_error(added.schema.overload.str() + " is defined twice");
     }
     byName_[added.schema.name].push_back(&added);
+}
+
+void Registry::describe(std::string_view name, const OpFacts& facts) {
+    described_.emplace_back(name, facts);
+}
+
+const OpFacts& Registry::factsOf(std::string_view op) const {
+    if (const OpDef* definition = find(op)) {
+        return definition->facts;
+    }
+    const std::string_view name = op.substr(0, op.find('.'));
+    for (const auto& [pattern, facts] : described_) {
+        const bool isPrefix = pattern.ends_with('*');
+        if (isPrefix ? name.starts_with(std::string_view(pattern).substr(0, pattern.size() - 1)) : name == pattern) {
+            return facts;
+        }
+    }
+    static const OpFacts none;
+    const std::vector<const OpDef*>& overloads = overloadsOf(name);
+    return overloads.empty() ? none : overloads.front()->facts;
 }
 
 const OpDef* Registry::find(std::string_view overload) const {

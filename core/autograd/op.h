@@ -13,11 +13,13 @@
 //             ...
 //         })
 //         .tag(kPointwise)
+//         .spelled(kMethod.withOperator("*"))
 //         .sample([](Sampler& s) -> Values { return {s.tensor({2, 3}), s.tensor({3})}; });
 //
 // The runtime does the rest: versions, views, rebasing, slot checks, and fitting each gradient to the
 // shape and type of its input.
 
+#include "core/autograd/op_facts.h"
 #include "core/autograd/schema.h"
 
 #include <absl/container/flat_hash_map.h>
@@ -144,25 +146,6 @@ public:
     virtual Tensor mask(const Shape& sizes) = 0;
 };
 
-enum OpTrait : std::uint32_t {
-    kPointwise = 1U << 0,
-    kReduction = 1U << 1,
-    /// Draws from the generator. A replay takes its recorded result.
-    kRandom = 1U << 2,
-    /// Matrix products, convolutions, fused attention.
-    kHeavy = 1U << 3,
-    /// Reads no tensor's values (`zeros`, `ones_like`), so it has values even if its arguments have none.
-    kFactory = 1U << 4,
-    /// Its views may not be written in place, and go stale when the base is (`split`, `unbind`).
-    kMultiOutputView = 1U << 5,
-    /// Its results alias the input, but autograd treats them as fresh (`_unsafe_view`, `unsafe_split`).
-    kUntrackedView = 1U << 6,
-    /// In place, it accepts a target whose elements overlap (`fill_`, `zero_`, `masked_fill_`, `index_put_`).
-    kAllowsOverlap = 1U << 7,
-    /// Fills `self` without reading it (`copy_`, `fill_`, `zero_`, `normal_`).
-    kOverwritesSelf = 1U << 8,
-};
-
 struct SlotDef {
     Symbol name;
     /// The position of the argument, or of the output.
@@ -188,7 +171,7 @@ struct OpDef {
     bool returnsList = false;
     /// The fields of the named tuple that Python gets, such as {"values", "indices"}.
     std::vector<std::string> outputNames;
-    std::uint32_t tags = 0;
+    OpFacts facts;
 
     /// Empty if the op makes no node.
     Symbol node;
@@ -202,7 +185,7 @@ struct OpDef {
     std::function<void(NodeCall&)> derivative;
     std::vector<std::function<Values(Sampler&)>> samples;
 
-    bool has(OpTrait tag) const { return (tags & tag) != 0; }
+    bool has(OpTrait tag) const { return facts.has(tag); }
 };
 
 class Registry;
@@ -231,7 +214,14 @@ public:
     OpBuilder& writesSelf(std::string_view outOfPlace = {});
     OpBuilder& returnsList();
     OpBuilder& outputNames(std::vector<std::string> names);
+
     OpBuilder& tag(std::uint32_t tags);
+    OpBuilder& spelled(Spelling spelling);
+    OpBuilder& domain(Domain domain);
+    /// Tags the op as heavy, and says how its arithmetic is counted.
+    OpBuilder& heavy(Arithmetic arithmetic);
+    /// Sets all facts at once, for ops that are defined from a table.
+    OpBuilder& facts(const OpFacts& facts);
 
     OpBuilder& node(std::string_view name, std::initializer_list<std::string_view> differentiable);
     OpBuilder& differentiableOutputs(std::size_t count);
@@ -252,17 +242,24 @@ class Registry {
 public:
     OpBuilder op(std::string_view schema) { return {*this, schema}; }
     void add(OpDef op);
+    /// Declares what is known of an op that the engine lacks, by its name without an overload. A name that ends in
+    /// `*` stands for all that begin so.
+    void describe(std::string_view name, const OpFacts& facts);
 
     /// By overload name ("add.Tensor", "relu"); null if the engine lacks it.
     const OpDef* find(std::string_view overload) const;
     /// Every overload of "add", in the order of definition.
     const std::vector<const OpDef*>& overloadsOf(std::string_view name) const;
+    /// By overload or by name alone. An overload that the engine lacks has the facts that were described for its
+    /// name, or else those of the name's first overload, or else none.
+    const OpFacts& factsOf(std::string_view op) const;
     const std::deque<OpDef>& all() const { return ops_; }
 
 private:
     std::deque<OpDef> ops_;
     absl::flat_hash_map<std::string_view, const OpDef*> byOverload_;
     absl::flat_hash_map<std::string_view, std::vector<const OpDef*>> byName_;
+    std::vector<std::pair<std::string, OpFacts>> described_;
 };
 
 } // namespace retrograde

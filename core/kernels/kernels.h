@@ -19,9 +19,8 @@ extern "C" {
 /// The build that was loaded: "baseline", "x86-64-v3" or "x86-64-v4".
 const char* rg_instruction_set(void);
 
-/// Starts as $RETROGRADE_THREADS, else $OMP_NUM_THREADS, else the number of usable CPUs.
-int rg_thread_count(void);
-/// A count below 1 restores the starting value.
+/// The count starts as $RETROGRADE_THREADS, else $OMP_NUM_THREADS, else the number of usable CPUs. One below 1
+/// restores that.
 void rg_set_thread_count(int count);
 
 typedef void (*RgRangeTask)(void* context, int64_t begin, int64_t end);

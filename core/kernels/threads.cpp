@@ -129,10 +129,6 @@ const char* rg_instruction_set(void) {
     return RETROGRADE_INSTRUCTION_SET;
 }
 
-int rg_thread_count(void) {
-    return threadCount;
-}
-
 void rg_set_thread_count(int count) {
     threadCount = count > 0 ? std::min(count, kMaxThreads) : startingThreadCount();
 }

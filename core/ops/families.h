@@ -36,6 +36,9 @@ void defineSearchOps(Registry& registry);
 void defineForeachOps(Registry& registry);
 void defineFusedOptimizerOps(Registry& registry);
 
+/// Facts about ops that the engine lacks.
+void describeOpaqueOps(Registry& registry);
+
 /// Comes last, since it copies the schemas of other ops.
 void defineAliasOps(Registry& registry);
 

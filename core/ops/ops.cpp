@@ -30,6 +30,7 @@ void defineAll(Registry& registry) {
     ops::defineForeachOps(registry);
     ops::defineFusedOptimizerOps(registry);
     defineNnOps(registry);
+    ops::describeOpaqueOps(registry);
     ops::defineAliasOps(registry);
 }
 
@@ -42,6 +43,18 @@ const Registry& builtinOps() {
         return all;
     }();
     return registry;
+}
+
+const OpFacts& factsOf(Symbol op) {
+    return builtinOps().factsOf(op.str());
+}
+
+std::string_view outOfPlaceMethod(std::string_view method) {
+    if (!method.ends_with('_') || builtinOps().factsOf(method).has(kOverwritesSelf)) {
+        return {};
+    }
+    method.remove_suffix(1);
+    return builtinOps().overloadsOf(method).empty() ? std::string_view() : method;
 }
 
 } // namespace retrograde

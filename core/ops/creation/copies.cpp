@@ -62,6 +62,7 @@ void defineCopies(Registry& registry) {
         .node("CloneBackward0", {"self"})
         .derivative(selfFormula(sameGradient))
         .tag(kPointwise)
+        .spelled(kMethod)
         .sample(arguments("real(2,3)"))
         .sample(arguments("real(2,3,1,2), 'channels_last'"));
     registry
@@ -70,6 +71,7 @@ void defineCopies(Registry& registry) {
         .node("ToCopyBackward0", {"self"})
         .derivative(selfFormula([](Node n) { return to(n.grad(), n.layout("self").dtype); }))
         .tag(kPointwise)
+        .spelled(kOverload.withIdiom(Spelling::Idiom::Cast))
         .sample(arguments("real(2,3), float64"))
         .sample(arguments("real(2,3), int32"));
     const auto copyDerivative =
@@ -79,12 +81,14 @@ void defineCopies(Registry& registry) {
         .writesSelf("copy")
         .node("CopyBackwards", {"self", "src"})
         .derivative(copyDerivative)
-        .tag(kPointwise | kOverwritesSelf)
+        .tag(kPointwise | kOverwritesSelf | kNotCheap | kCopiesSource)
+        .spelled(kMethod)
         .sample(arguments("real(2,3), real(3)"));
     registry.op("copy(Tensor self, Tensor src, bool non_blocking=False)")
         .forward(copy)
         .node("NotImplemented", {"self", "src"})
-        .tag(kPointwise)
+        .tag(kPointwise | kNotCheap)
+        .spelled(kMethod)
         .sample(arguments("index<4>(2,3), index<4>(3)"));
     registry.op("diagonal_copy(Tensor self, int offset=0, int dim1=0, int dim2=1)")
         .forward([](OpCall& op) {
@@ -105,34 +109,40 @@ void defineFills(Registry& registry) {
         .forward(fillWithNumber)
         .node("FillBackward0", {"self"})
         .derivative(selfFormula(zeroGradient))
-        .tag(kPointwise)
+        .tag(kPointwise | kNotCheap)
+        .spelled(kMethod)
         .sample(arguments("real(2,3), 2"));
     registry.op("fill.Tensor(Tensor self, Tensor value)")
         .forward(fillWithTensor)
         .node("FillBackward1", {"self", "value"})
         .derivative(formulas({{"self", zeroGradient}, {"value", summedGradient}}))
-        .tag(kPointwise)
+        .tag(kPointwise | kNotCheap)
+        .spelled(kMethod)
         .sample(arguments("real(2,3), real()"));
     registry.op("fill_.Scalar(Tensor self, Scalar value)")
         .forward(fillWithNumber)
         .writesSelf("fill.Scalar")
         .node("FillBackward2", {"self"})
         .derivative(selfFormula(zeroGradient))
-        .tag(kFill)
+        .tag(kFill | kNotCheap | kReadsOneValue)
+        .spelled(kMethod)
         .sample(arguments("real(2,3), 2"));
     registry.op("fill_.Tensor(Tensor self, Tensor value)")
         .forward(fillWithTensor)
         .writesSelf("fill.Tensor")
         .node("FillBackward3", {"self", "value"})
         .derivative(formulas({{"self", zeroGradient}, {"value", summedGradient}}))
-        .tag(kPointwise | kOverwritesSelf) // It is a copy, so unlike the others it refuses overlap.
+        .tag(kPointwise | kOverwritesSelf | kNotCheap |
+             kReadsOneValue) // It is a copy, so unlike the others it refuses overlap.
+        .spelled(kMethod)
         .sample(arguments("real(2,3), real()"));
     registry.op("zero_(Tensor self)")
         .forward([](OpCall& op) { zeroedOutput(op, op.tensor("self").layout().denseLike()); })
         .writesSelf("zeros_like")
         .node("ZeroBackward0", {"self"})
         .derivative(selfFormula(zeroGradient))
-        .tag(kFill)
+        .tag(kFill | kNotCheap)
+        .spelled(kMethod)
         .sample(arguments("real(2,3)"));
     registry.op("fill_diagonal_(Tensor self, Scalar fill_value, bool wrap=False)")
         .composite([](const Arguments& op) {

@@ -21,8 +21,14 @@ void outputFilled(OpCall& op, const Layout& layout, const Value& number) {
     copiedOutput(op, layout, numberArray(number));
 }
 
+/// The tags of NAME_like and new_NAME, of which the partitioner finds only some cheap.
+struct Relatives {
+    std::uint32_t likeTags = 0;
+    std::uint32_t newTags = 0;
+};
+
 /// Defines NAME, NAME_like and new_NAME, which fill with `fixed` or else with their `fill_value`.
-void defineFilled(Registry& registry, const std::string& name, const Value& fixed) {
+void defineFilled(Registry& registry, const std::string& name, const Value& fixed, Relatives relatives) {
     const char* parameter = fixed.isNone() ? "Scalar fill_value, *, " : "*, ";
     const std::string value = fixed.isNone() ? ", 7" : "";
     const auto valueOf = [fixed](const OpCall& op) { return fixed.isNone() ? op["fill_value"] : fixed; };
@@ -34,21 +40,21 @@ void defineFilled(Registry& registry, const std::string& name, const Value& fixe
             const Layout layout = Layout::contiguous(op["size"].shape(), dtypeOr(op, typeOfNumber(valueOf(op))));
             outputFilled(op, isEmpty ? formatted(layout, op["memory_format"], layout.dtype) : layout, valueOf(op));
         })
-        .tag(kFactory)
+        .tag(kFactory | kCheap)
         .sample(arguments("[2, 3]" + value));
     registry.op(withOptions(fmt::format("{}_like(Tensor self, {}", name, parameter), kAndMemoryFormat))
         .forward([valueOf](OpCall& op) {
             const Layout& self = op.tensor("self").layout();
             outputFilled(op, formatted(self, op["memory_format"], dtypeOr(op, self.dtype)), valueOf(op));
         })
-        .tag(kFactory)
+        .tag(kFactory | relatives.likeTags)
         .sample(arguments("real(2,3)" + value));
     registry.op(withOptions(fmt::format("new_{}(Tensor self, SymInt[] size, {}", name, parameter)))
         .forward([valueOf](OpCall& op) {
             outputFilled(op, Layout::contiguous(op["size"].shape(), dtypeOr(op, op.tensor("self").dtype())),
                          valueOf(op));
         })
-        .tag(kFactory)
+        .tag(kFactory | relatives.newTags)
         .sample(arguments("real(2), [3, 1]" + value));
 }
 
@@ -128,18 +134,19 @@ void identity(OpCall& op, std::int64_t columns) {
     }
 }
 
-void defineFactory(Registry& registry, std::string_view start, Forward forward, const char* sample) {
-    registry.op(withOptions(start)).forward(forward).tag(kFactory).sample(arguments(sample));
+void defineFactory(Registry& registry, std::string_view start, Forward forward, const char* sample,
+                   std::uint32_t tags = 0) {
+    registry.op(withOptions(start)).forward(forward).tag(kFactory | tags).sample(arguments(sample));
 }
 
 } // namespace
 
 void defineFactoryOps(Registry& registry) {
     // Uninitialised memory would make a run unrepeatable, so `empty` gives zeros.
-    defineFilled(registry, "empty", 0.0);
-    defineFilled(registry, "zeros", 0.0);
-    defineFilled(registry, "ones", 1.0);
-    defineFilled(registry, "full", {});
+    defineFilled(registry, "empty", 0.0, {.likeTags = kCheap});
+    defineFilled(registry, "zeros", 0.0, {.likeTags = kCheap, .newTags = kCheap});
+    defineFilled(registry, "ones", 1.0, {});
+    defineFilled(registry, "full", {}, {.likeTags = kCheap});
     defineFactory(
         registry, "empty_strided(SymInt[] size, SymInt[] stride, *, ",
         [](OpCall& op) { outputStrided(op, DType::Float32); }, "[2, 3], [1, 2]");
@@ -148,14 +155,15 @@ void defineFactoryOps(Registry& registry) {
         [](OpCall& op) { outputStrided(op, op.tensor("self").dtype()); }, "real(1), [2, 3], [1, 2]");
     defineFactory(
         registry, "scalar_tensor(Scalar s, *, ",
-        [](OpCall& op) { outputFilled(op, Layout::contiguous({}, dtypeOr(op, DType::Float32)), op["s"]); }, "3");
-    defineFactory(registry, "arange(Scalar end, *, ", [](OpCall& op) { range(op, 0, op["end"], 1); }, "4");
+        [](OpCall& op) { outputFilled(op, Layout::contiguous({}, dtypeOr(op, DType::Float32)), op["s"]); }, "3",
+        kCheap);
+    defineFactory(registry, "arange(Scalar end, *, ", [](OpCall& op) { range(op, 0, op["end"], 1); }, "4", kCheap);
     defineFactory(
         registry, "arange.start(Scalar start, Scalar end, *, ",
-        [](OpCall& op) { range(op, op["start"], op["end"], 1); }, "1.5, 4");
+        [](OpCall& op) { range(op, op["start"], op["end"], 1); }, "1.5, 4", kCheap);
     defineFactory(
         registry, "arange.start_step(Scalar start, Scalar end, Scalar step=1, *, ",
-        [](OpCall& op) { range(op, op["start"], op["end"], op["step"]); }, "5, -2, -3");
+        [](OpCall& op) { range(op, op["start"], op["end"], op["step"]); }, "5, -2, -3", kCheap);
     defineFactory(registry, "linspace(Scalar start, Scalar end, int steps, *, ", spaced, "-1, 1, 7");
     defineFactory(registry, "logspace(Scalar start, Scalar end, int steps, float base=10.0, *, ", spaced, "-1, 1, 4");
     defineFactory(registry, "eye(SymInt n, *, ", [](OpCall& op) { identity(op, op["n"].integer()); }, "3");

@@ -115,11 +115,14 @@ void defineJoins(Registry& registry) {
         .forward(concatenate)
         .node("CatBackward0", {"tensors"})
         .derivative(concatenateDerivative)
+        .tag(kFusesInputs)
+        .spelled(kFunction)
         .sample(arguments("[real(2,1), real(0), real(2,3)], -1"));
     registry.op("stack(Tensor[] tensors, int dim=0)")
         .forward(stack)
         .node("StackBackward0", {"tensors"})
         .derivative(stackDerivative)
+        .spelled(kFunction)
         .sample(arguments("[real(2,3), real(2,3)], 1"))
         .sample(arguments("[real(), real()]"));
     registry.op("hstack(Tensor[] tensors)")
@@ -225,6 +228,7 @@ void defineRepeats(Registry& registry) {
         .forward(repeat)
         .node("RepeatBackward0", {"self"})
         .derivative(selfFormula(repeatGradient))
+        .spelled(kMethod)
         .sample(arguments("real(2,2), [2, 1, 2]"));
     registry.op("tile(Tensor self, SymInt[] dims)").composite(tile).sample(arguments("real(2,2), [2]"));
     registry
@@ -313,11 +317,13 @@ void defineRearrangements(Registry& registry) {
         .forward(flip)
         .node("FlipBackward0", {"self"})
         .derivative(selfFormula([](Node n) { return aten("flip", n.grad(), n["dims"]); }))
+        .spelled(kMethod)
         .sample(arguments("real(2,3,2), [0, -2]"));
     registry.op("roll(Tensor self, SymInt[1] shifts, int[1] dims=[])")
         .forward(roll)
         .node("RollBackward0", {"self"})
         .derivative(selfFormula(unrolledGradient))
+        .spelled(kMethod)
         .sample(arguments("real(2,3), [1, -4], [0, 1]"))
         .sample(arguments("real(2,3), [2]"));
     registry.op("tril(Tensor self, SymInt diagonal=0)")
@@ -325,12 +331,15 @@ void defineRearrangements(Registry& registry) {
         .alsoInPlace("tril_")
         .node("TrilBackward0", {"self"})
         .derivative(selfFormula([](Node n) { return aten("tril", n.grad(), n["diagonal"]); }))
+        .spelled(kMethod)
         .sample(arguments("real(2,3,2), -1"));
     registry.op("triu(Tensor self, SymInt diagonal=0)")
         .forward(triangle<true>)
         .alsoInPlace("triu_")
         .node("TriuBackward0", {"self"})
         .derivative(selfFormula([](Node n) { return aten("triu", n.grad(), n["diagonal"]); }))
+        .tag(kCheap)
+        .spelled(kMethod)
         .sample(arguments("real(3,3), 1"));
 }
 

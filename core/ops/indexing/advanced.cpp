@@ -143,6 +143,7 @@ void defineIndexing(Registry& registry) {
         .node("IndexBackward0", {"self"})
         .saves("indices")
         .derivative(selfFormula(readGradient))
+        .tag(kCheap | kMasks)
         .sample(arguments("real(3,2), [longs(2,-1,0)]"))
         .sample(arguments("real(2,3,2), [None, index<3>(2,1), index<2>(3)]"))
         .sample(arguments("real(2,3,2), [index<2>(4), None, index<2>(4)]"))
@@ -156,7 +157,8 @@ void defineIndexing(Registry& registry) {
         .node("IndexPutBackward0", {"self", "values"})
         .saves("indices")
         .derivative(derivative)
-        .tag(kAllowsOverlap)
+        .tag(kAllowsOverlap | kMasks)
+        .spelled(kMethod)
         .sample(arguments("real(3,2), [longs(2,0)], real(2,2)"))
         .sample(arguments("real(2,3), [None, longs(1,1,0)], real(3), True"))
         .sample(arguments("real(2,3), [mask(2,3)], real()"));
@@ -167,7 +169,7 @@ void defineIndexing(Registry& registry) {
         .node("IndexPutImplBackward0", {"self", "values"})
         .saves("indices")
         .derivative(derivative)
-        .tag(kAllowsOverlap)
+        .tag(kAllowsOverlap | kMasks)
         .sample(arguments("real(3,2), [longs(2,2)], real(2,2), True"));
 }
 
@@ -257,6 +259,8 @@ void defineMasking(Registry& registry) {
         .saves("mask")
         .saves("self")
         .derivative(selfFormula([](Node n) { return spreadOverMask(n, n.sizes("self")); }))
+        .tag(kMasks)
+        .spelled(kMethod)
         .sample(arguments("real(3), mask(2,3)"));
     registry.op("masked_scatter(Tensor self, Tensor mask, Tensor source)")
         .forward(scatterMasked)
@@ -267,6 +271,7 @@ void defineMasking(Registry& registry) {
             {{"self", [](Node n) { return zeroedWhere(n.saved("mask"), n.grad()); }},
              {"source",
               [](Node n) { return aten("masked_scatter_backward", n.grad(), n.saved("mask"), n.sizes("source")); }}}))
+        .spelled(kMethod)
         .sample(arguments("real(2,3), mask(2,3), real(3,2)"));
     registry.op("masked_scatter_backward(Tensor grad_output, Tensor mask, SymInt[] sizes)")
         .forward(gatherMasked)

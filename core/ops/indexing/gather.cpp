@@ -214,6 +214,8 @@ void defineElementOps(Registry& registry) {
             return aten("scatter_add_", aten("new_zeros", n.grad(), n.sizes("self")), n["dim"], n.saved("index"),
                         n.grad());
         }))
+        .tag(kCheap)
+        .spelled(kMethod)
         .sample(arguments("real(3,3), 1, index<3>(2,4)"));
     registry.op("scatter.src(Tensor self, int dim, Tensor index, Tensor src)")
         .forward(scatter<Combining::Assign>)
@@ -221,6 +223,7 @@ void defineElementOps(Registry& registry) {
         .node("ScatterBackward0", {"self", "src"})
         .saves("index")
         .derivative(formulas({{"self", unscatteredGradient}, {"src", gatheredGradient}}))
+        .spelled(kMethod)
         .sample(arguments("real(2,3), 1, index<3>(2,1), real(2,1)"));
     registry.op("scatter.value(Tensor self, int dim, Tensor index, Scalar value)")
         .forward(scatter<Combining::Assign>)
@@ -228,6 +231,7 @@ void defineElementOps(Registry& registry) {
         .node("ScatterBackward1", {"self"})
         .saves("index")
         .derivative(selfFormula(unscatteredGradient))
+        .spelled(kMethod)
         .sample(arguments("real(3,2), 0, index<3>(2,2), 5"));
     registry.op("scatter_add(Tensor self, int dim, Tensor index, Tensor src)")
         .forward(scatter<Combining::Add>)
@@ -235,6 +239,7 @@ void defineElementOps(Registry& registry) {
         .node("ScatterAddBackward0", {"self", "src"})
         .saves("index", {"src"})
         .derivative(formulas({{"self", sameGradient}, {"src", gatheredGradient}}))
+        .spelled(kMethod)
         .sample(arguments("real(2,3), 1, index<3>(2,4), real(2,4)"));
     registry
         .op("scatter_reduce.two(Tensor self, int dim, Tensor index, Tensor src, str reduce, *, bool include_self=True)")
@@ -330,6 +335,7 @@ void defineSliceOps(Registry& registry) {
             return aten("index_add_", aten("new_zeros", n.grad(), n.sizes("self")), n["dim"], n.saved("index"),
                         n.grad());
         }))
+        .spelled(kMethod)
         .sample(arguments("real(2,3,2), 1, longs(2,0,2)"));
     registry.op("index_add(Tensor self, int dim, Tensor index, Tensor source, *, Scalar alpha=1)")
         .forward(writeSlices<Combining::Add>)
@@ -339,6 +345,7 @@ void defineSliceOps(Registry& registry) {
         .saves("source", {"source"})
         .derivative(formulas({{"self", sameGradient},
                               {"source", [](Node n) { return scaled(selectedSlicesGradient(n), n["alpha"].real()); }}}))
+        .spelled(kMethod)
         .sample(arguments("real(3,2), 0, longs(2,2), real(2,2), 3"));
     registry.op("index_copy(Tensor self, int dim, Tensor index, Tensor source)")
         .forward(writeSlices<Combining::Assign>)
@@ -347,6 +354,7 @@ void defineSliceOps(Registry& registry) {
         .saves("index")
         .saves("source", {"source"})
         .derivative(formulas({{"self", unfilledGradient}, {"source", selectedSlicesGradient}}))
+        .spelled(kMethod)
         .sample(arguments("real(2,3), 1, longs(2,0), real(2,2)"));
     registry.op("index_fill.int_Scalar(Tensor self, int dim, Tensor index, Scalar value)")
         .forward(fillSlices)
@@ -355,6 +363,7 @@ void defineSliceOps(Registry& registry) {
         .saves("index")
         .derivative(selfFormula(unfilledGradient))
         .tag(kAllowsOverlap)
+        .spelled(kMethod)
         .sample(arguments("real(2,3), 1, longs(-1,0), 5"));
     registry.op("index_fill.int_Tensor(Tensor self, int dim, Tensor index, Tensor value)")
         .forward(fillSlices)
@@ -363,6 +372,7 @@ void defineSliceOps(Registry& registry) {
         .saves("index")
         .derivative(formulas({{"self", unfilledGradient}, {"value", fillValueGradient}}))
         .tag(kAllowsOverlap)
+        .spelled(kMethod)
         .sample(arguments("real(2,3), 1, longs(2,2), real()"));
     registry.op("take(Tensor self, Tensor index)")
         .forward(take)

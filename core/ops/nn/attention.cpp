@@ -289,7 +289,7 @@ void defineAttention(Registry& registry) {
                              node.saved("output"), node.saved("logsumexp"), node["dropout_p"], node["is_causal"],
                              node.saved("attn_mask"), node["scale"]}));
         })
-        .tag(kHeavy)
+        .heavy(Arithmetic::Attention)
         .sample([](Sampler& s) -> Values {
             return {s.tensor({1, 2, 3, 2}), s.tensor({1, 1, 3, 2}), s.tensor({1, 1, 3, 2}), 0.0, true};
         });
@@ -301,7 +301,7 @@ void defineAttention(Registry& registry) {
             "scale=None)")
         .forward(attendBackward)
         .node("NotImplemented", {"grad_out", "query", "key", "value", "out"})
-        .tag(kHeavy);
+        .heavy(Arithmetic::Attention);
 }
 
 } // namespace retrograde::nn

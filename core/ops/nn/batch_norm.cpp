@@ -63,6 +63,7 @@ struct Variant {
     bool canTrain = true;
     /// Returns the new running statistics, and leaves the old ones alone.
     bool isFunctional = false;
+    Spelling spelling = kOverload;
 };
 
 Array blended(const Tensor& running, const Doubles& batch, double momentum, double correction) {
@@ -232,6 +233,10 @@ void define(Registry& registry, const Variant& variant) {
     if (variant.hasStatistics) {
         op.saves("running_mean").saves("running_var");
     }
+    if (variant.hasStatistics && variant.canTrain) {
+        op.facts({.statistics = RunningStatistics{}});
+    }
+    op.spelled(variant.spelling);
     op.saves("weight").savesOutput("result1", 1).savesOutput("result2", 2);
     op.derivative([variant](NodeCall& node) { differentiate(node, variant); });
     op.sample([variant](Sampler& s) {
@@ -275,8 +280,10 @@ Tensor instanceNorm(const Arguments& op) {
 } // namespace
 
 void defineBatchNorm(Registry& registry) {
-    define(registry,
-           {.overload = "native_batch_norm", .node = "NativeBatchNormBackward0", .statisticsAreOptional = true});
+    define(registry, {.overload = "native_batch_norm",
+                      .node = "NativeBatchNormBackward0",
+                      .statisticsAreOptional = true,
+                      .spelling = kFunction});
     define(registry, {.overload = "_native_batch_norm_legit", .node = "NativeBatchNormLegitBackward0"});
     define(registry, {.overload = "_native_batch_norm_legit.no_stats",
                       .node = "NativeBatchNormLegitBackward1",

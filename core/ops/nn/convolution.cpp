@@ -247,7 +247,8 @@ void defineConvolutions(Registry& registry) {
                     gradientsOf(node, {node.grad(), node.saved("input"), node.saved("weight"), biasSizes},
                                 outputMask(node, {"input", "weight", "bias"})));
         })
-        .tag(kHeavy)
+        .heavy(Arithmetic::Convolution)
+        .spelled(kFunction)
         .sample([](Sampler& s) -> Values {
             return {s.tensor({2, 2, 4, 3}),
                     s.tensor({4, 1, 2, 2}),

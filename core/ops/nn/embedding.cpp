@@ -109,6 +109,7 @@ void defineEmbedding(Registry& registry) {
                       call("embedding_dense_backward", {node.grad(), node.saved("indices"), node.sizes("weight")[0],
                                                         node["padding_idx"], node["scale_grad_by_freq"]}));
         })
+        .spelled(kFunction)
         .sample([](Sampler& s) -> Values { return {s.tensor({4, 2}), s.indices({2, 3}, 4)}; });
 
     registry

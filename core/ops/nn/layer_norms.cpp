@@ -98,6 +98,7 @@ void defineLayerNorm(Registry& registry) {
                              node.saved("result2"), node.saved("weight"), node.saved("bias"),
                              outputMask(node, {"input", "weight", "bias"})}));
         })
+        .spelled(kFunction)
         .sample([](Sampler& s) -> Values {
             return {s.tensor({2, 2, 3}), Shape{2, 3}, s.tensor({2, 3}), s.tensor({2, 3}), 1e-3};
         });
@@ -290,6 +291,7 @@ void defineGroupNorm(Registry& registry) {
                                      node.saved("weight"), node["N"], node["C"], node["HxW"], node["group"],
                                      outputMask(node, {"input", "weight", "bias"})}));
         })
+        .spelled(kFunction)
         .sample(
             [](Sampler& s) -> Values { return {s.tensor({2, 4, 2}), s.tensor({4}), s.tensor({4}), 2, 4, 2, 2, 1e-3}; });
 

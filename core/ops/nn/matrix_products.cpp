@@ -125,7 +125,8 @@ void defineMatrixOps(Registry& registry) {
                 node.give("self", leftGradient(node, "self", "mat2"));
             }
         })
-        .tag(kHeavy)
+        .heavy(Arithmetic::Product)
+        .spelled(kFunction.withOperator("@"))
         .sample([](Sampler& s) -> Values { return {s.tensor({2, 3}), s.tensor({3, 4})}; });
 
     registry.op("addmm(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1)")
@@ -143,7 +144,8 @@ void defineMatrixOps(Registry& registry) {
             }
             giveAddend(node);
         })
-        .tag(kHeavy)
+        .heavy(Arithmetic::AddedProduct)
+        .spelled(kFunction)
         .sample([](Sampler& s) -> Values { return {s.tensor({2, 4}), s.tensor({2, 3}), s.tensor({3, 4}), 0.5, 2}; });
 }
 
@@ -175,7 +177,8 @@ void defineBatchOps(Registry& registry) {
                 node.give("self", aten("bmm", node.grad(), transposed(node.saved("mat2"))));
             }
         })
-        .tag(kHeavy)
+        .heavy(Arithmetic::Product)
+        .spelled(kFunction)
         .sample([](Sampler& s) -> Values { return {s.tensor({2, 2, 3}), s.tensor({2, 3, 4})}; });
 
     registry.op("baddbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1)")
@@ -185,7 +188,8 @@ void defineBatchOps(Registry& registry) {
         .saves("batch1", {"batch2"})
         .saves("batch2", {"batch1"})
         .derivative([](NodeCall& node) { giveBatches(node, [&] { return node.grad(); }); })
-        .tag(kHeavy)
+        .heavy(Arithmetic::AddedProduct)
+        .spelled(kFunction)
         .sample([](Sampler& s) -> Values {
             return {s.tensor({2, 2, 4}), s.tensor({2, 2, 3}), s.tensor({2, 3, 4}), 0.5, 2};
         });
@@ -200,7 +204,7 @@ void defineBatchOps(Registry& registry) {
             const Shape sizes = joined({node.sizes("batch1")[0]}, node.grad().sizes());
             giveBatches(node, [&] { return aten("expand", unsqueeze(node.grad(), 0), sizes); });
         })
-        .tag(kHeavy)
+        .heavy(Arithmetic::AddedProduct)
         .sample(
             [](Sampler& s) -> Values { return {s.tensor({2, 4}), s.tensor({2, 2, 3}), s.tensor({2, 3, 4}), 0.5, 2}; });
 }
@@ -219,6 +223,7 @@ void defineDot(Registry& registry, const char* name, const char* nodeName, const
                 node.give(other, node.grad() * node.saved("self"));
             }
         })
+        .spelled(kFunction)
         .sample([](Sampler& s) -> Values { return {s.tensor({3}), s.tensor({3})}; });
 }
 
@@ -258,6 +263,7 @@ void defineVectorOps(Registry& registry) {
                 node.give("vec", aten("mv", t(node.saved("self")), node.grad()));
             }
         })
+        .spelled(kFunction)
         .sample([](Sampler& s) -> Values { return {s.tensor({2, 3}), s.tensor({3})}; });
 
     registry.op("addmv(Tensor self, Tensor mat, Tensor vec, *, Scalar beta=1, Scalar alpha=1)")
@@ -275,6 +281,7 @@ void defineVectorOps(Registry& registry) {
                 giveScaled(node, "vec", aten("mv", t(node.saved("mat")), node.grad()));
             }
         })
+        .spelled(kFunction)
         .sample([](Sampler& s) -> Values { return {s.tensor({2}), s.tensor({2, 3}), s.tensor({3}), 0.5, 2}; });
 
     registry.op("addr(Tensor self, Tensor vec1, Tensor vec2, *, Scalar beta=1, Scalar alpha=1)")

@@ -107,6 +107,8 @@ void define(Registry& registry, RgSoftmax kind, const char* name, const char* no
         .node(fmt::format("{}Backward0", node), {"self"})
         .savesOutput()
         .derivative(derivativeThrough(backward))
+        .tag(kSoftmax)
+        .spelled(kOverload.knownAs(name))
         .sample([](Sampler& s) -> Values { return {s.tensor({2, 3, 2}), 1, false}; });
 
     registry.op(fmt::format("{}(Tensor grad_output, Tensor output, int dim, ScalarType input_dtype)", backward))
@@ -132,6 +134,7 @@ void defineSoftmax(Registry& registry) {
         .node("SafeSoftmaxBackward0", {"self"})
         .savesOutput()
         .derivative(derivativeThrough("_softmax_backward_data"))
+        .tag(kSoftmax)
         .sample(sampleInput);
 }
 

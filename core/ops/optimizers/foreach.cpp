@@ -43,6 +43,7 @@ void defineLoop(Registry& registry, const std::string& schema, const std::string
     registry.op(schema)
         .compositeAll([plain](const Arguments& op) { return forEach(op, plain); })
         .returnsList()
+        .tag(kMultiTensor)
         .sample(arguments(sample));
 }
 
@@ -111,6 +112,7 @@ void defineForeachOps(Registry& registry) {
                            [](Values& values) { values.insert(values.begin() + 2, {Value(), Value(false)}); });
         })
         .returnsList()
+        .tag(kMultiTensor)
         .sample(arguments(kList));
 }
 

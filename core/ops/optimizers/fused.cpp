@@ -149,6 +149,7 @@ void defineFusedOptimizerOps(Registry& registry) {
                             "bool maximize, bool is_first_step, {})",
                             overload, rateType, kScaling))
             .forward(stepAll<stepSgd>)
+            .tag(kMultiTensor)
             .sample(
                 arguments(fmt::format("[real(3)], [real(3)], [real(3)], 0.1, 0.9, {}, 0.2, True, False, False", rate)));
         for (const bool decouples : {false, true}) {
@@ -159,6 +160,7 @@ void defineFusedOptimizerOps(Registry& registry) {
                                 "bool maximize, {})",
                                 decouples ? "w" : "", overload, rateType, kScaling))
                 .forward(decouples ? stepAll<stepAdam<true>> : stepAll<stepAdam<false>>)
+                .tag(kMultiTensor)
                 .sample(arguments(fmt::format("[real(3)], [real(3)], [real(3)], [unit(3)], [unit(3)], [large()], {}, "
                                               "0.9, 0.99, 0.1, 1e-8, True, True",
                                               rate)));

@@ -172,13 +172,16 @@ Tensor unlessRounded(Node n) {
     return n["rounding_mode"].isNone() ? Exact(n) : zeroGradient(n);
 }
 
+// The `Scalar` overloads are not spelled as methods: Python would turn the number into a tensor, and so reach another
+// overload with another node.
 void defineSums(Registry& registry) {
     registry.op("add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1)")
         .forward(add)
         .alsoInPlace("add_.Tensor")
         .node("AddBackward0", {"self", "other"})
         .derivative(formulas({{"self", sameGradient}, {"other", timesAlpha}}))
-        .tag(kPointwise)
+        .tag(kPointwise | kAdditive)
+        .spelled(kMethod.withOperator("+"))
         .sample(arguments(kTensorSample))
         .sample(arguments("real(2,3), real(2,3), 3"))
         .sample(arguments("real(2,1), 2"));
@@ -187,14 +190,15 @@ void defineSums(Registry& registry) {
         .alsoInPlace("add_.Scalar")
         .node("AddBackward1", {"self"})
         .derivative(selfFormula(sameGradient))
-        .tag(kPointwise)
+        .tag(kPointwise | kAdditive)
         .sample(arguments(kScalarSample));
     registry.op("sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1)")
         .forward(subtract)
         .alsoInPlace("sub_.Tensor")
         .node("SubBackward0", {"self", "other"})
         .derivative(formulas({{"self", sameGradient}, {"other", negatedTimesAlpha}}))
-        .tag(kPointwise)
+        .tag(kPointwise | kAdditive)
+        .spelled(kMethod.withOperator("-"))
         .sample(arguments(kTensorSample))
         .sample(arguments("real(2,3), real(), 3"));
     registry.op("sub.Scalar(Tensor self, Scalar other, Scalar alpha=1)")
@@ -202,7 +206,7 @@ void defineSums(Registry& registry) {
         .alsoInPlace("sub_.Scalar")
         .node("SubBackward1", {"self"})
         .derivative(selfFormula(sameGradient))
-        .tag(kPointwise)
+        .tag(kPointwise | kAdditive)
         .sample(arguments(kScalarSample));
     registry.op("rsub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1)")
         .forward(subtractFrom)
@@ -228,6 +232,7 @@ void defineProducts(Registry& registry) {
         .derivative(formulas({{"self", [](Node n) { return n.grad() * n.saved("other"); }},
                               {"other", [](Node n) { return n.grad() * n.saved("self"); }}}))
         .tag(kPointwise)
+        .spelled(kMethod.withOperator("*"))
         .sample(arguments(kTensorSample))
         .sample(arguments("real(2,4,3), real(4,1)"))
         .sample(arguments(kScalarSample));
@@ -246,6 +251,8 @@ void defineProducts(Registry& registry) {
         .saves("self", {"other"})
         .derivative(formulas({{"self", dividendGradient}, {"other", divisorGradient}}))
         .tag(kPointwise)
+        .spelled(kMethod.withOperator("/"))
+        .domain(aboveZero(1))
         .sample(arguments("real(2,3), positive(3)"));
     registry.op("div.Scalar(Tensor self, Scalar other)")
         .forward(divide)
@@ -253,6 +260,7 @@ void defineProducts(Registry& registry) {
         .node("DivBackward1", {"self"})
         .derivative(selfFormula(scalarDividendGradient))
         .tag(kPointwise)
+        .domain(aboveZero(1))
         .sample(arguments(kScalarSample));
     registry.op("div.Tensor_mode(Tensor self, Tensor other, *, str? rounding_mode)")
         .forward(divideWithMode)
@@ -262,6 +270,8 @@ void defineProducts(Registry& registry) {
         .saves("self", {"other"})
         .derivative(formulas({{"self", unlessRounded<dividendGradient>}, {"other", unlessRounded<divisorGradient>}}))
         .tag(kPointwise)
+        .spelled(kMethod)
+        .domain(aboveZero(1))
         .sample(arguments("real(2,3), positive(3), None"))
         .sample(arguments("real(2,3), positive(3), 'floor'"))
         .sample(arguments("real(2,3), positive(3), 'trunc'"));
@@ -271,6 +281,7 @@ void defineProducts(Registry& registry) {
         .node("DivBackward3", {"self"})
         .derivative(selfFormula(unlessRounded<scalarDividendGradient>))
         .tag(kPointwise)
+        .domain(aboveZero(1))
         .sample(arguments("real(2,3), 2, 'floor'"));
 }
 
@@ -286,6 +297,7 @@ void defineRemainder(Registry& registry, const char* name, const char* node, For
         .node(fmt::format("{}0", node), {"self"})
         .derivative(selfFormula(sameGradient))
         .tag(kPointwise)
+        .spelled(kMethod)
         .sample(arguments("real(2,3), -3"));
     registry.op(fmt::format("{}.Tensor(Tensor self, Tensor other)", name))
         .forward(takeRemainder)
@@ -295,6 +307,7 @@ void defineRemainder(Registry& registry, const char* name, const char* node, For
         .saves("self", {"other"})
         .derivative(formulas({{"self", sameGradient}, {"other", otherFormula}}))
         .tag(kPointwise)
+        .spelled(kMethod)
         .sample(arguments("real(2,3), positive(3)"));
 }
 
@@ -305,12 +318,14 @@ void defineRemainders(Registry& registry) {
         .forward(takeRemainder)
         .node("NotImplemented", {"other"})
         .tag(kPointwise)
+        .spelled(kMethod)
         .sample(arguments("5, positive(2,3)"));
     registry.op("floor_divide(Tensor self, Tensor other)")
         .forward([](OpCall& op) { divideRounding(op, true); })
         .alsoInPlace("floor_divide_.Tensor")
         .node("NotImplemented", {"self", "other"})
         .tag(kPointwise)
+        .spelled(kMethod)
         .sample(arguments("index<9>(2,3), 2"));
 }
 
@@ -351,6 +366,8 @@ void definePowers(Registry& registry) {
         .saves("self")
         .derivative(selfFormula(baseGradient))
         .tag(kPointwise)
+        .spelled(kMethod)
+        .domain(aboveZero(0))
         .sample(arguments("real(2,3), 2"))
         .sample(arguments("real(2,3), 3"))
         .sample(arguments("real(2,3), 0"))
@@ -365,6 +382,8 @@ void definePowers(Registry& registry) {
         .savesOutput()
         .derivative(formulas({{"self", tensorBaseGradient}, {"exponent", exponentGradient}}))
         .tag(kPointwise)
+        .spelled(kMethod)
+        .domain(aboveZero(0))
         .sample(arguments("positive(2,3), real(3)"));
     registry.op("pow.Scalar(Scalar self, Tensor exponent)")
         .forward(power)
@@ -373,6 +392,7 @@ void definePowers(Registry& registry) {
         .savesOutput()
         .derivative(formulas({{"exponent", exponentOfNumberGradient}}))
         .tag(kPointwise)
+        .spelled(kMethod)
         .sample(arguments("2.5, real(3)"));
 }
 

@@ -63,6 +63,7 @@ void defineClamps(Registry& registry) {
         .saves("self")
         .derivative(selfFormula([](Node n) { return gradientWithin(n, n["min"], n["max"]); }))
         .tag(kPointwise)
+        .spelled(kMethod)
         .sample(arguments("real(2,3), -1, 1"))
         .sample(arguments("real(2,3), None, 0.5"))
         .sample(arguments("real(2,3), 0"));
@@ -77,6 +78,7 @@ void defineClamps(Registry& registry) {
                               {"min", lowerBoundGradient},
                               {"max", upperBoundGradient}}))
         .tag(kPointwise)
+        .spelled(kMethod)
         .sample(arguments("real(2,3), real(3), real(2,3)"))
         .sample(arguments("real(2,3), None, real(3)"));
     registry.op("clamp_min(Tensor self, Scalar min)")
@@ -86,6 +88,7 @@ void defineClamps(Registry& registry) {
         .saves("self")
         .derivative(selfFormula([](Node n) { return gradientWithin(n, n["min"], {}); }))
         .tag(kPointwise)
+        .spelled(kMethod)
         .sample(arguments("real(2,3), 0.5"));
     registry.op("clamp_max(Tensor self, Scalar max)")
         .forward([](OpCall& op) { atMost(op, "max"); })
@@ -94,6 +97,7 @@ void defineClamps(Registry& registry) {
         .saves("self")
         .derivative(selfFormula([](Node n) { return gradientWithin(n, {}, n["max"]); }))
         .tag(kPointwise)
+        .spelled(kMethod)
         .sample(arguments("real(2,3), 0.5"));
     registry.op("clamp_min.Tensor(Tensor self, Tensor min)")
         .forward([](OpCall& op) { atLeast(op, "min"); })
@@ -105,6 +109,7 @@ void defineClamps(Registry& registry) {
             formulas({{"self", [](Node n) { return gradientWithin(n, n.saved("min"), {}); }},
                       {"min", [](Node n) { return keptWhere(lt(n.saved("self"), n.saved("min")), n.grad()); }}}))
         .tag(kPointwise)
+        .spelled(kMethod)
         .sample(arguments("real(2,3), real(3)"));
     registry.op("clamp_max.Tensor(Tensor self, Tensor max)")
         .forward([](OpCall& op) { atMost(op, "max"); })
@@ -116,6 +121,7 @@ void defineClamps(Registry& registry) {
             formulas({{"self", [](Node n) { return gradientWithin(n, {}, n.saved("max")); }},
                       {"max", [](Node n) { return keptWhere(gt(n.saved("self"), n.saved("max")), n.grad()); }}}))
         .tag(kPointwise)
+        .spelled(kMethod)
         .sample(arguments("real(2,3), real(3)"));
 }
 
@@ -147,6 +153,7 @@ void defineExtreme(Registry& registry, const char* name, const char* node, Forwa
         .saves("self")
         .derivative(formulas({{"self", self}, {"other", other}}))
         .tag(kPointwise)
+        .spelled(kMethod)
         .sample(arguments("real(2,3), real(3)"));
 }
 
@@ -234,7 +241,8 @@ void defineMasks(Registry& registry) {
         .derivative(
             formulas({{"self", [](Node n) { return keptWhere(n.saved("condition"), n.grad()); }},
                       {"other", [](Node n) { return aten("where.ScalarSelf", n.saved("condition"), 0, n.grad()); }}}))
-        .tag(kPointwise)
+        .tag(kPointwise | kMasks)
+        .spelled(kFunction)
         .sample(arguments("mask(2,3), real(2,3), real(3)"));
     registry.op("where.ScalarSelf(Tensor condition, Scalar self, Tensor other)")
         .composite(chooseAmongNumbers)
@@ -251,7 +259,8 @@ void defineMasks(Registry& registry) {
         .node("MaskedFillBackward0", {"self"})
         .saves("mask")
         .derivative(selfFormula(unmaskedGradient))
-        .tag(kPointwise | kAllowsOverlap)
+        .tag(kPointwise | kAllowsOverlap | kMasks)
+        .spelled(kMethod)
         .sample(arguments("real(2,3), mask(3), -7"));
     registry.op("masked_fill.Tensor(Tensor self, Tensor mask, Tensor value)")
         .forward(maskedFill)
@@ -260,7 +269,8 @@ void defineMasks(Registry& registry) {
         .saves("mask")
         .derivative(formulas({{"self", unmaskedGradient},
                               {"value", [](Node n) { return aten("sum", keptWhere(n.saved("mask"), n.grad())); }}}))
-        .tag(kPointwise | kAllowsOverlap)
+        .tag(kPointwise | kAllowsOverlap | kMasks)
+        .spelled(kMethod)
         .sample(arguments("real(2,3), mask(2,3), real()"));
 }
 

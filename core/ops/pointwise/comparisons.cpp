@@ -42,11 +42,13 @@ void defineComparison(Registry& registry, const char* name, const char* node, Fo
     registry.op(fmt::format("{}.Tensor(Tensor self, Tensor other)", name))
         .forward(forward)
         .tag(kPointwise)
+        .spelled(kMethod)
         .sample(arguments("real(2,3), real(3)"))
         .sample(arguments("index<3>(2,3), index<3>(3)"));
     registry.op(fmt::format("{}.Scalar(Tensor self, Scalar other)", name))
         .forward(forward)
         .tag(kPointwise)
+        .spelled(kMethod)
         .sample(arguments("real(2,3), 1"));
     registry.op(fmt::format("{}_.Tensor(Tensor self, Tensor other)", name))
         .forward(forward)
@@ -54,6 +56,7 @@ void defineComparison(Registry& registry, const char* name, const char* node, Fo
         .node(fmt::format("{}1", node), {"self", "other"})
         .derivative(formulas({{"self", zeroGradient}, {"other", zerosOfOther}}))
         .tag(kPointwise)
+        .spelled(kMethod)
         .sample(arguments("real(2,3), real(3)"));
     registry.op(fmt::format("{}_.Scalar(Tensor self, Scalar other)", name))
         .forward(forward)
@@ -61,6 +64,7 @@ void defineComparison(Registry& registry, const char* name, const char* node, Fo
         .node(fmt::format("{}0", node), {"self"})
         .derivative(selfFormula(zeroGradient))
         .tag(kPointwise)
+        .spelled(kMethod)
         .sample(arguments("real(2,3), 1"));
 }
 

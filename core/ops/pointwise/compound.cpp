@@ -53,6 +53,7 @@ void defineTernary(Registry& registry) {
                               {"tensor1", [](Node n) { return n.grad() * (n.saved("tensor2") * n["value"].real()); }},
                               {"tensor2", [](Node n) { return n.grad() * (n.saved("tensor1") * n["value"].real()); }}}))
         .tag(kPointwise)
+        .spelled(kMethod)
         .sample(arguments("real(2,3), real(3), real(2,1), 2"));
     registry.op("addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1)")
         .forward(addQuotient)
@@ -64,6 +65,7 @@ void defineTernary(Registry& registry) {
                               {"tensor1", [](Node n) { return n.grad() * (n["value"].real() / n.saved("tensor2")); }},
                               {"tensor2", denominatorGradient}}))
         .tag(kPointwise)
+        .spelled(kMethod)
         .sample(arguments("real(2,3), real(3), positive(2,3), -0.5"));
     registry.op("lerp.Scalar(Tensor self, Tensor end, Scalar weight)")
         .forward(interpolate)
@@ -72,6 +74,7 @@ void defineTernary(Registry& registry) {
         .derivative(formulas({{"self", [](Node n) { return n.grad() * (1 - n["weight"].real()); }},
                               {"end", [](Node n) { return n.grad() * n["weight"].real(); }}}))
         .tag(kPointwise)
+        .spelled(kMethod)
         .sample(arguments("real(2,3), real(3), 0.1"));
     registry.op("lerp.Tensor(Tensor self, Tensor end, Tensor weight)")
         .forward(interpolate)
@@ -84,6 +87,7 @@ void defineTernary(Registry& registry) {
                               {"end", [](Node n) { return n.grad() * n.saved("weight"); }},
                               {"weight", [](Node n) { return n.grad() * (n.saved("end") - n.saved("self")); }}}))
         .tag(kPointwise)
+        .spelled(kMethod)
         .sample(arguments("real(2,3), real(3), unit(2,3)"));
 }
 
@@ -136,6 +140,7 @@ void defineBinary(Registry& registry) {
         .saves("self")
         .derivative(angleDerivative)
         .tag(kPointwise)
+        .spelled(kMethod)
         .sample(arguments("real(2,3), positive(3)"));
     registry.op("hypot(Tensor self, Tensor other)")
         .forward([](OpCall& op) { mapReals(op, std::hypot, Typing::Promote); })

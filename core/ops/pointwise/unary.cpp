@@ -21,7 +21,13 @@ struct Unary {
     Saves saves;
     Formula formula;
     const char* sample = "real(2,3)";
+    std::optional<Domain> domain = std::nullopt;
 };
+
+constexpr double kAlmostOne = 0.999999;
+constexpr Domain kAboveMinusOne{0, -kAlmostOne, std::nullopt};
+constexpr Domain kWithinOne{0, -kAlmostOne, kAlmostOne};
+constexpr Domain kBelowOverflow{0, std::nullopt, 80};
 
 template <RgUnary Function>
 void vectorized(OpCall& op) {
@@ -157,33 +163,34 @@ const Unary kUnaryOps[] = {
     {"trunc", rounding<std::trunc>, "TruncBackward0", Saves::Nothing, zeroGradient},
     {"frac", fraction, "FracBackward0", Saves::Nothing, sameGradient},
     {"reciprocal", reciprocal, "ReciprocalBackward0", Saves::Result,
-     [](Node n) { return -n.grad() * (result(n) * result(n)); }, "positive(2,3)"},
+     [](Node n) { return -n.grad() * (result(n) * result(n)); }, "positive(2,3)", aboveZero(0)},
     {"sqrt", vectorized<RG_SQRT>, "SqrtBackward0", Saves::Result, [](Node n) { return n.grad() / (2 * result(n)); },
-     "positive(2,3)"},
+     "positive(2,3)", aboveZero(0)},
     {"rsqrt", vectorized<RG_RSQRT>, "RsqrtBackward0", Saves::Result,
-     [](Node n) { return -0.5 * n.grad() * pow(result(n), 3); }, "positive(2,3)"},
+     [](Node n) { return -0.5 * n.grad() * pow(result(n), 3); }, "positive(2,3)", aboveZero(0)},
 
-    {"exp", vectorized<RG_EXP>, "ExpBackward0", Saves::Result, [](Node n) { return n.grad() * result(n); }},
+    {"exp", vectorized<RG_EXP>, "ExpBackward0", Saves::Result, [](Node n) { return n.grad() * result(n); }, "real(2,3)",
+     kBelowOverflow},
     {"exp2", real<std::exp2>, "Exp2Backward0", Saves::Result,
      [](Node n) { return n.grad() * result(n) * std::numbers::ln2; }},
     {"expm1", real<std::expm1>, "Expm1Backward0", Saves::Result, [](Node n) { return n.grad() * (result(n) + 1); }},
-    {"log", vectorized<RG_LOG>, "LogBackward0", Saves::Self, [](Node n) { return n.grad() / self(n); },
-     "positive(2,3)"},
+    {"log", vectorized<RG_LOG>, "LogBackward0", Saves::Self, [](Node n) { return n.grad() / self(n); }, "positive(2,3)",
+     aboveZero(0)},
     {"log2", real<std::log2>, "Log2Backward0", Saves::Self,
-     [](Node n) { return n.grad() / (self(n) * std::numbers::ln2); }, "positive(2,3)"},
+     [](Node n) { return n.grad() / (self(n) * std::numbers::ln2); }, "positive(2,3)", aboveZero(0)},
     {"log10", real<std::log10>, "Log10Backward0", Saves::Self,
-     [](Node n) { return n.grad() / (self(n) * std::numbers::ln10); }, "positive(2,3)"},
+     [](Node n) { return n.grad() / (self(n) * std::numbers::ln10); }, "positive(2,3)", aboveZero(0)},
     {"log1p", real<std::log1p>, "Log1PBackward0", Saves::Self, [](Node n) { return n.grad() / (self(n) + 1); },
-     "positive(2,3)"},
+     "positive(2,3)", kAboveMinusOne},
 
     {"sin", vectorized<RG_SIN>, "SinBackward0", Saves::Self, [](Node n) { return n.grad() * aten("cos", self(n)); }},
     {"cos", vectorized<RG_COS>, "CosBackward0", Saves::Self, [](Node n) { return n.grad() * -aten("sin", self(n)); }},
     {"tan", real<std::tan>, "TanBackward0", Saves::Result, [](Node n) { return n.grad() * (1 + pow(result(n), 2)); },
      "unit(2,3)"},
-    {"asin", real<std::asin>, "AsinBackward0", Saves::Self, [](Node n) { return n.grad() * asinSlope(n); },
-     "unit(2,3)"},
+    {"asin", real<std::asin>, "AsinBackward0", Saves::Self, [](Node n) { return n.grad() * asinSlope(n); }, "unit(2,3)",
+     kWithinOne},
     {"acos", real<std::acos>, "AcosBackward0", Saves::Self, [](Node n) { return n.grad() * -asinSlope(n); },
-     "unit(2,3)"},
+     "unit(2,3)", kWithinOne},
     {"atan", real<std::atan>, "AtanBackward0", Saves::Self, [](Node n) { return n.grad() / (self(n) * self(n) + 1); }},
     {"sinh", real<std::sinh>, "SinhBackward0", Saves::Self, [](Node n) { return n.grad() * aten("cosh", self(n)); }},
     {"cosh", real<std::cosh>, "CoshBackward0", Saves::Self, [](Node n) { return n.grad() * aten("sinh", self(n)); }},
@@ -192,7 +199,7 @@ const Unary kUnaryOps[] = {
     {"acosh", real<std::acosh>, "AcoshBackward0", Saves::Self,
      [](Node n) { return n.grad() * aten("rsqrt", self(n) * self(n) - 1); }, "large(2,3)"},
     {"atanh", real<std::atanh>, "AtanhBackward0", Saves::Self,
-     [](Node n) { return n.grad() * 1 / (1 - pow(self(n), 2)); }, "unit(2,3)"},
+     [](Node n) { return n.grad() * 1 / (1 - pow(self(n), 2)); }, "unit(2,3)", kWithinOne},
     {"deg2rad", real<degreesToRadians>, "Deg2RadBackward0", Saves::Nothing,
      [](Node n) { return n.grad() * (pi / 180); }},
     {"rad2deg", real<radiansToDegrees>, "Rad2DegBackward0", Saves::Nothing,
@@ -218,11 +225,12 @@ const Unary kUnaryOps[] = {
 };
 
 void define(Registry& registry, const Unary& unary) {
+    const OpFacts facts{.tags = kPointwise, .spelling = kMethod, .domain = unary.domain};
     OpBuilder op = registry.op(fmt::format("{}(Tensor self)", unary.name));
     op.forward(unary.forward)
         .node(unary.node, {"self"})
         .derivative(selfFormula(unary.formula))
-        .tag(kPointwise)
+        .facts(facts)
         .sample(arguments(unary.sample));
     const std::string_view name = unary.name;
     if (name == "asinh" || name == "acosh" || name == "atanh") {
@@ -233,7 +241,7 @@ void define(Registry& registry, const Unary& unary) {
             .forward(unary.forward)
             .writesSelf(name)
             .node(node, {"self"})
-            .tag(kPointwise)
+            .facts(facts)
             .sample(arguments(unary.sample));
     } else {
         op.alsoInPlace(fmt::format("{}_", name));
@@ -328,6 +336,7 @@ void defineWithParameters(Registry& registry) {
         .node("RoundBackward1", {"self"})
         .derivative(selfFormula(zeroGradient))
         .tag(kPointwise)
+        .spelled(kMethod)
         .sample(arguments("real(2,3), 1"));
     registry.op("polygamma(int n, Tensor self)")
         .forward([](OpCall& op) {
@@ -357,7 +366,7 @@ void defineWithParameters(Registry& registry) {
         .node("NanToNumBackward0", {"self"})
         .saves("self")
         .derivative(selfFormula([](Node n) { return n.grad() * aten("isfinite", self(n)); }))
-        .tag(kPointwise)
+        .tag(kPointwise | kMasks)
         .sample(arguments("real(2,3)"));
     registry.op("square(Tensor self)")
         .composite([](const Arguments& op) { return aten("pow.Tensor_Scalar", op.at(0), 2); })

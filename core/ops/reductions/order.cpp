@@ -233,14 +233,15 @@ void bothExtremesDerivative(NodeCall& node) {
 }
 
 void defineWithIndices(Registry& registry, const std::string& schema, Forward forward, const std::string& node,
-                       Formula formula, const char* sample) {
+                       Formula formula, const char* sample, std::uint32_t tags = 0) {
     OpBuilder op = registry.op(schema);
     op.forward(forward)
         .outputNames({"values", "indices"})
         .node(node, {"self"})
         .differentiableOutputs(1)
         .derivative(selfFormula(formula))
-        .tag(formula == gradientOfOne ? kReduction : 0U)
+        .tag(formula == gradientOfOne ? kReduction | tags : tags)
+        .spelled(kMethod)
         .sample(arguments(sample));
     if (formula == gradientOfRunning) {
         op.saves("self");
@@ -248,22 +249,26 @@ void defineWithIndices(Registry& registry, const std::string& schema, Forward fo
     op.savesOutput("indices", 1);
 }
 
-void defineOfWhole(Registry& registry, const std::string& name, Forward forward, const std::string& node) {
+void defineOfWhole(Registry& registry, const std::string& name, Forward forward, const std::string& node,
+                   std::uint32_t tags = 0) {
     registry.op(name + "(Tensor self)")
         .forward(forward)
         .node(node, {"self"})
         .saves("self")
         .savesOutput()
         .derivative(selfFormula(gradientOfWhole))
-        .tag(kReduction)
+        .tag(kReduction | tags)
+        .spelled(kMethod)
         .sample(arguments("real(2,3)"));
 }
 
 template <bool Largest>
 void defineExtremes(Registry& registry, const std::string& name, const std::string& capitalized) {
-    defineOfWhole(registry, name, extreme<Largest, kValues>, capitalized + "Backward1");
+    // The partitioner finds `amax` and `argmax` cheap, but not `amin` and `argmin`.
+    constexpr std::uint32_t kTags = Largest ? kReduction | kCheap : kReduction;
+    defineOfWhole(registry, name, extreme<Largest, kValues>, capitalized + "Backward1", kCheap);
     defineWithIndices(registry, name + ".dim(Tensor self, int dim, bool keepdim=False)", extreme<Largest, kBoth>,
-                      capitalized + "Backward0", gradientOfOne, "real(2,3), 0");
+                      capitalized + "Backward0", gradientOfOne, "real(2,3), 0", kCheap);
     registry.op(name + ".other(Tensor self, Tensor other)")
         .composite([](const Arguments& op) { return call(Largest ? "maximum" : "minimum", op.values()); })
         .sample(arguments("real(2,3), real(3)"));
@@ -273,12 +278,14 @@ void defineExtremes(Registry& registry, const std::string& name, const std::stri
         .saves("self")
         .savesOutput()
         .derivative(selfFormula([](Node n) { return sharedAmongTies(n, n.grad(), n.saved("result")); }))
-        .tag(kReduction)
+        .tag(kTags)
+        .spelled(kMethod)
         .sample(arguments("real(2,3)"))
         .sample(arguments("real(2,3,2), [0, 2]"));
     registry.op(fmt::format("arg{}(Tensor self, int? dim=None, bool keepdim=False)", name))
         .forward(extreme<Largest, kIndices>)
-        .tag(kReduction)
+        .tag(kTags)
+        .spelled(kMethod)
         .sample(arguments("real(2,3)"))
         .sample(arguments("real(2,3), 1, True"));
     defineWithIndices(registry, fmt::format("cum{}(Tensor self, int dim)", name), runningExtreme<Largest>,

@@ -95,6 +95,7 @@ void defineScanOps(Registry& registry) {
         .alsoInPlace("cumsum_")
         .node("CumsumBackward0", {"self"})
         .derivative(selfFormula(runningSumGradient))
+        .spelled(kMethod)
         .sample(arguments("real(3,2), 0"));
     registry.op("cumprod(Tensor self, int dim, *, ScalarType? dtype=None)")
         .forward(accumulate<std::multiplies<>>)
@@ -103,6 +104,7 @@ void defineScanOps(Registry& registry) {
         .saves("self")
         .savesOutput()
         .derivative(selfFormula(runningProductGradient))
+        .spelled(kMethod)
         .sample(arguments("real(2,3), 1"));
     registry.op("logcumsumexp(Tensor self, int dim)")
         .forward(logCumSumExp)

@@ -118,7 +118,8 @@ void defineSpreads(Registry& registry) {
         .node("VarBackward0", {"self"})
         .saves("self")
         .derivative(selfFormula([](Node n) { return varianceGradient(n, n.grad()); }))
-        .tag(kReduction)
+        .tag(kReduction | kCheap)
+        .spelled(kMethod)
         .sample(arguments("real(2,3)"))
         .sample(arguments("real(2,3,2), [0, 2], 0, True"));
     registry.op("std" + parameters)
@@ -127,14 +128,15 @@ void defineSpreads(Registry& registry) {
         .saves("self")
         .savesOutput()
         .derivative(selfFormula([](Node n) { return deviationGradient(n, n.saved("result")); }))
-        .tag(kReduction)
+        .tag(kReduction | kCheap)
+        .spelled(kMethod)
         .sample(arguments("real(2,3), [1]"));
     registry.op("var_mean" + parameters)
         .forward(spread)
         .node("VarMeanBackward0", {"self"})
         .saves("self")
         .derivative(spreadAndMeanDerivative<false>)
-        .tag(kReduction)
+        .tag(kReduction | kCheap)
         .sample(arguments("real(2,3), [1]"));
     registry.op("std_mean" + parameters)
         .forward(spread)
@@ -319,6 +321,7 @@ void defineStatisticOps(Registry& registry) {
         .savesOutput()
         .derivative(selfFormula(logSumExpGradient))
         .tag(kReduction)
+        .spelled(kMethod)
         .sample(arguments("real(2,3), [1]"));
 }
 

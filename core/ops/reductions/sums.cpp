@@ -167,13 +167,15 @@ void defineSums(Registry& registry) {
         .forward(total)
         .node("SumBackward0", {"self"})
         .derivative(selfFormula(spreadGradient<false>))
-        .tag(kReduction)
+        .tag(kReduction | kCheap)
+        .spelled(kMethod)
         .sample(arguments("real(2,3)"));
     registry.op("sum.dim_IntList(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None)")
         .forward(total)
         .node("SumBackward1", {"self"})
         .derivative(selfFormula(spreadGradient<true>))
-        .tag(kReduction)
+        .tag(kReduction | kCheap)
+        .spelled(kMethod)
         .sample(arguments("real(2,3,2), [-1, 0]"))
         .sample(arguments("real(2,3), [0], True"))
         .sample(arguments("real(), [0]"))
@@ -190,13 +192,15 @@ void defineSums(Registry& registry) {
         .forward(mean)
         .node("MeanBackward0", {"self"})
         .derivative(selfFormula(meanGradient<false>))
-        .tag(kReduction)
+        .tag(kReduction | kCheap)
+        .spelled(kMethod)
         .sample(arguments("real(2,3)"));
     registry.op("mean.dim(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None)")
         .forward(mean)
         .node("MeanBackward1", {"self"})
         .derivative(selfFormula(meanGradient<true>))
-        .tag(kReduction)
+        .tag(kReduction | kCheap)
+        .spelled(kMethod)
         .sample(arguments("real(2,3,2), [-1, 0]"))
         .sample(arguments("real(2,3), [1], True"));
     registry.op("nanmean(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None)")
@@ -223,6 +227,7 @@ void defineProducts(Registry& registry) {
         .savesOutput()
         .derivative(selfFormula(productGradient<false>))
         .tag(kReduction)
+        .spelled(kMethod)
         .sample(arguments("real(2,3)"));
     registry.op("prod.dim_int(Tensor self, int dim, bool keepdim=False, *, ScalarType? dtype=None)")
         .forward(product)
@@ -231,22 +236,21 @@ void defineProducts(Registry& registry) {
         .savesOutput()
         .derivative(selfFormula(productGradient<true>))
         .tag(kReduction)
+        .spelled(kMethod)
         .sample(arguments("real(2,3), 1"));
 }
 
 void defineCounts(Registry& registry) {
-    for (const char* name : {"any", "all"}) {
-        registry.op(fmt::format("{}(Tensor self)", name))
-            .forward(anyOrAll)
-            .tag(kReduction)
-            .sample(arguments("mask(2,3)"));
+    for (const auto& [name, tags] :
+         {std::pair<const char*, std::uint32_t>{"any", kReduction | kCheap}, {"all", kReduction}}) {
+        registry.op(fmt::format("{}(Tensor self)", name)).forward(anyOrAll).tag(tags).sample(arguments("mask(2,3)"));
         registry.op(fmt::format("{}.dim(Tensor self, int dim, bool keepdim=False)", name))
             .forward(anyOrAll)
-            .tag(kReduction)
+            .tag(tags)
             .sample(arguments("mask(4,2), 1"));
         registry.op(fmt::format("{}.dims(Tensor self, int[]? dim=None, bool keepdim=False)", name))
             .forward(anyOrAll)
-            .tag(kReduction)
+            .tag(tags)
             .sample(arguments("mask(2,3,1), [0, 2], True"));
     }
     registry.op("count_nonzero(Tensor self, int? dim=None)")

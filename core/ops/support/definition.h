@@ -26,6 +26,11 @@ std::function<void(NodeCall&)> formulas(std::initializer_list<InputFormula> list
 /// The same for an op whose only edge is `self`.
 std::function<void(NodeCall&)> selfFormula(Formula formula);
 
+/// The domain of an op one of whose arguments must stay above 0.
+constexpr Domain aboveZero(std::size_t argument) {
+    return {argument, 1e-12, std::nullopt};
+}
+
 Tensor sameGradient(const NodeCall& node);
 Tensor zeroGradient(const NodeCall& node);
 

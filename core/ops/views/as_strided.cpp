@@ -117,6 +117,8 @@ void defineAsStridedOps(Registry& registry) {
         .view(strided)
         .node("AsStridedBackward0", {"self"})
         .derivative(selfFormula(selfGradient))
+        .tag(kFreeView)
+        .spelled(kMethod)
         .sample(arguments("real(8), [2, 2], [4, 1], 1"))
         .sample(arguments("real(8), [3, 1, 3], [1, 5, 2]"))
         .sample(arguments("real(8), [2, 3], [0, 1]"));
@@ -125,6 +127,8 @@ void defineAsStridedOps(Registry& registry) {
         .writesSelf("as_strided")
         .node("AsStridedBackward1", {"self"})
         .derivative(selfFormula(selfGradient))
+        .tag(kFreeView)
+        .spelled(kMethod)
         .sample(arguments("real(8), [2, 2], [4, 1], 1"));
     registry
         .op("as_strided_backward(Tensor grad, int[] input_size, int[] input_stride, int input_offset, int[] size, "

@@ -191,6 +191,7 @@ struct Composite {
     const char* schema;
     Tensor (*rule)(Op);
     const char* sample;
+    std::uint32_t tags = 0;
 };
 
 const Composite kComposites[] = {
@@ -228,7 +229,7 @@ const Composite kComposites[] = {
     {"conj(Tensor self)", unchangedIfReal, "real(2)"},
     {"resolve_conj(Tensor self)", unchangedIfReal, "real(2)"},
     {"resolve_neg(Tensor self)", unchangedIfReal, "real(2)"},
-    {"lift_fresh(Tensor self)", [](Op op) { return self(op); }, "mask(2)"},
+    {"lift_fresh(Tensor self)", [](Op op) { return self(op); }, "mask(2)", kIdentity},
     {"lift_fresh_copy(Tensor self)", [](Op op) { return aten("clone", self(op)); }, "mask(2)"},
 };
 
@@ -330,8 +331,8 @@ const ListComposite kListComposites[] = {
 } // namespace
 
 void defineReshapingOps(Registry& registry) {
-    for (const auto& [schema, rule, sample] : kComposites) {
-        registry.op(schema).composite(rule).sample(arguments(sample));
+    for (const auto& [schema, rule, sample, tags] : kComposites) {
+        registry.op(schema).composite(rule).tag(tags).sample(arguments(sample));
     }
     for (const auto& [schema, rule, sample] : kListComposites) {
         registry.op(schema).compositeAll(rule).returnsList().sample(arguments(sample));

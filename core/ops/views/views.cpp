@@ -140,6 +140,7 @@ Tensor reshapedGradient(Node n) {
 
 struct View {
     const char* schema;
+    OpFacts facts;
     Layout (*rule)(const Arguments&);
     const char* node;
     Formula formula;
@@ -149,36 +150,52 @@ struct View {
     const char* inPlaceNode = nullptr;
 };
 
+constexpr OpFacts kFreeMethod{.tags = kFreeView, .spelling = kMethod};
+constexpr OpFacts kPlainMethod{.spelling = kMethod};
+
 const View kViews[] = {
-    {"alias(Tensor self)", same, "AliasBackward0", sameGradient, "real(2,3)"},
-    {"view(Tensor self, SymInt[] size)", resized, "ViewBackward0", reshapedGradient, "real(2,3,2), [-1, 1, 2]"},
-    {"_reshape_alias(Tensor self, SymInt[] size, SymInt[] stride)", restrided, "ReshapeAliasBackward0",
-     reshapedGradient, "real(6), [3, 2], [2, 1]"},
-    {"t(Tensor self)", matrixTransposed, "TBackward0", [](Node n) { return aten("t", n.grad()); }, "real(2,3)", "t_",
-     "TBackward1"},
-    {"transpose.int(Tensor self, int dim0, int dim1)", transposed, "TransposeBackward0",
+    {"alias(Tensor self)", {.tags = kFreeView}, same, "AliasBackward0", sameGradient, "real(2,3)"},
+    {"view(Tensor self, SymInt[] size)",
+     {.tags = kFreeView | kReshapes, .spelling = kMethod},
+     resized,
+     "ViewBackward0",
+     reshapedGradient,
+     "real(2,3,2), [-1, 1, 2]"},
+    {"_reshape_alias(Tensor self, SymInt[] size, SymInt[] stride)",
+     {.tags = kFreeView | kReshapes, .spelling = kOverload.knownAs("reshape")},
+     restrided,
+     "ReshapeAliasBackward0",
+     reshapedGradient,
+     "real(6), [3, 2], [2, 1]"},
+    {"t(Tensor self)", kFreeMethod, matrixTransposed, "TBackward0", [](Node n) { return aten("t", n.grad()); },
+     "real(2,3)", "t_", "TBackward1"},
+    {"transpose.int(Tensor self, int dim0, int dim1)", kPlainMethod, transposed, "TransposeBackward0",
      [](Node n) { return aten("transpose.int", n.grad(), n["dim0"], n["dim1"]); }, "real(2,3,2), 0, -2", "transpose_",
      "TransposeBackward1"},
-    {"permute(Tensor self, int[] dims)", reordered, "PermuteBackward0", inverselyPermuted, "real(2,3,2), [1, -1, 0]"},
-    {"expand(Tensor self, SymInt[] size, *, bool implicit=False)", broadcast, "ExpandBackward0",
+    {"permute(Tensor self, int[] dims)", kFreeMethod, reordered, "PermuteBackward0", inverselyPermuted,
+     "real(2,3,2), [1, -1, 0]"},
+    {"expand(Tensor self, SymInt[] size, *, bool implicit=False)", kFreeMethod, broadcast, "ExpandBackward0",
      [](Node n) { return sumTo(n.grad(), n.sizes("self")); }, "real(3,1), [2, 1, -1, 2]"},
-    {"squeeze(Tensor self)", squeezed, "SqueezeBackward0",
+    {"squeeze(Tensor self)", kFreeMethod, squeezed, "SqueezeBackward0",
      [](Node n) { return unsqueezedGradient(n, allDims(n.layout("self").dim())); }, "real(1,3,1)", "squeeze_",
      "SqueezeBackward3"},
-    {"squeeze.dim(Tensor self, int dim)", squeezed, "SqueezeBackward1",
+    {"squeeze.dim(Tensor self, int dim)", kFreeMethod, squeezed, "SqueezeBackward1",
      [](Node n) { return unsqueezedGradient(n, n["dim"].shape()); }, "real(1,3,1), -1", "squeeze_.dim",
      "SqueezeBackward4"},
-    {"squeeze.dims(Tensor self, int[] dim)", squeezed, "SqueezeBackward2",
+    {"squeeze.dims(Tensor self, int[] dim)", kFreeMethod, squeezed, "SqueezeBackward2",
      [](Node n) { return unsqueezedGradient(n, n["dim"].shape()); }, "real(1,3,1), [0, 1]", "squeeze_.dims",
      "SqueezeBackward5"},
-    {"unsqueeze(Tensor self, int dim)", withNewDim, "UnsqueezeBackward0",
+    {"unsqueeze(Tensor self, int dim)", kFreeMethod, withNewDim, "UnsqueezeBackward0",
      [](Node n) { return aten("squeeze.dim", n.grad(), n["dim"]); }, "real(2,3), -2", "unsqueeze_",
      "UnsqueezeBackward1"},
     {"select.int(Tensor self, int dim, SymInt index)",
+     {.tags = kFreeView, .spelling = kMethod.withIdiom(Spelling::Idiom::Index)},
      [](const Arguments& op) { return selectedChecked(selfLayout(op), op["dim"].integer(), op["index"].integer()); },
-     "SelectBackward0", [](Node n) { return aten("select_backward", n.grad(), n.sizes("self"), n["dim"], n["index"]); },
+     "SelectBackward0",
+     [](Node n) { return aten("select_backward", n.grad(), n.sizes("self"), n["dim"], n["index"]); },
      "real(2,3), 1, -1"},
     {"slice.Tensor(Tensor self, int dim=0, SymInt? start=None, SymInt? end=None, SymInt step=1)",
+     {.tags = kFreeView, .spelling = kOverload.withIdiom(Spelling::Idiom::Slice)},
      [](const Arguments& op) {
          return sliced(selfLayout(op), op["dim"].integer(), op["start"], op["end"], op["step"].integer());
      },
@@ -189,14 +206,14 @@ const View kViews[] = {
          return aten("slice_backward", n.grad(), n.sizes("self"), n["dim"], start, end, n["step"]);
      },
      "real(2,5), 1, -4, None, 2"},
-    {"diagonal(Tensor self, int offset=0, int dim1=0, int dim2=1)",
+    {"diagonal(Tensor self, int offset=0, int dim1=0, int dim2=1)", kPlainMethod,
      [](const Arguments& op) {
          return diagonalOf(selfLayout(op), op["offset"].integer(), op["dim1"].integer(), op["dim2"].integer());
      },
      "DiagonalBackward0",
      [](Node n) { return aten("diagonal_backward", n.grad(), n.sizes("self"), n["offset"], n["dim1"], n["dim2"]); },
      "real(3,2,3), -1, 0, 2"},
-    {"unfold(Tensor self, int dimension, int size, int step)",
+    {"unfold(Tensor self, int dimension, int size, int step)", kPlainMethod,
      [](const Arguments& op) {
          return unfolded(selfLayout(op), op["dimension"].integer(), op["size"].integer(), op["step"].integer());
      },
@@ -209,6 +226,7 @@ void define(Registry& registry, const View& view) {
     const std::string_view schema = view.schema;
     registry.op(schema)
         .view(view.rule)
+        .facts(view.facts)
         .node(view.node, {"self"})
         .derivative(selfFormula(view.formula))
         .sample(arguments(view.sample));
@@ -216,6 +234,7 @@ void define(Registry& registry, const View& view) {
         const std::size_t open = schema.find('(');
         registry.op(fmt::format("{}{}", view.inPlace, schema.substr(open)))
             .view(view.rule)
+            .facts(view.facts)
             .writesSelf(schema.substr(0, open))
             .node(view.inPlaceNode, {"self"})
             .derivative(selfFormula(view.formula))
@@ -301,17 +320,20 @@ void defineSplits(Registry& registry, bool tracked) {
     const char* prefix = tracked ? "" : "unsafe_";
     const char* nodePrefix = tracked ? "" : "Unsafe";
     const OpTrait kind = tracked ? kMultiOutputView : kUntrackedView;
+    const Spelling spelling = tracked ? kMethod : kOverload;
     registry.op(fmt::format("{}split.Tensor(Tensor self, SymInt split_size, int dim=0)", prefix))
         .views(splitEvenly)
         .node(fmt::format("{}SplitBackward0", nodePrefix), {"self"})
         .derivative(joinPieces)
-        .tag(kind)
+        .tag(tracked ? kind | kSplits | kFreeView : kind | kSplits)
+        .spelled(spelling)
         .sample(arguments("real(2,5), 2, 1"));
     registry.op(fmt::format("{}split_with_sizes(Tensor self, SymInt[] split_sizes, int dim=0)", prefix))
         .views(splitBySizes)
         .node(fmt::format("{}SplitWithSizesBackward0", nodePrefix), {"self"})
         .derivative(joinPieces)
-        .tag(kind)
+        .tag(kind | kSplits)
+        .spelled(spelling)
         .sample(arguments("real(4,2), [1, 3]"));
 }
 
@@ -321,12 +343,13 @@ void defineViewOps(Registry& registry) {
     for (const View& view : kViews) {
         define(registry, view);
     }
-    registry.op("detach(Tensor self)").view(same).sample(arguments("real(2,3)"));
+    registry.op("detach(Tensor self)").view(same).spelled(kMethod).sample(arguments("real(2,3)"));
     registry.op("_unsafe_view(Tensor self, SymInt[] size)")
         .view(resized)
         .node("UnsafeViewBackward0", {"self"})
         .derivative(selfFormula(reshapedGradient))
-        .tag(kUntrackedView)
+        .tag(kUntrackedView | kCheap | kReshapes)
+        .spelled(kOverload.knownAs("view"))
         .sample(arguments("real(2,3), [6]"));
     defineSplits(registry, true);
     defineSplits(registry, false);
@@ -334,7 +357,8 @@ void defineViewOps(Registry& registry) {
         .views(unbound)
         .node("UnbindBackward0", {"self"})
         .derivative(stackPieces)
-        .tag(kMultiOutputView)
+        .tag(kMultiOutputView | kSplits)
+        .spelled(kMethod)
         .sample(arguments("real(2,3), -1"));
 }
 
