@@ -1,1 +1,1 @@
-retrograde_add_library(compare NUMERIC PUBLIC retrograde::findings PRIVATE retrograde::autograd)
+retrograde_add_library(compare NUMERIC PUBLIC retrograde::findings PRIVATE retrograde::autograd retrograde::errors)

@@ -1,7 +1,7 @@
 #include "core/analysis/compare/compare.h"
 
-#include "core/analysis/compare/parting.h"
-#include "core/analysis/findings/errors.h"
+#include "core/analysis/compare/first_difference.h"
+#include "core/analysis/errors/errors.h"
 #include "core/analysis/findings/queries.h"
 #include "core/analysis/findings/wording.h"
 
@@ -116,13 +116,13 @@ std::vector<const NamedTensor*> finalVariables(const Trace& trace) {
     return variables;
 }
 
-std::string endingOf(const Trace& trace) {
+Message endingOf(const Trace& trace) {
     const FailureId fatal = trace.fatalFailure();
     if (!fatal) {
         return "runs to its end";
     }
-    return fmt::format("fails with `{}` at {}", kindName(trace.failures[fatal].kind),
-                       locationText(trace, trace.failures[fatal].stack));
+    return compose("fails with `{}` at {}", kindId(explainFailure(trace, fatal).kind),
+                   locationText(trace, trace.failures[fatal].stack));
 }
 
 class Comparer {
@@ -172,8 +172,8 @@ private:
             }
         }
         if (roots[0].size() != roots[1].size()) {
-            result_.remarks.push_back(fmt::format("A goes back from {} and B from {}, so they were not compared.",
-                                                  counted(roots[0].size(), "root"), roots[1].size()));
+            result_.remarks.push_back(compose("A goes back from {} and B from {}, so they were not compared.",
+                                              counted(roots[0].size(), "root"), roots[1].size()));
             return;
         }
         for (std::size_t i = 0; i < roots[0].size(); ++i) {
@@ -294,23 +294,23 @@ private:
             }
         }
         if (withoutValues > 0) {
-            result_.remarks.push_back(fmt::format("Only the shapes of {} could be compared: the values were not kept.",
-                                                  counted(withoutValues, "tensor")));
+            result_.remarks.push_back(compose("Only the shapes of {} could be compared: the values were not kept.",
+                                              counted(withoutValues, "tensor")));
         }
         const FailureId failedA = a().fatalFailure();
         const FailureId failedB = b().fatalFailure();
         const bool endAlike =
             failedA && failedB ? a().failures[failedA].kind == b().failures[failedB].kind : !failedA && !failedB;
-        const std::string endings = fmt::format("A {} and B {}.", endingOf(a()), endingOf(b()));
+        const Message endings = compose("A {} and B {}.", endingOf(a()), endingOf(b()));
         result_.same = endAlike && differing[0] + differing[1] == 0;
         if (!endAlike) {
             result_.verdict = "The runs differ: " + endings;
         } else if (result_.same) {
             result_.verdict =
-                fmt::format("The runs agree in {} and {}.", counted(total[0], "output"), counted(total[1], "gradient"));
+                compose("The runs agree in {} and {}.", counted(total[0], "output"), counted(total[1], "gradient"));
         } else {
-            result_.verdict = fmt::format("The runs differ in {} of {} and {} of {}.", differing[0],
-                                          counted(total[0], "output"), differing[1], counted(total[1], "gradient"));
+            result_.verdict = compose("The runs differ in {} of {} and {} of {}.", differing[0],
+                                      counted(total[0], "output"), differing[1], counted(total[1], "gradient"));
         }
         if (endAlike && failedA) {
             result_.remarks.push_back(endings + " Only what came before was compared.");

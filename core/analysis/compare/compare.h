@@ -3,6 +3,7 @@
 // A numeric check of a model before and after a rewrite. Everything comes in pairs: [0] is run A, [1] is run B.
 
 #include "core/analysis/compare/difference.h"
+#include "core/analysis/findings/message.h"
 #include "core/autograd/options.h"
 #include "core/trace/trace.h"
 
@@ -43,15 +44,15 @@ struct Parting {
     /// The values of forward agree, and the gradients part at a node.
     bool inBackward = false;
     std::array<PartingPoint, 2> points;
-    /// One sentence, in which `backticks` mark code.
-    std::string message;
+    /// One sentence.
+    Message message;
 };
 
 struct Comparison {
     /// Both runs end alike, and every output and gradient agrees.
     bool same = true;
     /// One sentence.
-    std::string verdict;
+    Message verdict;
     /// Outputs, then gradients, then intermediates.
     std::vector<ComparedTensor> tensors;
     /// The first op after which the values never agree again. A rewrite that rejoins is passed over.
@@ -59,7 +60,7 @@ struct Comparison {
     /// By OpId of each run: the op of the other run that gives the same values, or none.
     std::array<std::vector<OpId>, 2> counterparts;
     /// What could not be compared, as whole sentences.
-    std::vector<std::string> remarks;
+    std::vector<Message> remarks;
 
     /// Whether any output or gradient had values on both sides.
     bool comparedValues() const;

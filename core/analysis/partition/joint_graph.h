@@ -32,6 +32,8 @@ struct OpClass {
     /// A matrix product, a convolution or fused attention.
     bool isHeavy : 1 = false;
     bool isRandom : 1 = false;
+    /// Whatever makes its inputs is fused into it.
+    bool fusesInputs : 1 = false;
     /// The engine lacks it, and has only its recorded results.
     bool isOpaque : 1 = false;
 };

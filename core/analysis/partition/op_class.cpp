@@ -1,29 +1,18 @@
 #include "core/analysis/partition/op_class.h"
 
+#include "core/ops/ops.h"
+
 #include <algorithm>
-#include <unordered_set>
 
 namespace retrograde::partition {
 namespace {
-
-using Names = std::unordered_set<std::string_view>;
-
-// These lists follow PyTorch's partitioner, to which `transpose` and `unbind` are not views.
-const Names kViews{"view",    "_reshape_alias", "slice",   "select",    "split", "t",
-                   "permute", "expand",         "squeeze", "unsqueeze", "alias", "as_strided"};
-const Names kCheapBesidesPointwise{"sum",        "mean",         "amax",       "max",       "min",           "argmax",
-                                   "any",        "var",          "std",        "var_mean",  "index",         "gather",
-                                   "triu",       "_unsafe_view", "zeros",      "ones",      "full",          "empty",
-                                   "zeros_like", "full_like",    "empty_like", "new_zeros", "scalar_tensor", "arange",
-                                   "silu",       "softplus",     "threshold",  "gelu",      "gelu_backward"};
-const Names kPointwiseButNotCheap{"copy", "fill", "zero"};
 
 const Layout* tensorArgument(const JointGraph& graph, const JointNode& node, std::size_t position) {
     const bool isThere = position < node.arguments.size() && node.arguments[position].isTensor();
     return isThere ? &graph.nodes[node.arguments[position].tensor()].layout : nullptr;
 }
 
-/// Multiplications and additions; 0 if the op is not one that is known here.
+/// Multiplications and additions; 0 if they are not counted for this op.
 double heavyCost(const JointGraph& graph, const JointNode& node) {
     const Layout* first = tensorArgument(graph, node, 0);
     const Layout* second = tensorArgument(graph, node, 1);
@@ -31,16 +20,24 @@ double heavyCost(const JointGraph& graph, const JointNode& node) {
         return 0;
     }
     const auto count = [](const Layout& layout) { return static_cast<double>(layout.numel()); };
-    if (node.op.find("attention") != std::string::npos && second->dim() >= 2) {
-        return 4 * count(*first) * static_cast<double>(second->size(-2));
-    }
-    if (node.op == "convolution") {
+    const auto productCost = [&](const Layout& left) {
+        return left.dim() > 0 ? 2 * count(node.layout) * static_cast<double>(left.size(-1)) : 0;
+    };
+    switch (factsOf(node.overload).arithmetic) {
+    case Arithmetic::Product:
+        return productCost(*first);
+    case Arithmetic::AddedProduct:
+        return productCost(*second);
+    case Arithmetic::Convolution: {
         const bool transposed = node.arguments.at(6).boolean();
         return 2 * count(transposed ? *first : node.layout) * count(*second) / static_cast<double>(second->size(0));
     }
-    const Layout& left = node.op.find("add") != std::string::npos ? *second : *first;
-    return node.kind == JointKind::Op && left.dim() > 0 ? 2 * count(node.layout) * static_cast<double>(left.size(-1))
-                                                        : 0;
+    case Arithmetic::Attention:
+        return second->dim() >= 2 ? 4 * count(*first) * static_cast<double>(second->size(-2)) : 0;
+    case Arithmetic::Elements:
+        break;
+    }
+    return 0;
 }
 
 } // namespace
@@ -57,14 +54,14 @@ OpClass classOf(const OpDef* definition) {
     if (definition == nullptr) {
         return {.isOpaque = true};
     }
-    const std::string name = functionalName(definition->schema.overload);
-    const bool isView = kViews.contains(name);
+    const bool isView = definition->has(kFreeView);
     const bool isRandom = definition->has(kRandom);
-    const bool isPointwise = definition->has(kPointwise) && !kPointwiseButNotCheap.contains(name);
+    const bool isListed = isView || definition->has(kPointwise) || definition->has(kCheap);
     return {.isView = isView,
-            .isCheap = !isRandom && (isView || isPointwise || kCheapBesidesPointwise.contains(name)),
-            .isHeavy = definition->has(kHeavy) || name == "upsample_bilinear2d",
-            .isRandom = isRandom};
+            .isCheap = isListed && !isRandom && !definition->has(kNotCheap),
+            .isHeavy = definition->has(kHeavy),
+            .isRandom = isRandom,
+            .fusesInputs = definition->has(kFusesInputs)};
 }
 
 double costOf(const JointGraph& graph, const JointNode& node) {

@@ -74,7 +74,7 @@ struct Fault {
     JointId reader;
     /// The position among JointGraph::gradients of a result that is left with no source.
     std::optional<std::size_t> gradient;
-    /// Of kind "invalid-partition", on the eager trace.
+    /// Of kind InvalidPartition, on the eager trace.
     Finding finding;
 };
 
@@ -104,8 +104,10 @@ struct Partition {
 /// Takes time about linear in the graph. Throws std::invalid_argument for a budget outside [0, 1].
 Partition cut(const JointGraphPtr& graph, const Options& options = {});
 
-/// Why a node is saved, recomputed or neither, in a sentence or two. `Backticks` mark names.
-std::string explain(const Partition& partition, JointId node);
+/// Why a node is saved, recomputed or neither, in a sentence or two that start in lower case.
+Message reasonFor(const Partition& partition, JointId node);
+/// The same after the node's fate: "Saved: backward needs it...".
+Message explain(const Partition& partition, JointId node);
 /// "forward", "saved", "recomputed", "backward" or "missing".
 std::string_view fateName(Fate fate);
 

@@ -1,6 +1,6 @@
 // What the user is told about each decision, and about a cut that cannot work.
 
-#include "core/analysis/findings/wording.h"
+#include "core/analysis/findings/story.h"
 #include "core/analysis/partition/extraction.h"
 
 #include <fmt/core.h>
@@ -62,47 +62,47 @@ const GradientOutput* gradientFrom(const JointGraph& graph, JointId node) {
     return found == graph.gradients.end() ? nullptr : &*found;
 }
 
-std::string whySaved(const Partition& partition, JointId id) {
+Message whySaved(const Partition& partition, JointId id) {
     const JointGraph& graph = *partition.graph;
     const Ban ban = partition.decisions[id].ban;
     if (const GradientOutput* gradient = gradientFrom(graph, id); gradient != nullptr && ban != Ban::Pinned) {
-        return fmt::format("Saved: backward returns it as it is, as {}.", asCode(gradient->name));
+        return compose("backward returns it as it is, as {}.", asCode(gradient->name));
     }
     if (ban != Ban::None) {
-        return fmt::format("Saved: backward needs it, and it {}.", banText(ban));
+        return compose("backward needs it, and it {}.", banText(ban));
     }
     if (partition.options.method == Method::Default) {
-        return "Saved: the default partition saves every forward value that backward reads.";
+        return "the default partition saves every forward value that backward reads.";
     }
     const JointId ancestor = bannedAncestor(partition, id);
     if (!ancestor) {
-        return "Saved: it costs no more to keep than what it is computed from.";
+        return "it costs no more to keep than what it is computed from.";
     }
-    return fmt::format("Saved: it is the cheapest thing to keep between backward and {}, which {}.",
-                       asCode(graph.nodes[ancestor].name), banText(partition.decisions[ancestor].ban));
+    return compose("it is the cheapest thing to keep between backward and {}, which {}.",
+                   asCode(graph.nodes[ancestor].name), banText(partition.decisions[ancestor].ban));
 }
 
-std::string whyRecomputed(const Partition& partition, JointId id) {
+Message whyRecomputed(const Partition& partition, JointId id) {
     const JointNode& node = partition.graph->nodes[id];
     if (pinOf(*partition.graph, partition.options, id) == Pin::Recomputed) {
-        return "Recomputed: it is pinned.";
+        return "it is pinned.";
     }
     if (node.checkpointed) {
-        return "Recomputed: it is inside a checkpoint.";
+        return "it is inside a checkpoint.";
     }
     if (node.owner != id) {
-        return "Recomputed: it is a view, which costs nothing to make again.";
+        return "it is a view, which costs nothing to make again.";
     }
     const bool isCheap =
         (node.kind == JointKind::Element ? partition.graph->nodes[node.inputs[0]] : node).traits.isCheap;
     if (partition.options.budget == 0 || (!isCheap && partition.options.budget < 1)) {
-        return fmt::format("Recomputed: a budget of {:g} leaves no room to keep it.", partition.options.budget);
+        return compose("a budget of {} leaves no room to keep it.", fmt::format("{:g}", partition.options.budget));
     }
-    return "Recomputed: it follows from saved values, which are cheaper to keep than it would be.";
+    return "it follows from saved values, which are cheaper to keep than it would be.";
 }
 
 /// Completes "..., but ".
-std::string whyMissing(const Partition& partition, JointId id) {
+Message whyMissing(const Partition& partition, JointId id) {
     const JointGraph& graph = *partition.graph;
     const JointNode& node = graph.nodes[id];
     const std::optional<Pin> pin = pinOf(graph, partition.options, id);
@@ -111,12 +111,12 @@ std::string whyMissing(const Partition& partition, JointId id) {
     }
     if (pin == Pin::Recomputed) {
         const Ban ban = partition.decisions[node.kind == JointKind::Element ? node.inputs[0] : id].ban;
-        return fmt::format("it is pinned as recomputed and {}", banText(ban));
+        return compose("it is pinned as recomputed and {}", banText(ban));
     }
     return "it is dropped: neither saved nor recomputed";
 }
 
-StoryStep storyAt(const JointGraph& graph, JointId id, Role role, std::string label) {
+StoryStep storyAt(const JointGraph& graph, JointId id, Role role, Message label) {
     const JointNode& node = graph.nodes[id];
     const EventId event = node.isComputed() ? node.event : graph.trace->tensors[node.tensor].born;
     return {.role = role,
@@ -128,7 +128,7 @@ StoryStep storyAt(const JointGraph& graph, JointId id, Role role, std::string la
 
 } // namespace
 
-std::string explain(const Partition& partition, JointId node) {
+Message reasonFor(const Partition& partition, JointId node) {
     const JointNode& record = partition.graph->nodes[node];
     const Decision& decision = partition.decisions[node];
     switch (decision.fate) {
@@ -137,25 +137,31 @@ std::string explain(const Partition& partition, JointId node) {
     case Fate::Recomputed:
         return whyRecomputed(partition, node);
     case Fate::Missing:
-        return fmt::format("Missing: backward needs it, but {}.", whyMissing(partition, node));
+        return compose("backward needs it, but {}.", whyMissing(partition, node));
     case Fate::Backward:
         if (record.kind == JointKind::Seed) {
-            return "Backward only: it is the gradient that backward starts from.";
+            return "it is the gradient that backward starts from.";
         }
-        return record.side == Side::Backward
-                   ? "Backward only: it depends on the seed gradient."
-                   : "Backward only: no forward result needs it, and it follows from saved values.";
+        if (record.side == Side::Backward) {
+            return "it depends on the seed gradient.";
+        }
+        return "no forward result needs it, and it follows from saved values.";
     case Fate::Forward:
         break;
     }
     if (record.side == Side::Free && record.isComputed()) {
-        return "Forward only: it is part of a derivative, computed early because what follows from it is saved.";
+        return "it is part of a derivative, computed early because what follows from it is saved.";
     }
     if (decision.ban == Ban::None || decision.ban == Ban::Input || decision.ban == Ban::Pinned) {
-        return "Forward only: backward does not need it.";
+        return "backward does not need it.";
     }
-    return fmt::format("Forward only: backward does not need it. It could not be recomputed, since it {}.",
-                       banText(decision.ban));
+    return compose("backward does not need it. It could not be recomputed, since it {}.", banText(decision.ban));
+}
+
+Message explain(const Partition& partition, JointId node) {
+    constexpr std::string_view kTitles[] = {"Forward only", "Saved", "Recomputed", "Backward only", "Missing"};
+    const Fate fate = partition.decisions[node].fate;
+    return compose("{}: {}", kTitles[static_cast<std::size_t>(fate)], reasonFor(partition, node));
 }
 
 std::string_view fateName(Fate fate) {
@@ -167,22 +173,22 @@ Finding describeFault(const Partition& partition, const Fault& fault) {
     const JointGraph& graph = *partition.graph;
     const JointNode& node = graph.nodes[fault.node];
     const CallRecord& call = graph.trace->calls[graph.call];
-    const std::string gradient = fault.gradient ? asCode(graph.gradients[*fault.gradient].name) : "a gradient";
-    const std::string need =
-        fault.reader ? fmt::format("needs {} to compute {}", asCode(node.name), asCode(graph.nodes[fault.reader].name))
-                     : fmt::format("returns {} as {}", asCode(node.name), gradient);
-    Finding finding{
-        .kind = "invalid-partition",
-        .message = fmt::format("The backward graph {}, but {}.", need, whyMissing(partition, fault.node)),
-        .notes = {fmt::format("That leaves {} with no source. Take the pin off {} to get a cut that works.", gradient,
-                              asCode(node.name))},
-        .story = {storyAt(graph, fault.node, Role::Cause, fmt::format("{} is made here", asCode(node.name)))},
-        .raisedAt = call.stack,
-        .causedAt = node.stack,
-        .tensor = node.tensor};
+    const Message gradient = fault.gradient ? asCode(graph.gradients[*fault.gradient].name) : Message("a gradient");
+    const Message need =
+        fault.reader ? compose("needs {} to compute {}", asCode(node.name), asCode(graph.nodes[fault.reader].name))
+                     : compose("returns {} as {}", asCode(node.name), gradient);
+    Finding finding{.kind = evidence::InvalidPartition::kKind,
+                    .message = compose("The backward graph {}, but {}.", need, whyMissing(partition, fault.node)),
+                    .notes = {compose("That leaves {} with no source. Take the pin off {} to get a cut that works.",
+                                      gradient, asCode(node.name))},
+                    .story = {storyAt(graph, fault.node, Role::Cause, compose("{} is made here", asCode(node.name)))},
+                    .evidence = std::make_shared<const Evidence>(evidence::InvalidPartition{}),
+                    .raisedAt = call.stack,
+                    .causedAt = node.stack,
+                    .tensor = node.tensor};
     finding.step = finding.story.front().step;
     finding.story.push_back({.role = Role::Failed,
-                             .label = fmt::format("backward cannot give {}", gradient),
+                             .label = compose("backward cannot give {}", gradient),
                              .stack = call.stack,
                              .step = graph.trace->stepOf(call.start)});
     return finding;

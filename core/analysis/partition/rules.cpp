@@ -12,7 +12,7 @@ constexpr std::uint32_t kLongestChain = 100;
 
 bool fuses(const JointNode& producer, const JointNode& user) {
     const auto isFusible = [](const JointNode& node) { return node.traits.isCheap || node.traits.isRandom; };
-    return user.op == "cat" || (isFusible(producer) && isFusible(user));
+    return user.traits.fusesInputs || (isFusible(producer) && isFusible(user));
 }
 
 /// A root or a gradient is always written to memory.

@@ -17,7 +17,10 @@ using Json = nlohmann::ordered_json;
 constexpr std::size_t kRowsShown = 20;
 constexpr std::size_t kSharesShown = 5;
 
-Json locationJson(const Trace& trace, StackId stack) {
+/// Whether a table's title already gives the fate of all its nodes.
+enum class Fates : std::uint8_t { InTitle, InRows };
+
+Json lineJson(const Trace& trace, StackId stack) {
     const Location location = locate(trace, stack);
     return location ? Json{{"file", location.path}, {"line", location.span.line}} : Json();
 }
@@ -27,8 +30,8 @@ Json nodeJson(const Partition& partition, JointId id) {
     return {{"name", node.name},
             {"op", node.op},
             {"bytes", node.bytes},
-            {"created_at", locationJson(*partition.graph->trace, node.stack)},
-            {"reason", explain(partition, id)}};
+            {"created_at", lineJson(*partition.graph->trace, node.stack)},
+            {"reason", explain(partition, id).text()}};
 }
 
 /// The saved nodes that lie in inputs, or the others.
@@ -56,7 +59,8 @@ std::string placeOf(const JointGraph& graph, JointId node) {
     return locationText(*graph.trace, stack) + (module.empty() ? "" : " " + module.str());
 }
 
-std::string tableOf(const Partition& partition, std::string_view title, std::vector<JointId> nodes, bool listsAll) {
+std::string tableOf(const Partition& partition, std::string_view title, Fates fates, std::vector<JointId> nodes,
+                    bool listsAll) {
     if (nodes.empty()) {
         return {};
     }
@@ -76,12 +80,10 @@ std::string tableOf(const Partition& partition, std::string_view title, std::vec
     std::string text = fmt::format("\n{} ({})\n", title, count);
     for (const JointId id : nodes) {
         const JointNode& node = graph.nodes[id];
-        const std::string reason = explain(partition, id);
-        // The title already gives the fate that the reason starts with.
-        const bool repeatsTitle = title.starts_with(reason.substr(0, reason.find(':')));
+        const Message reason =
+            fates == Fates::InTitle ? reasonFor(partition, id).capitalized() : explain(partition, id);
         text += fmt::format("  {:<{}}  {:>9}  {:<{}}  {}\n", node.name, nameWidth, bytesText(node.bytes),
-                            placeOf(graph, id), placeWidth,
-                            repeatsTitle ? capitalized(reason.substr(reason.find(": ") + 2)) : reason);
+                            placeOf(graph, id), placeWidth, reason.text());
     }
     return count > nodes.size() ? fmt::format("{}  ... and {} smaller; --all lists them\n", text, count - nodes.size())
                                 : text;
@@ -138,22 +140,22 @@ std::string summaryText(const Partition& partition, std::optional<bool> gradient
     const Trace& trace = *graph.trace;
     const MemoryCurve memory = partitionedMemory(partition);
     const bool isDefault = partition.options.method == Method::Default;
-    std::string text = fmt::format("{} of {} at {}: {}\n\n",
-                                   isDefault ? "Default partition"
-                                             : fmt::format("Min-cut partition, budget {:g},", partition.options.budget),
-                                   describeCall(trace, graph.call), locationText(trace, trace.calls[graph.call].stack),
-                                   counted(graph.nodes.size(), "node"));
+    std::string text = fmt::format(
+        "{} of {} at {}: {}\n\n",
+        isDefault ? "Default partition" : fmt::format("Min-cut partition, budget {:g},", partition.options.budget),
+        describeCall(trace, graph.call).text(), locationText(trace, trace.calls[graph.call].stack),
+        counted(graph.nodes.size(), "node"));
     const auto row = [&](std::string_view title, const std::string& eager, const std::string& partitioned) {
         text += fmt::format("  {:<18}{:>10}{:>13}\n", title, eager, partitioned);
     };
     row("", "eager", "partitioned");
     row("Saved activations", bytesText(graph.eagerActivationBytes), bytesText(partition.activationBytes));
     row("Peak memory", bytesText(eagerMemory(graph).peak.bytes), bytesText(memory.peak.bytes));
-    text += tableOf(partition, "Saved", savedNodes(partition, false), listsAll);
-    text += tableOf(partition, "Recomputed", partition.recomputed, listsAll);
+    text += tableOf(partition, "Saved", Fates::InTitle, savedNodes(partition, false), listsAll);
+    text += tableOf(partition, "Recomputed", Fates::InTitle, partition.recomputed, listsAll);
     if (listsAll) {
-        text += tableOf(partition, "Saved inputs", savedNodes(partition, true), true);
-        text += tableOf(partition, "Other nodes", otherNodes(partition), true);
+        text += tableOf(partition, "Saved inputs", Fates::InTitle, savedNodes(partition, true), true);
+        text += tableOf(partition, "Other nodes", Fates::InRows, otherNodes(partition), true);
     }
     if (const std::vector<MemoryShare> modules = savedByModule(trace, memory); modules.size() > 1) {
         text += sharesText("Saved tensors at the peak, by module", modules);

@@ -1,4 +1,4 @@
-#include "core/analysis/compare/parting.h"
+#include "core/analysis/compare/first_difference.h"
 
 #include "core/analysis/findings/queries.h"
 #include "core/analysis/findings/story.h"
@@ -158,15 +158,19 @@ PartingPoint earliestUnmatched(const Trace& trace, Moment output, const std::vec
     return earliest;
 }
 
-std::string describePoint(const Trace& trace, const PartingPoint& point, bool inBackward) {
-    const std::string what = inBackward ? nodeName(trace, point.node)
-                             : point.op ? asCode(opName(trace.ops[point.op].name))
-                                        : "the input " + describeTensor(trace, point.tensor);
-    return fmt::format("{} ({})", what, locationText(trace, point.stack));
+Message describePoint(const Trace& trace, const PartingPoint& point, bool inBackward) {
+    const std::string place = locationText(trace, point.stack);
+    if (inBackward) {
+        return compose("{} ({})", nodeName(trace, point.node), place);
+    }
+    if (point.op) {
+        return compose("`{}` ({})", opName(trace.ops[point.op].name), place);
+    }
+    return compose("the input {} ({})", describeTensor(trace, point.tensor), place);
 }
 
 std::optional<Parting> partingOf(const RunPair& runs, const std::array<PartingPoint, 2>& points, bool inBackward) {
-    std::vector<std::string> sides;
+    std::vector<Message> sides;
     for (std::size_t side = 0; side < 2; ++side) {
         if (points[side].op || points[side].node || points[side].tensor) {
             sides.push_back(describePoint(*runs[side], points[side], inBackward) + (side == 0 ? " in A" : " in B"));
@@ -175,11 +179,10 @@ std::optional<Parting> partingOf(const RunPair& runs, const std::array<PartingPo
     if (sides.empty()) {
         return std::nullopt;
     }
-    const std::string lone = sides.size() == 1 ? ", whose result the other run never has" : "";
+    const Message lone = sides.size() == 1 ? ", whose result the other run never has" : "";
     return Parting{inBackward, points,
-                   fmt::format("{} part at {}{}.",
-                               inBackward ? "The forward values agree, and the gradients" : "The runs", listText(sides),
-                               lone)};
+                   compose("{} part at {}{}.", inBackward ? "The forward values agree, and the gradients" : "The runs",
+                           listText(sides), lone)};
 }
 
 /// Calls `visit(run, edge, gradient)` for each gradient that a node sent.

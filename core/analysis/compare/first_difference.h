@@ -1,5 +1,7 @@
 #pragma once
 
+// Finds the op or node at which two runs first give different values.
+
 #include "core/analysis/compare/compare.h"
 
 namespace retrograde {
