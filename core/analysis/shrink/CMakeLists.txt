@@ -1,4 +1,4 @@
 retrograde_add_library(shrink
     PUBLIC retrograde::trace
-    PRIVATE retrograde::findings retrograde::ops retrograde::script fmt::fmt
+    PRIVATE retrograde::errors retrograde::findings retrograde::ops retrograde::script fmt::fmt
 )

@@ -1,6 +1,7 @@
 #include "core/analysis/shrink/op_spelling.h"
 
 #include "core/ops/ops.h"
+#include "core/program/operands.h"
 
 #include <fmt/core.h>
 
@@ -9,26 +10,6 @@
 
 namespace retrograde::shrinking {
 namespace {
-
-// Ops that PyTorch has under the same name and with the same parameters, as a method or in `torch`.
-constexpr std::string_view kMethods = " abs acos add addcdiv addcmul amax amin argmax argmin as_strided asin atan "
-                                      "atan2 ceil clamp clamp_max clamp_min clone copy cos cosh cumprod cumsum detach "
-                                      "diagonal div eq erf exp expand expm1 fill flip floor floor_divide gather ge gt "
-                                      "index_add index_copy index_fill index_put index_select le lerp log log10 "
-                                      "log1p log2 logsumexp lt masked_fill masked_scatter masked_select max maximum "
-                                      "mean min minimum mul ne neg permute pow prod reciprocal relu remainder repeat "
-                                      "roll round rsqrt scatter scatter_add select sigmoid sign sin sinh sort split "
-                                      "split_with_sizes sqrt squeeze std sub sum t tan tanh topk transpose tril "
-                                      "triu unbind unfold unsqueeze var view zero ";
-constexpr std::string_view kFunctions = " addmm addmv baddbmm bmm cat convolution dot embedding mm mv "
-                                        "native_batch_norm native_group_norm native_layer_norm stack where ";
-
-bool isListed(std::string_view list, std::string name) {
-    if (name.ends_with('_')) {
-        name.pop_back();
-    }
-    return list.find(" " + name + " ") != std::string_view::npos;
-}
 
 /// One significant digit: a constant may have been computed from the user's data.
 std::string spellReal(double real) {
@@ -97,38 +78,50 @@ std::string overloadPath(const std::string& name) {
     return "torch.ops." + path + (name.find('.') == std::string::npos ? ".default" : "");
 }
 
-/// Ops that people know by another spelling. Empty for the rest.
-std::string spellIdiom(const std::string& name, const std::vector<Operand>& operands,
-                       const std::vector<std::string>& arguments) {
-    static const std::map<std::string_view, std::string_view> kOperators{
-        {"add.Tensor", "+"}, {"sub.Tensor", "-"}, {"mul.Tensor", "*"}, {"div.Tensor", "/"}, {"mm", "@"}};
-    static const std::map<std::string_view, std::string_view> kRenamed{{"_softmax", "softmax"},
-                                                                       {"_log_softmax", "log_softmax"},
-                                                                       {"_reshape_alias", "reshape"},
-                                                                       {"_unsafe_view", "view"}};
-    if (arguments.size() < 2 || !operands[0].isTensor()) {
+std::string spellSlice(const Schema& schema, const std::vector<Operand>& operands, const std::string& tensor) {
+    constexpr std::int64_t kMostColons = 8;
+    if (operands.size() != schema.parameters.size()) {
         return {};
     }
-    if (const auto found = kOperators.find(name); found != kOperators.end() && arguments.size() == 2) {
-        return fmt::format("{} {} {}", arguments[0], found->second, arguments[1]);
+    const auto argument = [&](std::string_view name) -> const Operand& { return operands[schema.indexOf(name)]; };
+    const std::int64_t dim = argument("dim").integer();
+    if (dim < 0 || dim >= kMostColons || argument("step").integer() != 1) {
+        return {};
     }
-    if (const auto found = kRenamed.find(name); found != kRenamed.end()) {
-        return fmt::format("{}.{}({})", arguments[0], found->second, arguments[1]);
+    const auto bound = [](const Operand& operand, std::int64_t open) {
+        return operand.isNone() || operand.integer() == open ? "" : std::to_string(operand.integer());
+    };
+    std::vector<std::string> parts(dim, ":");
+    parts.push_back(bound(argument("start"), 0) + ":" + bound(argument("end"), INT64_MAX));
+    return fmt::format("{}[{}]", tensor, joined(parts));
+}
+
+/// Empty if the op has no idiom, or this call does not fit it.
+std::string spellIdiom(const OpDef& op, const std::vector<Operand>& operands,
+                       const std::vector<std::string>& arguments) {
+    if (op.inPlace || arguments.size() < 2 || !subjectOf(operands)) {
+        return {};
     }
-    if (name == "_to_copy" && arguments.size() == 2 && operands[1].is<DType>()) {
-        return fmt::format("{}.to(torch.{})", arguments[0], dtypeName(operands[1].dtype()));
+    const Spelling& spelling = op.facts.spelling;
+    const bool isBinary = arguments.size() == 2;
+    switch (spelling.idiom) {
+    case Spelling::Idiom::Operator:
+        return isBinary ? fmt::format("{} {} {}", arguments[0], spelling.word, arguments[1]) : "";
+    case Spelling::Idiom::Renamed:
+        return fmt::format("{}.{}({})", arguments[0], spelling.word, arguments[1]);
+    case Spelling::Idiom::Cast: {
+        const Operand& dtype = operands[op.schema.indexOf("dtype")];
+        const bool onlyCasts = isBinary && dtype.is<DType>();
+        return onlyCasts ? fmt::format("{}.to(torch.{})", arguments[0], dtypeName(dtype.dtype())) : "";
     }
-    if (name == "select.int" && operands[1].integer() == 0) {
-        return fmt::format("{}[{}]", arguments[0], arguments.back());
+    case Spelling::Idiom::Index: {
+        const bool isFirstDim = operands[op.schema.indexOf("dim")].integer() == 0;
+        return isFirstDim ? fmt::format("{}[{}]", arguments[0], arguments.back()) : "";
     }
-    if (name == "slice.Tensor" && operands.size() == 5 && operands[1].integer() >= 0 && operands[1].integer() < 8 &&
-        operands[4].integer() == 1) {
-        const auto bound = [](const Operand& operand, std::int64_t open) {
-            return operand.isNone() || operand.integer() == open ? "" : std::to_string(operand.integer());
-        };
-        std::vector<std::string> parts(operands[1].integer(), ":");
-        parts.push_back(bound(operands[2], 0) + ":" + bound(operands[3], INT64_MAX));
-        return fmt::format("{}[{}]", arguments[0], joined(parts));
+    case Spelling::Idiom::Slice:
+        return spellSlice(op.schema, operands, arguments[0]);
+    case Spelling::Idiom::None:
+        break;
     }
     return {};
 }
@@ -178,16 +171,15 @@ std::string spellOp(const Statement& statement, const Namer& nameOf) {
     }
     const std::string& name = op->schema.name;
     const std::vector<std::string> arguments = spellArguments(op->schema, statement.operands, nameOf);
-    if (std::string idiom = spellIdiom(overload, statement.operands, arguments); !idiom.empty()) {
+    if (std::string idiom = spellIdiom(*op, statement.operands, arguments); !idiom.empty()) {
         return idiom;
     }
-    // Python would turn the number into a tensor, and so reach another overload with another node.
-    const bool isHidden = isListed(" add sub mul div ", name) && overload.find(".Scalar") != std::string::npos;
-    if (isListed(kMethods, name) && !isHidden && !arguments.empty() && statement.operands[0].isTensor()) {
+    const Spelling::Form form = op->facts.spelling.form;
+    if (form == Spelling::Form::Method && !arguments.empty() && subjectOf(statement.operands)) {
         return fmt::format("{}.{}({})", arguments[0], name, joined({arguments.begin() + 1, arguments.end()}));
     }
-    return fmt::format("{}({})", isListed(kFunctions, name) && !op->inPlace ? "torch." + name : overloadPath(overload),
-                       joined(arguments));
+    const bool isFunction = form == Spelling::Form::Function && !op->inPlace;
+    return fmt::format("{}({})", isFunction ? "torch." + name : overloadPath(overload), joined(arguments));
 }
 
 } // namespace retrograde::shrinking

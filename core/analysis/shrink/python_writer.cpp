@@ -3,6 +3,8 @@
 #include "core/analysis/findings/wording.h"
 #include "core/analysis/shrink/op_spelling.h"
 #include "core/load/script/runtime/objects.h"
+#include "core/ops/ops.h"
+#include "core/program/operands.h"
 
 #include <fmt/core.h>
 
@@ -146,6 +148,9 @@ private:
             }
             const std::string code = expression(statement);
             line(targetsOf(statement) + code, statement.roles, statement.stack);
+            if (statement.standsFor) {
+                script_.standIns.emplace(lines_, *statement.standsFor);
+            }
         }
         indent_ -= mode != body.mode ? 1 : 0;
     }
@@ -171,8 +176,8 @@ private:
     std::string targetsOf(const Statement& statement) {
         const bool writesSelf = statement.opcode == Opcode::Op && opName(statement.name).ends_with('_');
         const Registers& outputs = statement.outputs;
-        if (writesSelf && outputs.size() == 1 && outputs[0] && statement.operands[0].isTensor()) {
-            names_[outputs[0]] = nameOf(statement.operands[0].tensor());
+        if (writesSelf && outputs.size() == 1 && outputs[0] && subjectOf(statement.operands)) {
+            names_[outputs[0]] = nameOf(subjectOf(statement.operands));
         }
         if (writesSelf || std::none_of(outputs.begin(), outputs.end(), [&](Register reg) {
                 return reg && (used_.contains(reg) || outputs.size() == 1);
@@ -186,9 +191,7 @@ private:
                                 : "_");
         }
         // How many parts a split gives depends on the shapes, which are about to shrink.
-        const bool isSplit =
-            statement.opcode == Opcode::Op &&
-            (statement.name.str().find("split") != std::string::npos || statement.name.str().starts_with("unbind"));
+        const bool isSplit = statement.opcode == Opcode::Op && factsOf(statement.name).has(kSplits);
         while (isSplit && names.back() == "_") {
             names.pop_back();
         }
@@ -200,39 +203,58 @@ private:
                " = ";
     }
 
+    std::vector<std::string> listedNames(const Statement& statement) {
+        return namesOf(readOperands<operands::TensorList>(statement.operands).tensors);
+    }
+
+    std::string input(const Statement& statement) {
+        if (statement.operands.empty()) {
+            return madeUp(statement);
+        }
+        return fmt::format("torch.tensor({})", spell(readOperands<operands::Input>(statement.operands).copiedFrom));
+    }
+
+    std::string assignment(const Statement& statement, std::string_view attribute) {
+        const auto [tensor, value] = readOperands<operands::Assignment>(statement.operands);
+        const std::string target = nameOf(tensor);
+        return fmt::format("{}.{} = {}", target, attribute, nameOf(value));
+    }
+
     std::string expression(const Statement& statement) {
-        const std::vector<Operand>& operands = statement.operands;
+        const auto subject = [&] { return nameOf(subjectOf(statement.operands)); };
         switch (statement.opcode) {
         case Opcode::Op:
             return spellOp(statement, namer());
         case Opcode::Input:
-            return operands.empty() ? madeUp(statement) : fmt::format("torch.tensor({})", spell(operands[1]));
-        case Opcode::SetRequiresGrad:
-            return fmt::format("{}.requires_grad_({})", spell(operands[0]), operands[1].boolean() ? "" : "False");
+            return input(statement);
+        case Opcode::SetRequiresGrad: {
+            const bool requiresGrad = readOperands<operands::SetRequiresGrad>(statement.operands).requiresGrad;
+            return subject() + (requiresGrad ? ".requires_grad_()" : ".requires_grad_(False)");
+        }
         case Opcode::DetachInPlace:
-            return spell(operands[0]) + ".detach_()";
+            return subject() + ".detach_()";
         case Opcode::GetData:
-            return spell(operands[0]) + ".data";
+            return subject() + ".data";
         case Opcode::SetData:
-            return spell(operands[0]) + ".data = " + spell(operands[1]);
+            return assignment(statement, "data");
         case Opcode::GetGrad:
-            return spell(operands[0]) + ".grad";
+            return subject() + ".grad";
         case Opcode::SetGrad:
-            return spell(operands[0]) + ".grad = " + spell(operands[1]);
+            return assignment(statement, "grad");
         case Opcode::ReadGradFn:
-            return spell(operands[0]) + ".grad_fn";
+            return subject() + ".grad_fn";
         case Opcode::ReadValue:
-            return spell(operands[0]) + (statement.name == "item" ? ".item()" : ".tolist()");
+            return subject() + (statement.name == "item" ? ".item()" : ".tolist()");
         case Opcode::RetainGrad:
-            return spell(operands[0]) + ".retain_grad()";
+            return subject() + ".retain_grad()";
         case Opcode::SaveForBackward:
-            return "ctx.save_for_backward(" + joined(namesOf(operands[0].tensors())) + ")";
+            return "ctx.save_for_backward(" + joined(listedNames(statement)) + ")";
         case Opcode::MarkDirty:
-            return "ctx.mark_dirty(" + joined(namesOf(operands[0].tensors())) + ")";
+            return "ctx.mark_dirty(" + joined(listedNames(statement)) + ")";
         case Opcode::MarkNonDifferentiable:
-            return "ctx.mark_non_differentiable(" + joined(namesOf(operands[0].tensors())) + ")";
+            return "ctx.mark_non_differentiable(" + joined(listedNames(statement)) + ")";
         case Opcode::SetMaterializeGrads:
-            return "ctx.set_materialize_grads(" + spell(operands[0]) + ")";
+            return "ctx.set_materialize_grads(" + spell(readOperands<operands::Switch>(statement.operands).on) + ")";
         case Opcode::SavedTensors:
             return "ctx.saved_tensors";
         case Opcode::AddHook:
@@ -244,14 +266,27 @@ private:
         case Opcode::Backward:
         case Opcode::Grad:
             return backward(statement);
-        default:
+        case Opcode::Raise:
             return raise(statement);
+        case Opcode::Drop:
+        case Opcode::Name:
+        case Opcode::SetGradMode:
+        case Opcode::SetInference:
+        case Opcode::SetSavedHooks:
+        case Opcode::UseValue:
+        case Opcode::ExternalWrite:
+        case Opcode::Rewind:
+        case Opcode::RemoveHook:
+        case Opcode::OptimizerStep:
+        case Opcode::BeginIteration:
+            break;
         }
+        throw std::logic_error(fmt::format("a script cannot express {}", opcodeName(statement.opcode)));
     }
 
     /// A message is kept only if it stands in the source as it is, and so holds no values.
     std::string raise(const Statement& statement) const {
-        const std::string& message = statement.operands[0].string();
+        const std::string message = readOperands<operands::Raise>(statement.operands).message;
         const Location place = locate(trace_, statement.stack);
         const bool isLiteral =
             place && !anonymous_ &&
@@ -278,7 +313,7 @@ private:
     }
 
     std::string hook(const Statement& statement) {
-        const auto kind = static_cast<HookKind>(statement.operands[1].integer());
+        const auto [tensor, kind] = readOperands<operands::AddHook>(statement.operands);
         const std::string name = unique("hook");
         const std::vector<std::string> parameters = parametersOf(statement.bodies[0], "grad");
         blank();
@@ -290,7 +325,7 @@ private:
         const char* method = kind == HookKind::NodePre  ? "grad_fn.register_prehook"
                              : kind == HookKind::Tensor ? "register_hook"
                                                         : "register_post_accumulate_grad_hook";
-        return fmt::format("{}.{}({})", spell(statement.operands[0]), method, name);
+        return fmt::format("{}.{}({})", nameOf(tensor), method, name);
     }
 
     std::string customFunction(const Statement& statement) {
@@ -323,19 +358,19 @@ private:
         if (passes.size() > 1) {
             line("passes = [" + joined(passes) + "]");
         }
-        std::vector<std::string> arguments = namesOf(statement.operands[0].tensors());
+        std::vector<std::string> arguments = listedNames(statement);
         arguments.insert(arguments.begin(), passes.size() > 1 ? "lambda *inputs: passes.pop(0)(*inputs)" : passes[0]);
         return "checkpoint(" + joined(arguments) + ", use_reentrant=False)";
     }
 
     std::string backward(const Statement& statement) {
-        const std::vector<Operand>& operands = statement.operands;
-        const Operand::List& roots = operands[0].tensors();
-        const Operand::List& seeds = operands[1].tensors();
+        const auto call = readOperands<operands::Backward>(statement.operands);
         const bool isGrad = statement.opcode == Opcode::Grad;
-        const bool isMethod = !isGrad && roots.size() == 1;
-        const auto oneOrAll = [&](const Operand& list) {
-            return list.tensors().size() == 1 ? nameOf(list.tensors()[0]) : spell(list);
+        const bool isMethod = !isGrad && call.roots.size() == 1;
+        const bool hasSeeds =
+            std::any_of(call.seeds.begin(), call.seeds.end(), [](Register seed) { return static_cast<bool>(seed); });
+        const auto oneOrAll = [&](const Operand::List& list) {
+            return list.size() == 1 ? nameOf(list.front()) : spell(list);
         };
         std::vector<std::string> arguments;
         const auto addIf = [&](bool isNeeded, const std::string& argument) {
@@ -343,16 +378,15 @@ private:
                 arguments.push_back(argument);
             }
         };
-        addIf(!isMethod, oneOrAll(operands[0]));
-        addIf(isGrad, oneOrAll(operands[2]));
-        addIf(std::any_of(seeds.begin(), seeds.end(), [](Register seed) { return static_cast<bool>(seed); }),
-              oneOrAll(operands[1]));
-        addIf(operands[3].boolean() != operands[4].boolean(), "retain_graph=" + spell(operands[3]));
-        addIf(operands[4].boolean(), "create_graph=True");
-        addIf(!isGrad && !operands[2].tensors().empty(), "inputs=" + spell(operands[2]));
-        addIf(isGrad && operands[5].boolean(), "allow_unused=True");
-        return fmt::format("{}.{}({})", isMethod ? nameOf(roots[0]) : "torch.autograd", isGrad ? "grad" : "backward",
-                           joined(arguments));
+        addIf(!isMethod, oneOrAll(call.roots));
+        addIf(isGrad, oneOrAll(call.inputs));
+        addIf(hasSeeds, oneOrAll(call.seeds));
+        addIf(call.retainGraph != call.createGraph, "retain_graph=" + spell(call.retainGraph));
+        addIf(call.createGraph, "create_graph=True");
+        addIf(!isGrad && !call.inputs.empty(), "inputs=" + spell(call.inputs));
+        addIf(isGrad && call.allowUnused, "allow_unused=True");
+        return fmt::format("{}.{}({})", isMethod ? nameOf(call.roots[0]) : "torch.autograd",
+                           isGrad ? "grad" : "backward", joined(arguments));
     }
 
     const Sketch& sketch_;

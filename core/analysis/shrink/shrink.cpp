@@ -3,11 +3,12 @@
 
 #include "core/analysis/shrink/shrink.h"
 
-#include "core/analysis/findings/errors.h"
+#include "core/analysis/errors/errors.h"
 #include "core/analysis/findings/wording.h"
 #include "core/analysis/shrink/extraction.h"
 #include "core/analysis/shrink/python_writer.h"
 #include "core/analysis/shrink/sizes.h"
+#include "core/analysis/shrink/stand_ins.h"
 #include "core/load/input_error.h"
 #include "core/load/script/model_file.h"
 
@@ -48,21 +49,14 @@ public:
         Selection natural = selection_;
         natural.sumsLate = true;
         adopt(std::move(natural));
-        selection_.standIns = false;
         Sketch sketch = extractor_.extract(selection_);
-        Repro repro;
-        forEachStatement(sketch.main, [&](const Statement& statement) {
-            if (statement.opaque &&
-                std::count(repro.opaqueOps.begin(), repro.opaqueOps.end(), statement.name.str()) == 0) {
-                repro.opaqueOps.push_back(statement.name.str());
-            }
-        });
-        if (repro.opaqueOps.empty()) {
+        if (canResize(sketch)) {
             work_ = 0;
+            isResizing_ = true;
             shrinkSizes(sketch, [&](const Sketch& candidate) { return stillFails(candidate); });
-        } else {
-            shrinkOpaqueSizes(sketch);
         }
+        Repro repro{.opaqueOps = opaqueOpsOf(sketch)};
+        restoreOpaqueOps(sketch);
         const Script script = writePython(sketch, trace_, options_.anonymous);
         repro.script = heading() + script.text;
         repro.statements = script.statements;
@@ -75,7 +69,7 @@ private:
         std::string node =
             !failure_.node || (isCustom && options_.anonymous) ? "" : " at " + trace_.nodes[failure_.node].name.str();
         std::erase_if(node, [](char c) { return c >= 0 && c < ' '; });
-        return fmt::format("# Reproduces the error {}{}. Every value is made up.\n", finding_.kind, node);
+        return fmt::format("# Reproduces the error {}{}. Every value is made up.\n", kindId(finding_.kind), node);
     }
 
     void start() {
@@ -123,8 +117,13 @@ private:
         forEachStatement(sketch.main,
                          [&](const Statement& statement) { elements += static_cast<double>(numel(statement.sizes)); });
         TracePtr trace = elements > kMostElementsWithValues ? execute(script, true) : nullptr;
-        trace = trace ? trace : execute(script, false);
-        return trace && trace->fatalFailure() && isSameError(*trace, script);
+        if (!trace) {
+            trace = execute(script, false);
+        }
+        if (!trace || !trace->fatalFailure() || !isSameError(*trace, script)) {
+            return false;
+        }
+        return !isResizing_ || standInsFit(script, *trace);
     }
 
     TracePtr execute(const Script& script, bool shapesOnly) const {
@@ -179,6 +178,7 @@ private:
     const ShrinkOptions& options_;
     Selection selection_;
     bool needsCulprit_ = true;
+    bool isResizing_ = false;
     std::int64_t work_ = 0;
 };
 

@@ -19,8 +19,8 @@ struct Repro {
     std::string script;
     /// Python statements, nested ones included.
     int statements = 0;
-    /// Ops that the engine lacks. If there are any, the script runs only under PyTorch, and we could neither check it
-    /// nor make its shapes smaller.
+    /// Ops that the engine lacks. If there are any, the script runs only under PyTorch, and we could check it only
+    /// with stand-ins for them. Its shapes are then made smaller only if their shape rules are known.
     std::vector<std::string> opaqueOps;
 };
 

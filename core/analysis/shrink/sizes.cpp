@@ -1,5 +1,6 @@
 #include "core/analysis/shrink/sizes.h"
 
+#include "core/ops/opaque.h"
 #include "core/ops/ops.h"
 
 #include <algorithm>
@@ -47,10 +48,21 @@ struct Rescaling {
     }
 };
 
+void rescaleOpaqueOp(OpaqueOp& op, const Rescaling& rescaling) {
+    for (const std::size_t position : opaqueShapeRule(op.name)->sizeArguments) {
+        if (position < op.operands.size() && op.operands[position].is<std::int64_t>()) {
+            op.operands[position] = rescaling(op.operands[position].integer());
+        }
+    }
+}
+
 Sketch rescaled(Sketch sketch, const Rescaling& rescaling) {
     forEachStatement(sketch.main, [&](Statement& statement) {
         std::transform(statement.sizes.begin(), statement.sizes.end(), statement.sizes.begin(), rescaling);
         mapIntegers(statement, kSizeNames, rescaling);
+        if (statement.standsFor) {
+            rescaleOpaqueOp(*statement.standsFor, rescaling);
+        }
         if (rescaling.withOffsets) {
             mapIntegers(statement, kOffsetNames, [&](std::int64_t offset) {
                 return offset <= 1 || offset > INT32_MAX
@@ -101,14 +113,17 @@ std::vector<Rescaling> rescalingsOf(std::int64_t size) {
 
 /// Lets a view work out its largest size, so that it follows whatever its input becomes.
 void inferLargestSize(Statement& statement) {
-    const std::string& name = statement.name.str();
-    if (statement.opcode == Opcode::Op && (name == "view" || name == "_unsafe_view" || name == "_reshape_alias")) {
-        Shape sizes = statement.operands[1].shape();
-        if (!sizes.empty() && std::count(sizes.begin(), sizes.end(), -1) == 0 &&
-            *std::max_element(sizes.begin(), sizes.end()) > kSmallEnough) {
-            *std::max_element(sizes.begin(), sizes.end()) = -1;
-            statement.operands[1] = sizes;
-        }
+    const bool reshapes = statement.opcode == Opcode::Op && factsOf(statement.name).has(kReshapes);
+    if (!reshapes) {
+        return;
+    }
+    Operand& shape = statement.operands.at(1);
+    Shape sizes = shape.shape();
+    const auto largest = std::max_element(sizes.begin(), sizes.end());
+    const bool infersOne = std::count(sizes.begin(), sizes.end(), -1) > 0;
+    if (largest != sizes.end() && *largest > kSmallEnough && !infersOne) {
+        *largest = -1;
+        shape = sizes;
     }
 }
 
@@ -143,42 +158,6 @@ void shrinkSizes(Sketch& sketch, const std::function<bool(const Sketch&)>& still
         }
         while (shrinkOneSize()) {
         }
-    }
-}
-
-void shrinkOpaqueSizes(Sketch& sketch) {
-    constexpr std::size_t kHiddenSizePosition = 10;
-    constexpr std::int64_t kSize = 2;
-    constexpr std::int64_t kGates = 4;
-    Sketch small = sketch;
-    std::map<Register, Statement*> inputs;
-    for (Statement& statement : small.main.statements) {
-        if (statement.opcode == Opcode::Input) {
-            inputs[statement.outputs[0]] = &statement;
-        }
-        if (statement.name != "mkldnn_rnn_layer" || statement.operands.size() <= kHiddenSizePosition) {
-            continue;
-        }
-        // The input, two weights, two biases and two states. Only the weights and biases have a row for each gate.
-        for (std::size_t i = 0; i < 7; ++i) {
-            const auto input = inputs.find(statement.operands[i].tensor());
-            if (input == inputs.end() || input->second->sizes.empty()) {
-                return;
-            }
-            Shape& sizes = input->second->sizes;
-            std::replace_if(sizes.begin(), sizes.end(), [](std::int64_t size) { return size > 1; }, kSize);
-            sizes[0] = i >= 1 && i <= 4 ? kGates * kSize : sizes[0];
-            input->second->like = {};
-        }
-        statement.operands[kHiddenSizePosition] = kSize;
-        const bool isAllThereIs =
-            std::all_of(small.main.statements.begin(), small.main.statements.end(), [&](const Statement& other) {
-                return other.opcode != Opcode::Input || other.like || numel(other.sizes) <= kGates * kSize * kSize;
-            });
-        if (isAllThereIs) {
-            sketch = small;
-        }
-        return;
     }
 }
 

@@ -5,6 +5,7 @@
 #include "core/program/program.h"
 
 #include <map>
+#include <optional>
 
 namespace retrograde::shrinking {
 
@@ -15,6 +16,12 @@ struct Roles {
     bool saves = false;
     bool causes = false;
     bool fails = false;
+};
+
+struct OpaqueOp {
+    Symbol name;
+    std::vector<Operand> operands;
+    Registers outputs;
 };
 
 struct Body;
@@ -28,7 +35,8 @@ struct Statement {
     Mode mode = Mode::Grad;
     Roles roles;
     StackId stack;
-    bool opaque = false;
+    /// Set if the statement stands in for an op that the engine lacks.
+    std::optional<OpaqueOp> standsFor;
     /// The forward or region, if there is one, and then the callback.
     std::vector<Body> bodies;
 
@@ -57,6 +65,13 @@ struct Sketch {
     /// Where the original had a result of an op, not a leaf.
     std::vector<Register> intermediates;
 };
+
+template <class Visit>
+void forEachOperand(const std::vector<Operand>& operands, Visit&& visit) {
+    for (const Operand& operand : operands) {
+        operand.forEachTensor(visit);
+    }
+}
 
 /// Bodies nest only as deep as the user's Functions and hooks did.
 template <class BodyType, class Visit>
