@@ -101,6 +101,11 @@ OpBuilder& OpBuilder::domain(Domain domain) {
     return *this;
 }
 
+OpBuilder& OpBuilder::hazard(Hazard hazard) {
+    op_.facts.hazard = hazard;
+    return *this;
+}
+
 OpBuilder& OpBuilder::heavy(Arithmetic arithmetic) {
     op_.facts.arithmetic = arithmetic;
     return tag(kHeavy);

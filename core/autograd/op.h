@@ -218,6 +218,7 @@ public:
     OpBuilder& tag(std::uint32_t tags);
     OpBuilder& spelled(Spelling spelling);
     OpBuilder& domain(Domain domain);
+    OpBuilder& hazard(Hazard hazard);
     /// Tags the op as heavy, and says how its arithmetic is counted.
     OpBuilder& heavy(Arithmetic arithmetic);
     /// Sets all facts at once, for ops that are defined from a table.

@@ -32,7 +32,7 @@ enum OpTrait : std::uint32_t {
     kCopiesSource = 1U << 10,
     /// Its result is its argument itself (`lift_fresh`).
     kIdentity = 1U << 11,
-    /// Adds to its first argument, or subtracts from it.
+    /// A sum or a difference of its two arguments.
     kAdditive = 1U << 12,
     /// Leaves elements out, and its derivative sends them a gradient of 0 (`where`, `masked_fill`, `index`).
     kMasks = 1U << 13,
@@ -46,15 +46,25 @@ enum OpTrait : std::uint32_t {
     kReshapes = 1U << 17,
     /// How many results it has depends on the shape of its input (`split`, `unbind`).
     kSplits = 1U << 18,
+    /// Its derivative is 0 everywhere (`round`, `sign`). For `div`, only if a rounding mode is given.
+    kFlat = 1U << 19,
+    /// A product, a quotient or a negation.
+    kScales = 1U << 20,
+    /// Can turn a difference into a measure of error (`pow`, `abs`, `mse_loss`).
+    kMeasuresError = 1U << 21,
+    /// Compares a prediction with a target, element by element.
+    kElementwiseLoss = 1U << 22,
+    /// Inserts a dimension of size 1.
+    kAddsDimension = 1U << 23,
 
     // The classes of PyTorch's partitioner. It takes a pointwise op for cheap unless a tag says otherwise.
 
     /// A view that costs nothing to recompute. To the partitioner, `transpose` and `unbind` are not such views.
-    kFreeView = 1U << 19,
-    kCheap = 1U << 20,
-    kNotCheap = 1U << 21,
+    kFreeView = 1U << 28,
+    kCheap = 1U << 29,
+    kNotCheap = 1U << 30,
     /// Whatever makes its inputs is fused into it (`cat`).
-    kFusesInputs = 1U << 22,
+    kFusesInputs = 1U << 31,
 };
 
 /// Bounds on one argument within which an op's value and its derivative are finite in single precision.
@@ -123,12 +133,28 @@ struct RunningStatistics {
     std::optional<std::size_t> training = 5;
 };
 
+/// How an op typically comes to give a NaN or an infinity from finite inputs.
+enum class Hazard : std::uint8_t {
+    None,
+    /// A target is too long for its input.
+    CtcLengths,
+    /// Its derivative divides by the gaps between singular values or eigenvalues.
+    RepeatedSpectrum,
+    SingularMatrix,
+    /// A mean over no elements.
+    MeanOfKept,
+    Quotient,
+    /// A variance of too few elements, or a deviation of equal ones.
+    Spread,
+};
+
 struct OpFacts {
     std::uint32_t tags = 0;
     Spelling spelling = kOverload;
     std::optional<Domain> domain = std::nullopt;
     Arithmetic arithmetic = Arithmetic::Elements;
     std::optional<RunningStatistics> statistics = std::nullopt;
+    Hazard hazard = Hazard::None;
 
     bool has(OpTrait tag) const { return (tags & tag) != 0; }
     /// Whether the result depends on the values of the first argument.

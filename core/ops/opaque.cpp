@@ -55,6 +55,16 @@ void ops::describeOpaqueOps(Registry& registry) {
     for (const char* name : {"_masked_softmax", "_sparse_softmax", "_sparse_log_softmax"}) {
         registry.describe(name, {.tags = kSoftmax});
     }
+    for (const char* name : {"_ctc_loss", "_cudnn_ctc_loss"}) {
+        registry.describe(name, {.hazard = Hazard::CtcLengths});
+    }
+    for (const char* name : {"_linalg_svd", "_linalg_eigh", "linalg_eig"}) {
+        registry.describe(name, {.hazard = Hazard::RepeatedSpectrum});
+    }
+    for (const char* name : {"linalg_inv_ex", "_linalg_solve_ex", "_linalg_slogdet", "linalg_cholesky_ex"}) {
+        registry.describe(name, {.hazard = Hazard::SingularMatrix});
+    }
+
     for (const char* name : {"split_copy", "split_with_sizes_copy", "unbind_copy"}) {
         registry.describe(name, {.tags = kSplits});
     }

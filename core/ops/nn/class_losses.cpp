@@ -126,6 +126,7 @@ void defineNll(Registry& registry, bool isImage) {
                       call(backward, {node.grad(), node.saved("self"), node.saved("target"), node.saved("weight"),
                                       node["reduction"], node["ignore_index"], node.saved("total_weight")}));
         })
+        .hazard(Hazard::MeanOfKept)
         .sample([isImage](Sampler& s) -> Values {
             return {s.tensor(isImage ? Shape{2, 3, 2, 1} : Shape{2, 3}),
                     s.indices(isImage ? Shape{2, 2, 1} : Shape{2}, 3), std::nullopt, 1, -100};

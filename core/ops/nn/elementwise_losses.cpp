@@ -112,6 +112,7 @@ void define(Registry& registry, const DifferenceLoss& loss) {
                 node.give("target", slope(node, "target", "self"));
             }
         })
+        .tag(kElementwiseLoss | kMeasuresError)
         .sample([](Sampler& s) -> Values { return {s.tensor({2, 3}), s.tensor({2, 3})}; })
         .sample([](Sampler& s) -> Values { return {s.tensor({2, 3}), s.tensor({2, 3}), 0}; });
 
@@ -243,6 +244,7 @@ void defineBinaryLosses(Registry& registry) {
                 node.give("target", weighted(node, -aten("logit", p) * node.grad()));
             }
         })
+        .tag(kElementwiseLoss | kMeasuresError)
         .sample([](Sampler& s) -> Values { return {s.tensor({2, 3}, 0.1, 0.9), s.tensor({2, 3}, 0.1, 0.9)}; });
 
     registry
@@ -280,6 +282,7 @@ void defineBinaryLosses(Registry& registry) {
         .saves("target")
         .saves("weight")
         .derivative(differentiateWithLogits)
+        .tag(kElementwiseLoss | kMeasuresError)
         .sample([](Sampler& s) -> Values { return {s.tensor({2, 3}), s.tensor({2, 3}, 0.1, 0.9)}; });
 }
 

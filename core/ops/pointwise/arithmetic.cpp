@@ -212,13 +212,13 @@ void defineSums(Registry& registry) {
         .forward(subtractFrom)
         .node("RsubBackward0", {"self", "other"})
         .derivative(formulas({{"self", negatedTimesAlpha}, {"other", sameGradient}}))
-        .tag(kPointwise)
+        .tag(kPointwise | kAdditive)
         .sample(arguments("real(2,3), real(3), 2"));
     registry.op("rsub.Scalar(Tensor self, Scalar other, Scalar alpha=1)")
         .forward(subtractFrom)
         .node("RsubBackward1", {"self"})
         .derivative(selfFormula(negatedTimesAlpha))
-        .tag(kPointwise)
+        .tag(kPointwise | kAdditive)
         .sample(arguments(kScalarSample));
 }
 
@@ -231,7 +231,7 @@ void defineProducts(Registry& registry) {
         .saves("self", {"other"})
         .derivative(formulas({{"self", [](Node n) { return n.grad() * n.saved("other"); }},
                               {"other", [](Node n) { return n.grad() * n.saved("self"); }}}))
-        .tag(kPointwise)
+        .tag(kPointwise | kScales)
         .spelled(kMethod.withOperator("*"))
         .sample(arguments(kTensorSample))
         .sample(arguments("real(2,4,3), real(4,1)"))
@@ -241,7 +241,7 @@ void defineProducts(Registry& registry) {
         .alsoInPlace("mul_.Scalar")
         .node("MulBackward1", {"self"})
         .derivative(selfFormula([](Node n) { return aten("mul.Scalar", n.grad(), n["other"]); }))
-        .tag(kPointwise)
+        .tag(kPointwise | kScales)
         .sample(arguments(kScalarSample));
     registry.op("div.Tensor(Tensor self, Tensor other)")
         .forward(divide)
@@ -250,17 +250,19 @@ void defineProducts(Registry& registry) {
         .saves("other")
         .saves("self", {"other"})
         .derivative(formulas({{"self", dividendGradient}, {"other", divisorGradient}}))
-        .tag(kPointwise)
+        .tag(kPointwise | kScales)
         .spelled(kMethod.withOperator("/"))
         .domain(aboveZero(1))
+        .hazard(Hazard::Quotient)
         .sample(arguments("real(2,3), positive(3)"));
     registry.op("div.Scalar(Tensor self, Scalar other)")
         .forward(divide)
         .alsoInPlace("div_.Scalar")
         .node("DivBackward1", {"self"})
         .derivative(selfFormula(scalarDividendGradient))
-        .tag(kPointwise)
+        .tag(kPointwise | kScales)
         .domain(aboveZero(1))
+        .hazard(Hazard::Quotient)
         .sample(arguments(kScalarSample));
     registry.op("div.Tensor_mode(Tensor self, Tensor other, *, str? rounding_mode)")
         .forward(divideWithMode)
@@ -269,9 +271,10 @@ void defineProducts(Registry& registry) {
         .saves("other")
         .saves("self", {"other"})
         .derivative(formulas({{"self", unlessRounded<dividendGradient>}, {"other", unlessRounded<divisorGradient>}}))
-        .tag(kPointwise)
+        .tag(kPointwise | kFlat)
         .spelled(kMethod)
         .domain(aboveZero(1))
+        .hazard(Hazard::Quotient)
         .sample(arguments("real(2,3), positive(3), None"))
         .sample(arguments("real(2,3), positive(3), 'floor'"))
         .sample(arguments("real(2,3), positive(3), 'trunc'"));
@@ -280,8 +283,9 @@ void defineProducts(Registry& registry) {
         .alsoInPlace("div_.Scalar_mode")
         .node("DivBackward3", {"self"})
         .derivative(selfFormula(unlessRounded<scalarDividendGradient>))
-        .tag(kPointwise)
+        .tag(kPointwise | kFlat)
         .domain(aboveZero(1))
+        .hazard(Hazard::Quotient)
         .sample(arguments("real(2,3), 2, 'floor'"));
 }
 
@@ -365,7 +369,7 @@ void definePowers(Registry& registry) {
         .node("PowBackward0", {"self"})
         .saves("self")
         .derivative(selfFormula(baseGradient))
-        .tag(kPointwise)
+        .tag(kPointwise | kMeasuresError)
         .spelled(kMethod)
         .domain(aboveZero(0))
         .sample(arguments("real(2,3), 2"))
@@ -381,7 +385,7 @@ void definePowers(Registry& registry) {
         .saves("self")
         .savesOutput()
         .derivative(formulas({{"self", tensorBaseGradient}, {"exponent", exponentGradient}}))
-        .tag(kPointwise)
+        .tag(kPointwise | kMeasuresError)
         .spelled(kMethod)
         .domain(aboveZero(0))
         .sample(arguments("positive(2,3), real(3)"));

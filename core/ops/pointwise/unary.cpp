@@ -22,6 +22,7 @@ struct Unary {
     Formula formula;
     const char* sample = "real(2,3)";
     std::optional<Domain> domain = std::nullopt;
+    std::uint32_t tags = 0;
 };
 
 constexpr double kAlmostOne = 0.999999;
@@ -154,8 +155,15 @@ Tensor gaussian(const NodeCall& node) {
 }
 
 const Unary kUnaryOps[] = {
-    {"neg", negate, "NegBackward0", Saves::Nothing, [](Node n) { return -n.grad(); }},
-    {"abs", absolute, "AbsBackward0", Saves::Self, [](Node n) { return n.grad() * aten("sgn", self(n)); }},
+    {"neg", negate, "NegBackward0", Saves::Nothing, [](Node n) { return -n.grad(); }, "real(2,3)", {}, kScales},
+    {"abs",
+     absolute,
+     "AbsBackward0",
+     Saves::Self,
+     [](Node n) { return n.grad() * aten("sgn", self(n)); },
+     "real(2,3)",
+     {},
+     kMeasuresError},
     {"sign", sign, "SignBackward0", Saves::Nothing, zeroGradient},
     {"ceil", rounding<std::ceil>, "CeilBackward0", Saves::Nothing, zeroGradient},
     {"floor", rounding<std::floor>, "FloorBackward0", Saves::Nothing, zeroGradient},
@@ -165,7 +173,7 @@ const Unary kUnaryOps[] = {
     {"reciprocal", reciprocal, "ReciprocalBackward0", Saves::Result,
      [](Node n) { return -n.grad() * (result(n) * result(n)); }, "positive(2,3)", aboveZero(0)},
     {"sqrt", vectorized<RG_SQRT>, "SqrtBackward0", Saves::Result, [](Node n) { return n.grad() / (2 * result(n)); },
-     "positive(2,3)", aboveZero(0)},
+     "positive(2,3)", aboveZero(0), kMeasuresError},
     {"rsqrt", vectorized<RG_RSQRT>, "RsqrtBackward0", Saves::Result,
      [](Node n) { return -0.5 * n.grad() * pow(result(n), 3); }, "positive(2,3)", aboveZero(0)},
 
@@ -225,7 +233,8 @@ const Unary kUnaryOps[] = {
 };
 
 void define(Registry& registry, const Unary& unary) {
-    const OpFacts facts{.tags = kPointwise, .spelling = kMethod, .domain = unary.domain};
+    const std::uint32_t flat = unary.formula == zeroGradient ? kFlat : 0U;
+    const OpFacts facts{.tags = kPointwise | flat | unary.tags, .spelling = kMethod, .domain = unary.domain};
     OpBuilder op = registry.op(fmt::format("{}(Tensor self)", unary.name));
     op.forward(unary.forward)
         .node(unary.node, {"self"})
@@ -322,7 +331,7 @@ void defineWithParameters(Registry& registry) {
         .saves("self")
         .savesOutput()
         .derivative(selfFormula(zeroGradient))
-        .tag(kPointwise)
+        .tag(kPointwise | kFlat)
         .sample(arguments("real(2,3)"));
     registry.op("round.decimals(Tensor self, *, int decimals)")
         .forward([](OpCall& op) {
@@ -335,7 +344,7 @@ void defineWithParameters(Registry& registry) {
         .alsoInPlace("round_.decimals")
         .node("RoundBackward1", {"self"})
         .derivative(selfFormula(zeroGradient))
-        .tag(kPointwise)
+        .tag(kPointwise | kFlat)
         .spelled(kMethod)
         .sample(arguments("real(2,3), 1"));
     registry.op("polygamma(int n, Tensor self)")

@@ -120,6 +120,7 @@ void defineSpreads(Registry& registry) {
         .derivative(selfFormula([](Node n) { return varianceGradient(n, n.grad()); }))
         .tag(kReduction | kCheap)
         .spelled(kMethod)
+        .hazard(Hazard::Spread)
         .sample(arguments("real(2,3)"))
         .sample(arguments("real(2,3,2), [0, 2], 0, True"));
     registry.op("std" + parameters)
@@ -130,6 +131,7 @@ void defineSpreads(Registry& registry) {
         .derivative(selfFormula([](Node n) { return deviationGradient(n, n.saved("result")); }))
         .tag(kReduction | kCheap)
         .spelled(kMethod)
+        .hazard(Hazard::Spread)
         .sample(arguments("real(2,3), [1]"));
     registry.op("var_mean" + parameters)
         .forward(spread)
@@ -137,6 +139,7 @@ void defineSpreads(Registry& registry) {
         .saves("self")
         .derivative(spreadAndMeanDerivative<false>)
         .tag(kReduction | kCheap)
+        .hazard(Hazard::Spread)
         .sample(arguments("real(2,3), [1]"));
     registry.op("std_mean" + parameters)
         .forward(spread)
@@ -145,6 +148,7 @@ void defineSpreads(Registry& registry) {
         .savesOutput("result0")
         .derivative(spreadAndMeanDerivative<true>)
         .tag(kReduction)
+        .hazard(Hazard::Spread)
         .sample(arguments("real(2,3), [1]"));
     for (const char* name : {"var", "std", "var_mean", "std_mean"}) {
         defineUnbiased(registry, name);

@@ -194,6 +194,7 @@ void defineSums(Registry& registry) {
         .derivative(selfFormula(meanGradient<false>))
         .tag(kReduction | kCheap)
         .spelled(kMethod)
+        .hazard(Hazard::MeanOfKept)
         .sample(arguments("real(2,3)"));
     registry.op("mean.dim(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None)")
         .forward(mean)
@@ -201,6 +202,7 @@ void defineSums(Registry& registry) {
         .derivative(selfFormula(meanGradient<true>))
         .tag(kReduction | kCheap)
         .spelled(kMethod)
+        .hazard(Hazard::MeanOfKept)
         .sample(arguments("real(2,3,2), [-1, 0]"))
         .sample(arguments("real(2,3), [1], True"));
     registry.op("nanmean(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None)")
