@@ -12,12 +12,18 @@ retrograde_require(absl "Small vectors and hash tables")
 retrograde_require(Boost "Intrusive pointers and lists, and max-flow" 1.74)
 retrograde_require(mimalloc "Allocating a run's millions of small objects")
 retrograde_require(fmt "Text formatting")
+retrograde_require(utf8cpp "Checking, counting and writing UTF-8")
 retrograde_require(CLI11 "The command line")
 retrograde_require(nlohmann_json "Writing JSON")
 retrograde_require(simdjson "Reading recordings and exported graphs")
 retrograde_require(Protobuf "Reading ONNX files")
 retrograde_require(ONNX "The message types of ONNX files")
 retrograde_require(PkgConfig "Finding Graphviz and libzip")
+
+# libdtl, which compares texts for patches, is only headers and has no package file.
+find_path(DTL_INCLUDE_DIR dtl/dtl.hpp REQUIRED)
+add_library(dtl INTERFACE IMPORTED)
+target_include_directories(dtl INTERFACE ${DTL_INCLUDE_DIR})
 
 pkg_check_modules(Graphviz REQUIRED IMPORTED_TARGET libgvc libcgraph)
 pkg_check_modules(Zip REQUIRED IMPORTED_TARGET libzip)

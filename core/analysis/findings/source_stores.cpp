@@ -63,6 +63,67 @@ std::string_view parameterFor(const python::Function& function, const Expr& call
     return position < parameters.size() ? std::string_view(parameters[position].name) : std::string_view();
 }
 
+/// Whether `whole` is `part`, or holds it in tuples, lists and dicts alone.
+bool holds(const Expr& whole, const Expr& part) {
+    for (const Expr* at = &part; at != &whole; at = at->parent) {
+        if (at->parent == nullptr) {
+            return false;
+        }
+        const ExprKind kind = at->parent->kind;
+        if (kind != ExprKind::Tuple && kind != ExprKind::List && kind != ExprKind::Dict && kind != ExprKind::Pair) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/// The targets to which a statement gives `value`, or something that holds it.
+std::vector<const Expr*> targetsOf(const Stmt& stmt, const Expr& value) {
+    std::vector<const Expr*> found;
+    if (stmt.kind != StmtKind::Assign || !holds(*stmt.value, value)) {
+        return found;
+    }
+    const std::vector<Expr*>& items = stmt.value->operands;
+    for (const Expr* target : stmt.targets) {
+        if (target->kind != ExprKind::Tuple) {
+            found.push_back(target);
+        } else if (stmt.value == &value) {
+            found.insert(found.end(), target->operands.begin(), target->operands.end());
+        } else if (target->operands.size() == items.size()) {
+            const auto item = std::ranges::find_if(items, [&](const Expr* other) { return holds(*other, value); });
+            found.push_back(target->operands[item - items.begin()]);
+        }
+    }
+    return found;
+}
+
+bool isKeptOn(std::string_view owner, const Stmt& stmt, const Expr& value) {
+    return std::ranges::any_of(targetsOf(stmt, value), [&](const Expr* target) {
+        return target->kind == ExprKind::Attribute && target->root().kind == ExprKind::Name &&
+               target->root().text == owner;
+    });
+}
+
+/// Follows a variable from the statement that assigns it, until its block gives it another value.
+const Stmt* statementKeeping(const ParsedFile& parsed, const Stmt& assignment, std::string_view variable,
+                             std::string_view owner) {
+    const auto isVariable = [&](const Expr* expr) { return expr->kind == ExprKind::Name && expr->text == variable; };
+    for (const Stmt& stmt : parsed.statements()) {
+        if (stmt.scope != assignment.scope || stmt.span.begin < assignment.span.end || stmt.kind != StmtKind::Assign) {
+            continue;
+        }
+        for (const Expr* expr : python::expressionsIn(*stmt.value)) {
+            if (isVariable(expr) && isKeptOn(owner, stmt, *expr)) {
+                return &stmt;
+            }
+        }
+        if (stmt.block == assignment.block && std::ranges::any_of(stmt.targets, isVariable)) {
+            break;
+        }
+    }
+    return nullptr;
+}
+
 /// Finds where a file puts values into containers.
 class Stores {
 public:
@@ -156,6 +217,28 @@ int findStore(const SourceFile& file, int fromLine, std::string_view name) {
 bool isStoredAtOnce(const SourceFile& file, const Span& span) {
     const python::Site site = ParsedFile::of(file).siteOf(span);
     return site.expr != nullptr && Stores(file).isStored(*site.stmt, *site.expr);
+}
+
+int findAttributeStore(const SourceFile& file, const Span& span) {
+    const ParsedFile& parsed = ParsedFile::of(file);
+    const auto [stmt, expr] = parsed.siteOf(span);
+    if (stmt == nullptr || stmt->kind != StmtKind::Assign || stmt->scope == nullptr ||
+        stmt->scope->parameters.empty()) {
+        return 0;
+    }
+    const std::string& owner = stmt->scope->parameters[0].name;
+    const Expr& value = expr != nullptr ? *expr : *stmt->value;
+    if (isKeptOn(owner, *stmt, value)) {
+        return parsed.lineOf(stmt->span.begin);
+    }
+    for (const Expr* target : targetsOf(*stmt, value)) {
+        const Stmt* store =
+            target->kind == ExprKind::Name ? statementKeeping(parsed, *stmt, target->text, owner) : nullptr;
+        if (store != nullptr) {
+            return parsed.lineOf(store->span.begin);
+        }
+    }
+    return 0;
 }
 
 int findStoreInto(const SourceFile& file, std::string_view item) {

@@ -1,14 +1,12 @@
 #include "core/analysis/fixes/diff.h"
 
+#include <dtl/dtl.hpp>
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <span>
 
 namespace retrograde::fixes {
 namespace {
-
-using Lines = std::span<const std::string_view>;
 
 constexpr std::size_t kContext = 3;
 
@@ -21,46 +19,30 @@ std::vector<std::string_view> linesOf(std::string_view text) {
     return lines;
 }
 
-/// The fewest lines to drop from the front of each text for them to agree again. Patches are small, so this is quick.
-std::pair<std::size_t, std::size_t> resynchronize(Lines before, Lines after) {
-    for (std::size_t total = 1;; ++total) {
-        for (std::size_t removed = total - std::min(total, after.size()); removed <= std::min(total, before.size());
-             ++removed) {
-            const std::size_t added = total - removed;
-            if (removed == before.size() ? added == after.size()
-                                         : added < after.size() && before[removed] == after[added]) {
-                return {removed, added};
-            }
-        }
+char markOf(dtl::edit_t edit) {
+    if (edit == dtl::SES_COMMON) {
+        return ' ';
     }
+    return edit == dtl::SES_ADD ? '+' : '-';
+}
+
+/// A range without lines is named by the line before it.
+std::string rangeText(std::size_t first, std::size_t end) {
+    return fmt::format("{},{}", end == first ? first - 1 : first, end - first);
 }
 
 } // namespace
 
 Diff::Diff(std::string_view before, std::string_view after) {
-    const std::vector<std::string_view> oldLines = linesOf(before);
-    const std::vector<std::string_view> newLines = linesOf(after);
-    Lines left = oldLines;
-    Lines right = newLines;
-    const auto take = [&](Lines& lines, std::size_t count, char mark) {
-        for (const std::string_view line : lines.first(count)) {
-            rows_.push_back({mark, line});
-        }
-        lines = lines.subspan(count);
-    };
-    while (!left.empty() || !right.empty()) {
-        if (!left.empty() && !right.empty() && left[0] == right[0]) {
-            take(left, 1, ' ');
-            right = right.subspan(1);
-        } else {
-            const auto [removed, added] = resynchronize(left, right);
-            take(left, removed, '-');
-            take(right, added, '+');
-        }
+    constexpr bool kRemovedLinesFirst = true;
+    dtl::Diff<std::string_view> diff(linesOf(before), linesOf(after), kRemovedLinesFirst);
+    diff.compose();
+    for (const auto& [line, edit] : diff.getSes().getSequence()) {
+        rows_.push_back({markOf(edit.type), line});
     }
 }
 
-std::string Diff::unified(const std::string& fileName) const {
+std::vector<bool> Diff::shownRows() const {
     std::vector<bool> shown(rows_.size());
     for (std::size_t row = 0; row < rows_.size(); ++row) {
         if (rows_[row].mark != ' ') {
@@ -68,39 +50,47 @@ std::string Diff::unified(const std::string& fileName) const {
                       shown.begin() + std::min(row + kContext + 1, rows_.size()), true);
         }
     }
+    return shown;
+}
+
+// libdtl's own hunks do not mark a missing final newline, without which `patch` refuses them.
+std::string Diff::unified(const std::string& fileName) const {
     // A tab ends a name that has spaces in it.
     std::string text =
         fmt::format("--- a/{0}{1}\n+++ b/{0}{1}\n", fileName, fileName.find(' ') != std::string::npos ? "\t" : "");
+    const std::vector<bool> shown = shownRows();
     std::size_t oldLine = 1;
     std::size_t newLine = 1;
     for (std::size_t row = 0; row < rows_.size();) {
+        if (!shown[row]) {
+            ++row;
+            ++oldLine;
+            ++newLine;
+            continue;
+        }
         const auto [oldStart, newStart] = std::pair(oldLine, newLine);
-        const bool isHunk = shown[row];
         std::string body;
-        for (; row < rows_.size() && shown[row] == isHunk; ++row) {
+        for (; row < rows_.size() && shown[row]; ++row) {
             const auto& [mark, line] = rows_[row];
             oldLine += mark != '+' ? 1 : 0;
             newLine += mark != '-' ? 1 : 0;
-            body += isHunk ? fmt::format("{}{}{}", mark, line,
-                                         line.ends_with('\n') ? "" : "\n\\ No newline at end of file\n")
-                           : "";
+            body += fmt::format("{}{}{}", mark, line, line.ends_with('\n') ? "" : "\n\\ No newline at end of file\n");
         }
-        text += isHunk ? fmt::format("@@ -{},{} +{},{} @@\n{}", oldStart, oldLine - oldStart, newStart,
-                                     newLine - newStart, body)
-                       : "";
+        text += fmt::format("@@ -{} +{} @@\n{}", rangeText(oldStart, oldLine), rangeText(newStart, newLine), body);
     }
     return text;
 }
 
-std::vector<std::string> Diff::addedLines() const {
-    std::vector<std::string> lines;
+std::vector<int> Diff::addedLines() const {
+    std::vector<int> numbers;
+    int newLine = 1;
     for (const auto& [mark, line] : rows_) {
-        if (const std::size_t first = line.find_first_not_of(" \t\r\n");
-            mark == '+' && first != std::string_view::npos) {
-            lines.emplace_back(line.substr(first, line.find_last_not_of(" \t\r\n") - first + 1));
+        if (mark == '+' && line.find_first_not_of(" \t\r\n") != std::string_view::npos) {
+            numbers.push_back(newLine);
         }
+        newLine += mark != '-' ? 1 : 0;
     }
-    return lines;
+    return numbers;
 }
 
 int Diff::lineAfter(int lineBefore) const {

@@ -6,7 +6,7 @@
 
 namespace retrograde::fixes {
 
-/// The lines that differ between two texts that are mostly the same.
+/// The lines that differ between two texts.
 class Diff {
 public:
     /// The texts must outlive it.
@@ -14,8 +14,8 @@ public:
 
     /// For `patch -p1` or `git apply`, in the folder of the file.
     std::string unified(const std::string& fileName) const;
-    /// Without their margins.
-    std::vector<std::string> addedLines() const;
+    /// The numbers, in the new text, of those that are not blank.
+    std::vector<int> addedLines() const;
     /// Where a line of the old text is in the new one, or what took its place. Lines count from 1.
     int lineAfter(int lineBefore) const;
 
@@ -25,6 +25,9 @@ private:
         /// With its line ending.
         std::string_view line;
     };
+
+    /// Whether each row is a change, or near enough to one to be its context.
+    std::vector<bool> shownRows() const;
 
     std::vector<Row> rows_;
 };

@@ -1,9 +1,14 @@
 #pragma once
 
 #include "core/analysis/fixes/remedy.h"
-#include "core/analysis/fixes/source_map.h"
+#include "core/python/source_map.h"
 
 namespace retrograde::fixes {
+
+using python::applyReplacements;
+using python::Replacement;
+using python::Replacements;
+using python::SourceMap;
 
 struct Patch {
     Replacements replacements;

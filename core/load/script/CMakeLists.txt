@@ -1,1 +1,1 @@
-retrograde_add_library(script PUBLIC retrograde::engine PRIVATE fmt::fmt Threads::Threads)
+retrograde_add_library(script PUBLIC retrograde::engine retrograde::python PRIVATE fmt::fmt)

@@ -1,9 +1,9 @@
 #include "core/load/script/model_file.h"
 
 #include "core/load/input_error.h"
-#include "core/load/script/syntax/parser.h"
-#include "core/load/script/syntax/text.h"
+#include "core/load/script/syntax/compile.h"
 #include "core/load/script/torch/bridge.h"
+#include "core/python/text.h"
 
 #include <fmt/core.h>
 
@@ -24,7 +24,7 @@ std::string quoted(const std::string& path) {
     return word + "'";
 }
 
-InputError asInputError(const script::Rejection& rejection, const script::Source& source, const std::string& path) {
+InputError asInputError(const script::Rejection& rejection, const python::Source& source, const std::string& path) {
     using Reason = script::Rejection::Reason;
     std::string reason = rejection.what();
     InputError::Remedy remedy = InputError::Remedy::None;
@@ -33,17 +33,19 @@ InputError asInputError(const script::Rejection& rejection, const script::Source
     } else if (rejection.reason == Reason::OutsideSubset) {
         reason += fmt::format("; to run the script under your own PyTorch, use: retrograde record {}", quoted(path));
         remedy = InputError::Remedy::Record;
-    } else if (rejection.reason == Reason::ValuesTooLarge) {
+    } else if (rejection.limit == Limit::TensorBytes) {
         remedy = InputError::Remedy::ShapesOnly;
     }
     // Editors count characters, and do not count a byte order mark.
-    const script::Position position = source.position(rejection.span.begin);
+    const python::Position position = source.position(rejection.span.begin);
     std::string_view before = source.text({rejection.span.begin - (position.column - 1), rejection.span.begin});
     if (before.starts_with("\xEF\xBB\xBF")) {
         before.remove_prefix(3);
     }
-    return {path, static_cast<int>(position.line), static_cast<int>(script::characterCount(before)) + 1, reason,
-            remedy};
+    InputError error(path, static_cast<int>(position.line), static_cast<int>(python::characterCount(before)) + 1,
+                     reason, remedy);
+    error.limit = rejection.limit;
+    return error;
 }
 
 } // namespace
@@ -53,12 +55,14 @@ std::shared_ptr<Trace> runModelFile(const std::string& path, const std::string& 
     const std::int64_t maxBytes = std::min<std::int64_t>(options.limits.fileBytes, INT32_MAX);
     if (std::ssize(text) > maxBytes) {
         throw InputError(
-            path, fmt::format("the model file is larger than the limit of {} bytes; raise it with --max-file-size",
-                              maxBytes));
+            path, LimitExceeded(
+                      Limit::FileBytes,
+                      fmt::format("the model file is larger than the limit of {} bytes; raise it with --max-file-size",
+                                  maxBytes)));
     }
     script::Module module(text);
     try {
-        script::parse(module, static_cast<int>(std::min<std::int64_t>(options.limits.nesting, INT32_MAX)));
+        script::compile(module, static_cast<int>(std::min<std::int64_t>(options.limits.nesting, INT32_MAX)));
         return script::Bridge(path, module, options).run();
     } catch (const script::Rejection& rejection) {
         throw asInputError(rejection, module.source, path);

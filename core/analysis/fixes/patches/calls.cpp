@@ -23,33 +23,41 @@ void collectNames(const Expr* expr, std::vector<std::string>& names) {
 
 } // namespace
 
-void Writer::writeInCall(const Expr& call) {
-    const std::size_t retainPosition = receiver() != nullptr ? 1 : calleeName() == "grad" ? 3 : 2;
-    switch (edit_.kind) {
-    case EditKind::RetainGraph:
-        return setArgument(call, "retain_graph", retainPosition, "True");
-    case EditKind::ReleaseGraph:
-        if (const Expr* keyword = keywordOf(call, "retain_graph")) {
-            return offer({map_.removeArgument(call, *keyword)});
-        }
-        return setArgument(call, "retain_graph", retainPosition, "False");
-    case EditKind::CreateGraph:
-        return setArgument(call, "create_graph", retainPosition + 1, "True");
-    case EditKind::AllowUnused:
-        return setArgument(call, "allow_unused", 6, "True");
-    case EditKind::NonReentrant:
-        return setArgument(call, "use_reentrant", call.operands.size(), "False");
-    case EditKind::DropDirty:
-        return dropDirty(call);
-    default:
-        return changeRoot(call);
+void Writer::setBackwardFlag(const std::string& name, std::size_t offset, const std::string& value) {
+    if (call() == nullptr) {
+        return;
+    }
+    std::size_t retainPosition = 1;
+    if (receiver() == nullptr) {
+        retainPosition = calleeName() == "grad" ? 3 : 2;
+    }
+    setArgument(*call(), name, retainPosition + offset, value);
+}
+
+void Writer::releaseGraph() {
+    if (const Expr* keyword = call() != nullptr ? keywordOf(*call(), "retain_graph") : nullptr) {
+        return offer({map_.removeArgument(*call(), *keyword)});
+    }
+    setBackwardFlag("retain_graph", 0, "False");
+}
+
+void Writer::allowUnused() {
+    constexpr std::size_t kPosition = 6;
+    if (call() != nullptr) {
+        setArgument(*call(), "allow_unused", kPosition, "True");
+    }
+}
+
+void Writer::passNonReentrant() {
+    if (call() != nullptr) {
+        setArgument(*call(), "use_reentrant", call()->operands.size(), "False");
     }
 }
 
 void Writer::detachAfterBackward() {
     const Site backward = map_.find(trace_.calls[edit_.call].stack);
     for (const Site& use : backward ? map_.unwind(edit_.stack) : std::vector<Site>()) {
-        if (map_.functionOf(*use.stmt) == map_.functionOf(*backward.stmt)) {
+        if (use.stmt->scope == backward.stmt->scope) {
             const std::vector<std::string> names = carriedNames(use);
             // The variable may hold the tensor, or a list or tuple of such tensors.
             for (const char* form : {"{0} = {0}.detach()", "{0} = [part.detach() for part in {0}]"}) {
@@ -97,7 +105,11 @@ const Expr* Writer::itemFor(const Expr* expr) const {
     return position < expr->operands.size() ? expr->operands[position] : nullptr;
 }
 
-void Writer::changeRoot(const Expr& call) {
+void Writer::changeRoot() {
+    if (call() == nullptr) {
+        return;
+    }
+    const Expr& call = *site_.expr;
     const bool isGrad = trace_.calls[edit_.call].isGrad;
     const Expr* root =
         itemFor(receiver() != nullptr ? receiver() : argumentOf(call, isGrad ? "outputs" : "tensors", 0));

@@ -6,7 +6,11 @@
 
 namespace retrograde::fixes {
 
-void Writer::dropDirty(const Expr& call) {
+void Writer::dropDirty() {
+    if (call() == nullptr) {
+        return;
+    }
+    const Expr& call = *site_.expr;
     if (call.operands.size() == 2 && isWholeStatement()) {
         return offer({map_.remove(*site_.stmt)});
     }

@@ -16,12 +16,16 @@ constexpr std::size_t kMostGuesses = 3;
 } // namespace
 
 void Writer::addOperand(const Expr* expr, std::vector<const Expr*>& operands) const {
+    if (expr == nullptr) {
+        return;
+    }
     if (expr->kind == ExprKind::Keyword || expr->kind == ExprKind::Tuple || expr->kind == ExprKind::List) {
         for (const Expr* item : expr->operands) {
             addOperand(item, operands);
         }
     } else if ((isAssignable(*expr) && !map_.isImported(*expr)) || expr->kind == ExprKind::Attribute ||
-               expr->kind == ExprKind::Call || expr->kind == ExprKind::Binary || expr->kind == ExprKind::Conditional) {
+               expr->kind == ExprKind::Call || expr->kind == ExprKind::Binary || expr->kind == ExprKind::Conditional ||
+               expr->kind == ExprKind::Await) {
         operands.push_back(expr);
     }
 }
@@ -92,6 +96,16 @@ void Writer::changeOperand(const std::string& suffix) {
     }
     if (site_.stmt->kind == StmtKind::Augmented && site_.expr == nullptr && edit_.kind == EditKind::CloneOperand) {
         outOfPlace();
+    }
+}
+
+void Writer::clampOperand() {
+    if (edit_.low && edit_.high) {
+        changeOperand(fmt::format(".clamp({}, {})", *edit_.low, *edit_.high));
+    } else if (edit_.low) {
+        changeOperand(fmt::format(".clamp(min={})", *edit_.low));
+    } else {
+        changeOperand(fmt::format(".clamp(max={})", *edit_.high));
     }
 }
 

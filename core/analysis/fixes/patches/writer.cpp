@@ -1,7 +1,5 @@
 #include "core/analysis/fixes/patches/writer.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
 namespace retrograde::fixes {
@@ -35,9 +33,7 @@ void Writer::write() {
     case EditKind::DetachOperand:
         return changeOperand(".detach()");
     case EditKind::ClampOperand:
-        return changeOperand(!edit_.high  ? fmt::format(".clamp(min={})", *edit_.low)
-                             : !edit_.low ? fmt::format(".clamp(max={})", *edit_.high)
-                                          : fmt::format(".clamp({}, {})", *edit_.low, *edit_.high));
+        return clampOperand();
     case EditKind::CloneResult:
         return changeResult(".clone()");
     case EditKind::RequireGrad:
@@ -63,10 +59,23 @@ void Writer::write() {
         return reconnect();
     case EditKind::PadGradients:
         return padGradients();
-    default:
-        if (call() != nullptr) {
-            writeInCall(*call());
-        }
+    case EditKind::RetainGraph:
+        return setBackwardFlag("retain_graph", 0, "True");
+    case EditKind::ReleaseGraph:
+        return releaseGraph();
+    case EditKind::CreateGraph:
+        return setBackwardFlag("create_graph", 1, "True");
+    case EditKind::AllowUnused:
+        return allowUnused();
+    case EditKind::SumRoot:
+    case EditKind::MeanRoot:
+    case EditKind::SeedOnes:
+    case EditKind::ReshapeSeed:
+        return changeRoot();
+    case EditKind::NonReentrant:
+        return passNonReentrant();
+    case EditKind::DropDirty:
+        return dropDirty();
     }
 }
 
@@ -99,10 +108,28 @@ const Expr* Writer::subject() const {
 
 bool Writer::isStore() const {
     const Expr* top = site_.expr;
-    while (top != nullptr && map_.parentOf(*top) != nullptr && map_.parentOf(*top)->kind == ExprKind::Tuple) {
-        top = map_.parentOf(*top);
+    if (top == nullptr) {
+        return false;
     }
-    return std::count(site_.stmt->targets.begin(), site_.stmt->targets.end(), top) > 0;
+    while (top->parent != nullptr && top->parent->kind == ExprKind::Tuple) {
+        top = top->parent;
+    }
+    return std::ranges::count(site_.stmt->targets, top) > 0;
+}
+
+bool Writer::isInLoopTarget() const {
+    if (site_.expr == nullptr) {
+        return false;
+    }
+    const auto holdsSite = [&](const auto& loop) {
+        return loop.target != nullptr && loop.target->span.contains(site_.expr->span);
+    };
+    for (const Expr* outer = site_.expr->parent; outer != nullptr; outer = outer->parent) {
+        if (outer->function != nullptr && std::ranges::any_of(outer->function->loops, holdsSite)) {
+            return true;
+        }
+    }
+    return std::ranges::any_of(site_.stmt->clauses, holdsSite);
 }
 
 Replacement Writer::renameCallee(const std::string& name) const {

@@ -4,6 +4,12 @@
 
 namespace retrograde::fixes {
 
+using python::Expr;
+using python::ExprKind;
+using python::Site;
+using python::Stmt;
+using python::StmtKind;
+
 using Patches = std::vector<Patch>;
 
 bool isAssignable(const Expr& expr);
@@ -18,7 +24,7 @@ public:
         : trace_(trace), map_(map), edit_(edit), site_(map.find(edit.stack)) {}
 
     Patches run() {
-        if (site_) {
+        if (site_ && !isInLoopTarget()) {
             write();
         }
         return std::move(patches_);
@@ -36,6 +42,8 @@ private:
     /// The first tensor that a call is given.
     const Expr* subject() const;
     bool isStore() const;
+    /// Unpacking in `for a, b in rows` or `with f() as (a, b)` runs ops, where no expression may be written.
+    bool isInLoopTarget() const;
     Replacement renameCallee(const std::string& name) const;
     void setArgument(const Expr& call, const std::string& name, std::size_t position, const std::string& value);
 
@@ -48,6 +56,7 @@ private:
     /// Those that may be the edit's tensor, and whether that is a guess.
     std::pair<std::vector<const Expr*>, bool> candidates() const;
     void changeOperand(const std::string& suffix);
+    void clampOperand();
     void changeResult(const std::string& suffix);
 
     // writes.cpp
@@ -64,16 +73,20 @@ private:
     void moveAfter();
 
     // calls.cpp
-    void writeInCall(const Expr& call);
+    /// Sets a flag of the backward call. Its position counts from that of `retain_graph`.
+    void setBackwardFlag(const std::string& name, std::size_t offset, const std::string& value);
+    void releaseGraph();
+    void allowUnused();
+    void passNonReentrant();
     /// Detaching at the use would also cut between the time steps within one backward, so this is tried first.
     void detachAfterBackward();
     std::vector<std::string> carriedNames(const Site& use) const;
     /// Of a list of roots or seeds, the one that goes with the edit's tensor.
     const Expr* itemFor(const Expr* expr) const;
-    void changeRoot(const Expr& call);
+    void changeRoot();
 
     // cuts.cpp
-    void dropDirty(const Expr& call);
+    void dropDirty();
     void padGradients();
     void renameMode(const std::string& mode);
     void reconnect();

@@ -32,12 +32,12 @@ void Writer::outOfPlace() {
         cloneBefore(&target);
         const ExprKind kind = stmt.value->kind;
         const bool isAtom = kind == ExprKind::Int || kind == ExprKind::Float;
-        const bool bindsTighter = kind == ExprKind::Binary && stmt.op <= script::Operator::Subtract &&
-                                  stmt.value->op >= script::Operator::Multiply &&
-                                  stmt.value->op <= script::Operator::MatMul;
+        const bool bindsTighter = kind == ExprKind::Binary && stmt.op <= python::Operator::Subtract &&
+                                  stmt.value->op >= python::Operator::Multiply &&
+                                  stmt.value->op <= python::Operator::MatMul;
         const std::string operand = isAtom || bindsTighter ? map_.text(stmt.value->outer) : map_.primary(*stmt.value);
         offer({{stmt.span,
-                fmt::format("{0} = {0} {1} {2}", map_.text(target.outer), script::spelling(stmt.op), operand)}});
+                fmt::format("{0} = {0} {1} {2}", map_.text(target.outer), python::spelling(stmt.op), operand)}});
     } else if (isStore()) {
         cloneBefore(site_.expr);
     } else if (call() != nullptr) {
@@ -50,11 +50,8 @@ void Writer::dropUnderscore() {
         return;
     }
     const std::string name = calleeName();
-    const std::string plain = name.substr(0, name.size() - 1);
+    const std::string twin(outOfPlaceMethod(name));
     const Expr* inplace = keywordOf(*call(), "inplace");
-    const bool hasTwin = name.ends_with('_') && plain != "zero" && plain != "fill" && plain != "copy" &&
-                         plain != "normal" && plain != "uniform" && plain != "bernoulli" && plain != "exponential" &&
-                         plain != "random" && !builtinOps().overloadsOf(plain).empty();
     if (inplace == nullptr && !name.ends_with('_')) {
         // A layer that was built with `inplace=True`, or a helper that writes.
         if (const Expr* input = argumentOf(*call(), "input", 0)) {
@@ -62,9 +59,12 @@ void Writer::dropUnderscore() {
         }
         return;
     }
-    const Replacement change = inplace != nullptr ? map_.removeArgument(*call(), *inplace)
-                               : hasTwin          ? renameCallee(plain)
-                                                  : map_.append(*subject(), ".clone()");
+    Replacement change = map_.append(*subject(), ".clone()");
+    if (inplace != nullptr) {
+        change = map_.removeArgument(*call(), *inplace);
+    } else if (!twin.empty()) {
+        change = renameCallee(twin);
+    }
     if (!isResultUnused()) {
         offer({change});
     } else if (subject()->kind == ExprKind::Name ||
@@ -77,9 +77,11 @@ void Writer::dropUnderscore() {
 
 bool Writer::isResultUnused() const {
     const Expr* expr = site_.expr;
-    while (map_.parentOf(*expr) != nullptr && map_.parentOf(*expr)->kind == ExprKind::Attribute &&
-           map_.parentOf(*expr)->text.ends_with('_') && map_.parentOf(*map_.parentOf(*expr)) != nullptr) {
-        expr = map_.parentOf(*map_.parentOf(*expr));
+    const auto isInPlaceMethod = [](const Expr* outer) {
+        return outer != nullptr && outer->kind == ExprKind::Attribute && outer->text.ends_with('_');
+    };
+    while (isInPlaceMethod(expr->parent) && expr->parent->parent != nullptr) {
+        expr = expr->parent->parent;
     }
     return site_.stmt->kind == StmtKind::Expression && site_.stmt->value == expr;
 }
@@ -93,7 +95,7 @@ void Writer::updateInPlace() {
     const std::string target = map_.text(stmt.targets[0]->span);
     if (target == map_.text((*stmt.value)[0].span)) {
         offer({{stmt.span,
-                fmt::format("{} {}= {}", target, script::spelling(stmt.value->op), map_.text((*stmt.value)[1].outer))},
+                fmt::format("{} {}= {}", target, python::spelling(stmt.value->op), map_.text((*stmt.value)[1].outer))},
                map_.insertAfter(stmt, target + ".grad = None")});
     }
 }
@@ -141,7 +143,7 @@ void Writer::underNoGrad() {
 std::vector<const Stmt*> Writer::enclosingStatements(StackId stack) const {
     std::vector<const Stmt*> statements;
     for (const Site& site : map_.unwind(stack)) {
-        for (const Stmt* stmt = site.stmt; stmt != nullptr; stmt = map_.parentOf(*stmt)) {
+        for (const Stmt* stmt = site.stmt; stmt != nullptr; stmt = stmt->parent) {
             statements.push_back(stmt);
         }
     }
@@ -151,7 +153,7 @@ std::vector<const Stmt*> Writer::enclosingStatements(StackId stack) const {
 void Writer::moveAfter() {
     for (const Stmt* write : enclosingStatements(edit_.stack)) {
         for (const Stmt* backward : enclosingStatements(trace_.calls[edit_.call].stack)) {
-            if (map_.blockOf(*write) == map_.blockOf(*backward)) {
+            if (write->block == backward->block) {
                 if (write->span.end < backward->span.begin) {
                     offer({map_.remove(*write), map_.insertAfter(*backward, map_.text(write->span))});
                 }

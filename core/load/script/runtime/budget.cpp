@@ -1,6 +1,6 @@
 #include "core/load/script/runtime/budget.h"
 
-#include "core/load/script/syntax/source.h"
+#include "core/load/script/syntax/rejection.h"
 
 #include <fmt/core.h>
 
@@ -33,7 +33,7 @@ void Budget::spend(uint64_t steps) {
         return;
     }
     if (budget->steps_ > budget->maxSteps_) {
-        throw Rejection(Rejection::Reason::Limit, {},
+        throw Rejection(Limit::Steps, {},
                         fmt::format("the script ran past the limit of {} steps; if this loop does end, raise the limit "
                                     "with --max-steps",
                                     budget->maxSteps_));
@@ -51,7 +51,7 @@ void Budget::ensureRoom(uint64_t count, uint64_t bytesEach) {
     uint64_t wanted = 0;
     if (__builtin_mul_overflow(count, bytesEach, &wanted) ||
         wanted > budget->maxBytes_ - std::min(used, budget->maxBytes_)) {
-        throw Rejection(Rejection::Reason::Limit, {},
+        throw Rejection(Limit::ScriptBytes, {},
                         fmt::format("the script's strings, lists and other Python values would pass the limit of {} "
                                     "bytes; raise it with --max-script-bytes",
                                     budget->maxBytes_));

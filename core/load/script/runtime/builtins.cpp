@@ -2,7 +2,7 @@
 
 #include "core/load/script/runtime/format.h"
 #include "core/load/script/runtime/operations.h"
-#include "core/load/script/syntax/text.h"
+#include "core/python/text.h"
 
 #include <fmt/core.h>
 
@@ -41,7 +41,7 @@ Value makeFloat(Arguments& args) {
         const Value number = value.isBound() ? toNumber(value) : 0;
         return Value(number.real()).from(number.source());
     }
-    const auto real = parseFloat(numeral(value));
+    const auto real = python::parseFloat(numeral(value));
     if (!real) {
         raise("ValueError", fmt::format("could not convert string to float: {}", repr(value)));
     }
@@ -245,8 +245,9 @@ Value round(Arguments& args) {
     }
     const int places = static_cast<int>(std::clamp<int64_t>(toInteger(digits), -308, 400));
     if (places >= 0) {
-        return number.isInt() ? number
-                              : Value(*parseFloat(fmt::format("{:.{}f}", number.real(), places))).from(number.source());
+        return number.isInt()
+                   ? number
+                   : Value(*python::parseFloat(fmt::format("{:.{}f}", number.real(), places))).from(number.source());
     }
     const double unit = std::pow(10.0, -places);
     const double rounded = std::nearbyint(number.real() / unit) * unit;

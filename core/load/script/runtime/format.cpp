@@ -2,7 +2,7 @@
 
 #include "core/load/script/runtime/objects.h"
 #include "core/load/script/runtime/operations.h"
-#include "core/load/script/syntax/text.h"
+#include "core/python/text.h"
 
 #include <fmt/core.h>
 
@@ -63,7 +63,7 @@ struct Spec {
 Spec parseSpec(std::string_view text, std::string_view type) {
     Spec spec;
     Reader reader(text);
-    const size_t fillSize = text.empty() ? 0 : characters(text)[0].size();
+    const size_t fillSize = python::firstCharacter(text).size();
     const bool hasFill = Reader(text.substr(fillSize)).oneOf("<>^=") != 0;
     if (hasFill) {
         spec.fill = text.substr(0, fillSize);
@@ -88,7 +88,7 @@ Spec parseSpec(std::string_view text, std::string_view type) {
 
 std::string pad(const std::string& sign, const std::string& body, const Spec& spec, char defaultAlign) {
     const int64_t room =
-        std::max<int64_t>(0, spec.width - std::ssize(sign) - static_cast<int64_t>(characterCount(body)));
+        std::max<int64_t>(0, spec.width - std::ssize(sign) - static_cast<int64_t>(python::characterCount(body)));
     const auto fill = [&](int64_t count) {
         std::string text;
         for (; count > 0; --count) {
@@ -153,8 +153,8 @@ std::string formatNumber(const Value& number, const Spec& spec) {
 
 std::string formatText(const std::string& text, const Spec& spec, char defaultAlign) {
     size_t size = text.size();
-    if (spec.precision >= 0 && characterCount(text) > static_cast<size_t>(spec.precision)) {
-        size = characters(text)[spec.precision].data() - text.data();
+    if (spec.precision >= 0 && python::characterCount(text) > static_cast<size_t>(spec.precision)) {
+        size = python::characters(text)[spec.precision].data() - text.data();
     }
     return pad("", text.substr(0, size), spec, defaultAlign);
 }

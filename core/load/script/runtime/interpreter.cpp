@@ -260,7 +260,7 @@ Value Interpreter::invoke(Frame& frame) {
         return runBody();
     }
     if (std::ssize(levels_) > maxRecursion_) {
-        throw Rejection(Rejection::Reason::Limit, {},
+        throw Rejection(Limit::Recursion, {},
                         fmt::format("calls nest deeper than the limit of {}; if this recursion does end, raise the "
                                     "limit with --max-recursion",
                                     maxRecursion_));

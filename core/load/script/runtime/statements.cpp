@@ -315,7 +315,14 @@ void Interpreter::define(Frame& frame, const Stmt& stmt) {
 
 Value Interpreter::defineClass(Frame& frame, const Stmt& stmt) {
     const Function& body = *stmt.function;
-    const Value base = stmt.value != nullptr ? evaluate(frame, *stmt.value) : Value();
+    Items bases;
+    for (const Expr* item : stmt.bases) {
+        append(frame, *item, bases);
+    }
+    Value base;
+    if (!bases.empty()) {
+        base = bases.size() == 1 ? bases[0] : makeTuple(bases);
+    }
     moveTo(frame, stmt.span);
     return host_.defineClass(body.name, base, [&] {
         Frame inner = makeFrame(frame.environment, body, capture(frame, body));
@@ -346,7 +353,7 @@ void Interpreter::import(Frame& frame, const Stmt& stmt) {
     for (const Clause& clause : stmt.clauses) {
         const std::string& name = clause.test->text;
         if (stmt.kind == StmtKind::Import) {
-            assign(frame, *clause.target, importPath(clause.test->integer != 0 ? clause.target->text : name));
+            assign(frame, *clause.target, importPath(clause.hasAlias ? name : clause.target->text));
         } else if (clause.target != nullptr) {
             assign(frame, *clause.target, importPath(stmt.value->text + "." + name));
         } else {

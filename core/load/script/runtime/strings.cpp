@@ -1,7 +1,7 @@
 #include "core/load/script/runtime/format.h"
 #include "core/load/script/runtime/objects.h"
 #include "core/load/script/runtime/operations.h"
-#include "core/load/script/syntax/text.h"
+#include "core/python/text.h"
 
 #include <fmt/core.h>
 
@@ -19,7 +19,7 @@ using Method = Value (*)(const std::string& text, Arguments& args);
 std::vector<std::string_view> meteredCharacters(const std::string& text) {
     Budget::ensureRoom(text.size(), sizeof(std::string_view));
     Budget::spendOnBytes(text.size() * sizeof(std::string_view));
-    return characters(text);
+    return python::characters(text);
 }
 
 /// Like std::string::find, whose worst case is the product of the two sizes.
@@ -120,7 +120,8 @@ Value justify(const std::string& text, Arguments& args) {
 
 Value find(const std::string& text, Arguments& args) {
     const size_t found = search(text, toText(args.only("find")));
-    return found == std::string::npos ? Value(-1) : Value(characterCount(std::string_view(text).substr(0, found)));
+    return found == std::string::npos ? Value(-1)
+                                      : Value(python::characterCount(std::string_view(text).substr(0, found)));
 }
 
 const std::map<std::string_view, Method>& methods() {
@@ -185,7 +186,7 @@ Value String::attribute(const std::string& name) {
 
 int64_t String::length() {
     Budget::spendOnBytes(text.size());
-    return static_cast<int64_t>(characterCount(text));
+    return static_cast<int64_t>(python::characterCount(text));
 }
 
 Value String::item(const Value& key) {
@@ -207,11 +208,10 @@ bool String::contains(const Value& wanted) {
 
 Next String::iterate() {
     return [this, alive = self(), next = size_t{0}]() mutable {
-        constexpr size_t kLongestCharacter = 4;
         if (next == text.size()) {
             return Value();
         }
-        const std::string_view character = characters(std::string_view(text).substr(next, kLongestCharacter))[0];
+        const std::string_view character = python::firstCharacter(std::string_view(text).substr(next));
         next += character.size();
         return makeString(std::string(character));
     };

@@ -2,7 +2,7 @@
 
 #include "core/load/script/runtime/objects.h"
 #include "core/load/script/runtime/operations.h"
-#include "core/load/script/syntax/stack_guard.h"
+#include "core/python/stack_guard.h"
 
 #include <fmt/core.h>
 
@@ -178,8 +178,8 @@ void refuse(std::string_view construct) {
 }
 
 void checkStack() {
-    if (stackIsLow()) {
-        throw Rejection(Rejection::Reason::Limit, {}, "calls or values nest deeper than the stack allows");
+    if (python::stackIsLow()) {
+        throw Rejection(Limit::Recursion, {}, "calls or values nest deeper than the stack allows");
     }
 }
 

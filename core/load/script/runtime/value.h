@@ -1,7 +1,8 @@
 #pragma once
 
 #include "core/load/script/runtime/budget.h"
-#include "core/load/script/syntax/ast.h"
+#include "core/load/script/syntax/rejection.h"
+#include "core/load/script/syntax/tree.h"
 
 #include <array>
 #include <concepts>

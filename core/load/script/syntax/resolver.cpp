@@ -1,6 +1,6 @@
 #include "core/load/script/syntax/resolver.h"
 
-#include "core/load/script/syntax/stack_guard.h"
+#include "core/python/stack_guard.h"
 
 #include <fmt/core.h>
 
@@ -69,8 +69,8 @@ public:
                 continue;
             }
             if (scope->declaredNonlocal.contains(name->text)) {
-                throw Rejection(Rejection::Reason::Syntax, name->span,
-                                fmt::format("no enclosing function has a variable '{}'", name->text));
+                throw python::ParseError(name->span,
+                                         fmt::format("no enclosing function has a variable '{}'", name->text));
             }
             const auto [entry, isNew] = globals.emplace(name->text, module_.globals.size());
             if (isNew) {
@@ -96,6 +96,9 @@ private:
         }
         visit(stmt.value, scope);
         visit(stmt.message, scope);
+        for (Expr* base : stmt.bases) {
+            visit(base, scope);
+        }
         for (const Clause& clause : stmt.clauses) {
             visit(clause.test, scope);
             bind(clause.target, scope);
@@ -133,9 +136,7 @@ private:
         if (expr == nullptr) {
             return;
         }
-        if (stackIsLow()) {
-            throw Rejection(Rejection::Reason::Limit, expr->span, "the code nests deeper than the stack allows");
-        }
+        python::requireStack(expr->span);
         if (expr->kind == ExprKind::Name) {
             uses_.emplace_back(expr, &scope);
         } else if (expr->kind == ExprKind::Walrus) {
@@ -145,10 +146,8 @@ private:
             }
             owner->bind((*expr)[0].text);
         }
-        for (size_t index = 0; index < expr->operands.size(); ++index) {
-            // Each later link of a chain shares its left operand with the link before it.
-            Expr* operand = expr->operands[index];
-            visit(expr->kind == ExprKind::Chain && index > 0 ? operand->operands[1] : operand, scope);
+        for (size_t index = expr->sharesLeft ? 1 : 0; index < expr->operands.size(); ++index) {
+            visit(expr->operands[index], scope);
         }
         if (expr->function != nullptr) {
             visit(*expr->function, scope, false);

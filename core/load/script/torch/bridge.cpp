@@ -97,10 +97,8 @@ Value Bridge::adoptException() {
         return exception;
     } catch (const OpError& error) {
         return makeException(error.pythonType(), error.what());
-    } catch (const ValuesTooLarge& refusal) {
-        throw Rejection(Reason::ValuesTooLarge, {}, refusal.what());
     } catch (const LimitExceeded& refusal) {
-        throw Rejection(Reason::Limit, {}, refusal.what());
+        throw Rejection(refusal.limit(), {}, refusal.what());
     } catch (const NeedsValues& refusal) {
         throw Rejection(Reason::NeedsValues, {}, refusal.what());
     } catch (const Refusal& refusal) {
@@ -138,8 +136,8 @@ void Bridge::named(const std::string& name, const Value& value) {
 }
 
 uint32_t Bridge::internStack(std::optional<uint32_t> caller, const std::string& function, Span site) {
-    const Position begin = module_.source.position(site.begin);
-    const Position end = module_.source.position(site.end);
+    const python::Position begin = module_.source.position(site.begin);
+    const python::Position end = module_.source.position(site.end);
     const retrograde::Span span{static_cast<int>(begin.line), static_cast<int>(begin.column) - 1,
                                 static_cast<int>(end.line), static_cast<int>(end.column) - 1};
     return engine_.sources().intern({file_, span, symbolFor(function), caller ? StackId(*caller) : StackId()}).index;

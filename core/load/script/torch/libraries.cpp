@@ -1,7 +1,7 @@
 // The parts of PyTorch's interface that only rearrange arguments or combine ops, written in the subset itself.
 // A name that starts with an underscore is private. These lines never show in the user's stacks.
 
-#include "core/load/script/syntax/parser.h"
+#include "core/load/script/syntax/compile.h"
 #include "core/load/script/torch/bindings.h"
 
 namespace retrograde::script {
@@ -325,7 +325,7 @@ def poisson_nll_loss(input, target, log_input=True, full=False, size_average=Non
 class Library {
 public:
     explicit Library(const std::string& text) : module(kCommon + text) {
-        parse(module, static_cast<int>(Limits().nesting));
+        compile(module, static_cast<int>(Limits().nesting));
     }
 
     Module module;

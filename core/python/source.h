@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace retrograde::script {
+namespace retrograde::python {
 
 /// A half-open range of bytes in the file as it was saved.
 struct Span {
@@ -14,6 +14,7 @@ struct Span {
     uint32_t end = 0;
 
     bool contains(Span other) const { return begin <= other.begin && other.end <= end; }
+    bool overlaps(Span other) const { return begin < other.end && other.begin < end; }
     bool operator==(const Span&) const = default;
 };
 
@@ -23,22 +24,22 @@ struct Position {
     uint32_t column = 1;
 };
 
-/// The file cannot be run. Unlike a Python exception, the script cannot catch this.
-class Rejection : public std::runtime_error {
+/// The text is not Python, or is too deep to be read.
+class ParseError : public std::runtime_error {
 public:
-    enum class Reason { Syntax, OutsideSubset, Limit, NeedsValues, ValuesTooLarge };
+    enum class Reason { Syntax, TooDeep };
 
-    Rejection(Reason reason, Span span, const std::string& message)
-        : std::runtime_error(message), reason(reason), span(span) {}
+    ParseError(Span span, const std::string& message, Reason reason = Reason::Syntax)
+        : std::runtime_error(message), span(span), reason(reason) {}
 
-    Reason reason;
     Span span;
+    Reason reason;
 };
 
-/// A model file's text, and the Python code within it.
+/// A file's text, and the Python code within it.
 ///
-/// A byte order mark, Markdown around a fenced block, `>>>` prompts and the output between them are overwritten with
-/// kFiller instead of being cut out, so that an offset in code() is the same offset in the user's file.
+/// What is not code, such as a byte order mark, is overwritten with kFiller instead of being cut out, so that an offset
+/// in code() is the same offset in the user's file.
 class Source {
 public:
     static constexpr char kFiller = '\0';
@@ -58,6 +59,8 @@ public:
 
     /// Refuses anything but UTF-8 text.
     void checkEncoding() const;
+    /// Blanks the Markdown around fenced blocks, and `>>>` prompts and the output between them. False if there is none.
+    bool blankPastedText();
 
 private:
     std::string_view codeOf(uint32_t number) const;
@@ -70,4 +73,4 @@ private:
     std::vector<uint32_t> lineStarts_;
 };
 
-} // namespace retrograde::script
+} // namespace retrograde::python

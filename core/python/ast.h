@@ -1,10 +1,10 @@
 #pragma once
 
-#include "core/load/script/syntax/source.h"
+#include "core/python/source.h"
 
 #include <deque>
 
-namespace retrograde::script {
+namespace retrograde::python {
 
 enum class Operator : uint8_t {
     Add,
@@ -50,9 +50,13 @@ enum class ExprKind : uint8_t {
     Ellipsis,
     Bool,          ///< integer
     Int,           ///< integer
+    BigInt,        ///< One that needs more than 64 bits. It has no value here.
     Float,         ///< real
-    String,        ///< text
+    Imaginary,     ///< real
+    String,        ///< text, in which a `\N{name}` stays as it was written
+    Bytes,         ///< It has no value here.
     FString,       ///< operands are Strings and Fields
+    Template,      ///< A t-string, like FString
     Field,         ///< value, optional format spec; integer is the conversion character or 0
     Name,          ///< text, binding
     Attribute,     ///< object; text is the attribute
@@ -64,6 +68,7 @@ enum class ExprKind : uint8_t {
     DoubleStarred, ///< value
     Tuple,
     List,
+    Set,
     Dict,        ///< operands are Pairs and DoubleStarreds
     Pair,        ///< key, value
     Unary,       ///< op, value
@@ -73,13 +78,19 @@ enum class ExprKind : uint8_t {
     Or,          ///< left, right
     Conditional, ///< test, then, otherwise
     Walrus,      ///< name, value
+    Await,       ///< value
+    Yield,       ///< optional value
+    YieldFrom,   ///< value
+    As,          ///< pattern, name. Every other pattern of a `case` has the kind of the expression that it looks like.
     Lambda,      ///< function
     ListComprehension,
+    SetComprehension,
     DictComprehension,
     Generator, ///< Like the comprehensions: function; the one operand is the outermost iterable
 };
 
-/// Where a name lives: in a slot of the running function, or among the globals.
+/// Where a name lives: in a slot of the running function, or among the globals. Bindings, slots, captures and globals
+/// are left to whoever runs the module.
 struct Binding {
     bool isGlobal = true;
     uint32_t slot = 0;
@@ -88,6 +99,8 @@ struct Binding {
 struct Expr {
     ExprKind kind = ExprKind::None;
     Operator op = Operator::Add;
+    bool sharesLeft = false;   ///< A later link of a Chain, whose left operand belongs to the link before it.
+    bool hasSurrogate = false; ///< A String with an escape that UTF-8 cannot hold, and which reads U+FFFD in its text.
     uint32_t height = 1;
     Span span;
     Span outer; ///< With any parentheses around it.
@@ -98,19 +111,37 @@ struct Expr {
     std::string text;
     std::vector<Expr*> operands;
     Function* function = nullptr;
+    const Expr* parent = nullptr; ///< Null at the top of a statement.
 
     const Expr& operator[](size_t index) const { return *operands[index]; }
+    /// "c" for `c` and for `a.b.c`; empty for anything else.
+    std::string_view lastName() const;
+    bool lastNameIsAnyOf(std::initializer_list<std::string_view> names) const;
+    /// The `a` of `a.b.c`. What is no attribute is its own root.
+    const Expr& root() const;
 };
 
 struct Stmt;
 using Block = std::vector<Stmt*>;
 
-/// One arm of a compound statement: `if test`, `for target in test`, `except test as target`, `with test as target`,
-/// or `import test as target` (test is then a String).
+/// One arm of a statement: `if test`, `for target in test`, `except test as target`, `with test as target`,
+/// `case target if test`, or `import test as target` (test is then a String).
 struct Clause {
     Expr* test = nullptr;
     Expr* target = nullptr;
     Block body;
+    bool hasAlias = false; ///< An import with `as`. Without it, `import a.b` has the target `a`.
+};
+
+/// Of a function, or of a generic: `T: annotation = fallback`, `*Ts` or `**P`.
+struct Parameter {
+    enum class Kind : uint8_t { Positional, Rest, KeywordOnly, KeywordRest };
+    Kind kind = Kind::Positional;
+    bool isPositionalOnly = false;
+    std::string name;
+    Span span; ///< Of the name.
+    Expr* annotation = nullptr;
+    Expr* fallback = nullptr;
 };
 
 enum class StmtKind : uint8_t {
@@ -118,48 +149,56 @@ enum class StmtKind : uint8_t {
     Break,
     Continue,
     Expression, ///< value
-    Assign,     ///< targets, value
+    Assign,     ///< targets, optional annotation, value
+    Declare,    ///< `x: int`: one target, annotation
     Augmented,  ///< one target, op, value
-    Delete,     ///< targets
+    Delete,     ///< one target, which is a Tuple for several
     Return,     ///< optional value
     Raise,      ///< optional value, and its cause as message
     Assert,     ///< value, optional message
     Global,     ///< targets
     Nonlocal,   ///< targets
-    Import,     ///< clauses; `import a.b` binds `a` and is marked by integer = 1 on its test
+    Import,     ///< clauses
     ImportFrom, ///< value is the module's name; clauses, where `*` has no target
+    TypeAlias,  ///< one target, typeParameters, value
     If,         ///< clauses, otherwise
     While,      ///< one clause, otherwise
     For,        ///< one clause, otherwise
     With,       ///< clauses, body
     Try,        ///< body, clauses, otherwise, finally
-    Def,        ///< one target, function
-    Class,      ///< one target, function (the class body), value (the base, if any)
+    TryStar,    ///< Like Try, with `except*`
+    Match,      ///< value, clauses
+    Def,        ///< one target, typeParameters, function, optional annotation of the result
+    Class,      ///< one target, typeParameters, function (the class body), bases
 };
 
 struct Stmt {
     StmtKind kind = StmtKind::Pass;
     Operator op = Operator::Add;
-    Span span;
+    bool isAsync = false;
+    Span span;   ///< With its decorators and its blocks.
+    Span header; ///< From its first keyword to its first colon. All of a statement that has no blocks.
     std::vector<Expr*> targets;
     Expr* value = nullptr;
     Expr* message = nullptr;
+    Expr* annotation = nullptr;
+    std::vector<Expr*> bases; ///< As the arguments of a call.
+    std::vector<Parameter> typeParameters;
     std::vector<Clause> clauses;
     Block body;
     Block otherwise;
     Block finally;
     Function* function = nullptr;
-};
 
-struct Parameter {
-    enum class Kind : uint8_t { Positional, Rest, KeywordOnly, KeywordRest };
-    Kind kind = Kind::Positional;
-    std::string name;
-    Expr* fallback = nullptr;
+    const Stmt* parent = nullptr;    ///< Null at the top of a function, of a class or of the file.
+    const Block* block = nullptr;    ///< The one that holds it.
+    const Function* scope = nullptr; ///< The innermost function or class around it.
 };
 
 /// One `for target in iterable if condition...` of a comprehension. The first has no iterable of its own.
 struct Loop {
+    bool isAsync = false;
+    Span span;
     Expr* target = nullptr;
     Expr* iterable = nullptr;
     std::vector<Expr*> conditions;
@@ -194,10 +233,11 @@ struct Module {
 
     Source source;
     Block body;
+    std::vector<Span> comments; ///< In order. After a ParseError, those that were read before it.
     std::vector<std::string> globals;
     std::deque<Expr> expressions;
     std::deque<Stmt> statements;
     std::deque<Function> functions;
 };
 
-} // namespace retrograde::script
+} // namespace retrograde::python

@@ -1,11 +1,11 @@
-#include "core/load/script/syntax/stack_guard.h"
+#include "core/python/stack_guard.h"
 
 #include <pthread.h>
 
 #include <algorithm>
 #include <cstdint>
 
-namespace retrograde::script {
+namespace retrograde::python {
 namespace {
 
 uintptr_t lowestSafeAddress() {
@@ -29,4 +29,10 @@ bool stackIsLow() {
     return reinterpret_cast<uintptr_t>(__builtin_frame_address(0)) < floor;
 }
 
-} // namespace retrograde::script
+void requireStack(Span span) {
+    if (stackIsLow()) {
+        throw ParseError(span, "the code nests deeper than the stack allows", ParseError::Reason::TooDeep);
+    }
+}
+
+} // namespace retrograde::python

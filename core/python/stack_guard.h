@@ -1,9 +1,14 @@
 #pragma once
 
-namespace retrograde::script {
+#include "core/python/source.h"
+
+namespace retrograde::python {
 
 /// Whether this thread has too little stack left to go one level deeper. The parser and the interpreter recurse over
 /// the user's text, and a user may raise the limits on nesting and recursion past what the stack holds.
 bool stackIsLow();
 
-} // namespace retrograde::script
+/// Throws ParseError, for the code at `span`, if the stack is low.
+void requireStack(Span span);
+
+} // namespace retrograde::python

@@ -1,8 +1,10 @@
-#include "core/load/script/syntax/source.h"
+// Finds the code in text that was pasted from a document or from a terminal.
+
+#include "core/python/source.h"
 
 #include <algorithm>
 
-namespace retrograde::script {
+namespace retrograde::python {
 namespace {
 
 constexpr std::string_view kBlanks(" \t\0", 3);
@@ -49,60 +51,13 @@ private:
     std::string_view quotes_;
 };
 
-size_t sequenceLength(unsigned char lead) {
-    if (lead < 0x80) {
-        return lead == 0 ? 0 : 1;
-    }
-    if (lead < 0xC2 || lead > 0xF4) {
-        return 0;
-    }
-    return lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
-}
-
 } // namespace
 
-Source::Source(std::string text) : text_(std::move(text)), code_(text_), lineStarts_{0} {
-    for (uint32_t at = 0; at < text_.size(); ++at) {
-        if (text_[at] == '\n' || (text_[at] == '\r' && text_[at + 1] != '\n')) {
-            lineStarts_.push_back(at + 1);
-        }
-    }
-    if (text_.starts_with("\xEF\xBB\xBF")) {
-        blank(0, 3);
-    }
+bool Source::blankPastedText() {
+    const std::string before = code_;
     blankMarkdown();
     blankPrompts();
-}
-
-Position Source::position(uint32_t offset) const {
-    const auto next = std::upper_bound(lineStarts_.begin(), lineStarts_.end(), offset);
-    return {static_cast<uint32_t>(next - lineStarts_.begin()), offset - *(next - 1) + 1};
-}
-
-Span Source::line(uint32_t number) const {
-    Span span{lineStarts_[number - 1],
-              number < lineCount() ? lineStarts_[number] : static_cast<uint32_t>(text_.size())};
-    while (span.end > span.begin && (text_[span.end - 1] == '\n' || text_[span.end - 1] == '\r')) {
-        --span.end;
-    }
-    return span;
-}
-
-std::string_view Source::newline() const {
-    return lineCount() > 1 ? text({line(1).end, lineStarts_[1]}) : "\n";
-}
-
-void Source::checkEncoding() const {
-    for (uint32_t at = 0; at < text_.size();) {
-        const size_t length = sequenceLength(text_[at]);
-        const std::string_view sequence = std::string_view(text_).substr(at, length);
-        const auto continues = [](char byte) { return (byte & 0xC0) == 0x80; };
-        if (length == 0 || sequence.size() < length || !std::all_of(sequence.begin() + 1, sequence.end(), continues)) {
-            throw Rejection(Rejection::Reason::Syntax, {at, at + 1},
-                            "this is not UTF-8 text; save the model file as UTF-8");
-        }
-        at += length;
-    }
+    return code_ != before;
 }
 
 std::string_view Source::codeOf(uint32_t number) const {
@@ -156,4 +111,4 @@ void Source::blankPrompts() {
     }
 }
 
-} // namespace retrograde::script
+} // namespace retrograde::python
