@@ -5,6 +5,8 @@
 #include "core/autograd/graph_task.h"
 #include "core/autograd/history.h"
 #include "core/autograd/nodes.h"
+#include "core/program/operands.h"
+#include "core/trace/fault_detail.h"
 
 #include <fmt/core.h>
 
@@ -22,10 +24,17 @@ std::vector<TensorId> idsOf(const auto& tensors) {
 
 Tensor seedFor(Runtime& runtime, const Tensor& root, const Tensor& given) {
     Failure failure{.tensor = root.id(), .other = given.id(), .blame = runtime.context.stack};
-    if (given && given.sizes() == root.sizes()) {
+    const bool hasSameShape = given && given.sizes() == root.sizes();
+    if (hasSameShape && isComplex(given.dtype()) == isComplex(root.dtype())) {
         return given;
     }
-    if (given) {
+    if (hasSameShape) {
+        failure.kind = FaultKind::DtypeMismatch;
+        failure.detail = FaultDetail::SeedType;
+        failure.message = fmt::format("the seed gradient has type {}, but the root has type {}",
+                                      dtypeName(given.dtype()), dtypeName(root.dtype()));
+        runtime.complain(std::move(failure));
+    } else if (given) {
         failure.kind = FaultKind::SeedShapeMismatch;
         failure.message = fmt::format("the seed gradient has shape {}, but the root has shape {}",
                                       shapeText(given.sizes()), shapeText(root.sizes()));
@@ -37,18 +46,26 @@ Tensor seedFor(Runtime& runtime, const Tensor& root, const Tensor& given) {
         failure.message = fmt::format("the root has shape {}, and only a single element gets an implicit seed gradient",
                                       shapeText(root.sizes()));
         runtime.complain(std::move(failure));
+    } else if (isComplex(root.dtype())) {
+        failure.kind = FaultKind::DtypeMismatch;
+        failure.detail = FaultDetail::ComplexRoot;
+        failure.message = "the root is complex, and only a real one gets an implicit seed gradient";
+        runtime.complain(std::move(failure));
     }
     const Scoped noGraph(runtime.context.gradMode, false);
     return call("ones_like", {root});
 }
 
-void checkCounts(const BackwardRequest& request, bool isGrad) {
+void checkCounts(Runtime& runtime, const BackwardRequest& request, bool isGrad) {
     if (!request.seeds.empty() && request.seeds.size() != request.roots.size()) {
-        throw OpError(
-            fmt::format("{} seed gradients were given for {} roots", request.seeds.size(), request.roots.size()));
+        runtime.fail({.kind = FaultKind::SeedShapeMismatch,
+                      .detail = FaultDetail::SeedCount,
+                      .message = fmt::format("{} seed gradients were given for {} roots", request.seeds.size(),
+                                             request.roots.size()),
+                      .blame = runtime.context.stack});
     }
     if (isGrad && request.inputs.empty()) {
-        throw OpError("grad needs at least one input", "ValueError");
+        runtime.fail(OpError("grad needs at least one input", "ValueError"));
     }
 }
 
@@ -58,6 +75,7 @@ std::vector<Edge> inputEdges(Runtime& runtime, const BackwardRequest& request, b
     for (const Tensor& input : request.inputs) {
         if (!input.requiresGrad()) {
             runtime.complain({.kind = FaultKind::NoGradPath,
+                              .detail = FaultDetail::InputNeedsNoGrad,
                               .message = "an input to differentiate by does not require grad",
                               .tensor = input.id()});
         } else if (!isGrad) {
@@ -105,11 +123,7 @@ Tensors execute(Runtime& runtime, const BackwardRequest& request, bool isGrad, b
             fmt::format("backward calls nest deeper than the limit of {}; raise it with --max-recursion",
                         runtime.options.limits.recursion));
     }
-    try {
-        checkCounts(request, isGrad);
-    } catch (const OpError& error) {
-        runtime.fail(error);
-    }
+    checkCounts(runtime, request, isGrad);
 
     Tensors seeds;
     for (std::size_t i = 0; i < request.roots.size(); ++i) {
@@ -122,6 +136,7 @@ Tensors execute(Runtime& runtime, const BackwardRequest& request, bool isGrad, b
         record().rootEdges.push_back({edge.node ? edge.node->id : NodeId(), edge.port});
         if (!edge.node) {
             runtime.complain({.kind = FaultKind::NoGradPath,
+                              .detail = FaultDetail::RootNeedsNoGrad,
                               .message = "the root does not require grad and has no grad_fn",
                               .tensor = root.id()});
         }
@@ -143,11 +158,13 @@ Tensors execute(Runtime& runtime, const BackwardRequest& request, bool isGrad, b
 
 Tensors runBackward(Runtime& runtime, const BackwardRequest& request, bool isGrad) {
     const bool retainGraph = request.retainGraph.value_or(request.createGraph);
-    Values operands{request.roots, request.seeds, request.inputs, retainGraph, request.createGraph};
-    if (isGrad) {
-        operands.emplace_back(request.allowUnused || request.materializeGrads);
-    }
-    return runtime.instruction(isGrad ? Opcode::Grad : Opcode::Backward, {}, operands,
+    const operands::Backward<Tensor> given{.roots = request.roots,
+                                           .seeds = request.seeds,
+                                           .inputs = request.inputs,
+                                           .retainGraph = retainGraph,
+                                           .createGraph = request.createGraph,
+                                           .allowUnused = request.allowUnused || request.materializeGrads};
+    return runtime.instruction(isGrad ? Opcode::Grad : Opcode::Backward, {}, packOperands<Values>(given),
                                [&] { return execute(runtime, request, isGrad, retainGraph); });
 }
 

@@ -1,6 +1,7 @@
 #include "core/autograd/checkpoint.h"
 
 #include "core/autograd/saved.h"
+#include "core/program/operands.h"
 
 #include <fmt/core.h>
 
@@ -147,7 +148,8 @@ private:
 Tensors runCheckpoint(Runtime& runtime, const Region& region, Region recompute, const Tensors& arguments,
                       bool preserveRngState) {
     Tensors outputs;
-    runtime.action(Opcode::Checkpoint, {}, {Value::List(arguments.begin(), arguments.end())}, [&] {
+    const operands::TensorList<Tensor> inputs{{arguments.begin(), arguments.end()}};
+    runtime.action(Opcode::Checkpoint, {}, packOperands<Values>(inputs), [&] {
         std::shared_ptr<CheckpointFrame> frame;
         if (runtime.recordsGraph()) {
             frame = std::make_shared<CheckpointFrame>(runtime, std::move(recompute), arguments, preserveRngState);

@@ -3,6 +3,8 @@
 #include "core/autograd/history.h"
 #include "core/autograd/op_node.h"
 #include "core/autograd/output_limit.h"
+#include "core/program/operands.h"
+#include "core/trace/fault_detail.h"
 
 #include <fmt/core.h>
 
@@ -98,8 +100,7 @@ void checkOverlap(Runtime& runtime, const OpDef& op, const Values& arguments) {
         runtime.complain(std::move(failure));
         return;
     }
-    // fill_ reads its one value before it writes, so that value may lie in the target.
-    if ((op.has(kPointwise) || op.has(kOverwritesSelf)) && op.schema.name != "fill_") {
+    if ((op.has(kPointwise) || op.has(kOverwritesSelf)) && !op.has(kReadsOneValue)) {
         for (std::size_t i = 1; i < arguments.size(); ++i) {
             if (arguments[i].isTensor() && overlapsPartly(self, arguments[i].tensor())) {
                 failure.message = "an operand overlaps the tensor being written, so it would change while it is read";
@@ -291,9 +292,10 @@ Tensors dispatch(Runtime& runtime, const OpDef& op, Values& arguments) {
 }
 
 Tensor declareInput(Runtime& runtime, const Array& values, bool requiresGrad, const std::vector<Tensor>& copiedFrom) {
-    return runtime.action(Opcode::Input, {}, {requiresGrad, copiedFrom}, [&]() -> Tensors {
+    const auto given = packOperands<Values>(operands::Input<Tensor>{requiresGrad, copiedFrom});
+    return runtime.action(Opcode::Input, {}, given, [&]() -> Tensors {
         if (requiresGrad) {
-            checkDifferentiable(values.dtype);
+            checkDifferentiable(runtime, values.dtype, {});
         }
         const Tensor tensor = runtime.makeTensor(values, Origin::Input);
         tensor.variable()->requiresGrad = runtime.trace().tensors[tensor.id()].requiresGrad = requiresGrad;
@@ -338,10 +340,14 @@ void requireRoomForOutputs(std::int64_t count) {
     Runtime::current().countWork(std::max<std::int64_t>(count - 1, 0));
 }
 
-void checkDifferentiable(DType dtype) {
+void checkDifferentiable(Runtime& runtime, DType dtype, const Tensor& tensor) {
     if (!isDifferentiable(dtype)) {
-        throw OpError(fmt::format("a tensor of type {} cannot require grad; only floating and complex ones can",
-                                  dtypeName(dtype)));
+        runtime.fail(
+            {.kind = FaultKind::DtypeMismatch,
+             .detail = FaultDetail::IntegerGrad,
+             .message = fmt::format("a tensor of type {} cannot require grad; only floating and complex ones can",
+                                    dtypeName(dtype)),
+             .tensor = tensor.id()});
     }
 }
 

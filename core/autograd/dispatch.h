@@ -27,6 +27,6 @@ private:
 };
 
 /// Fails unless a tensor of this type can require grad.
-void checkDifferentiable(DType dtype);
+void checkDifferentiable(Runtime& runtime, DType dtype, const Tensor& tensor);
 
 } // namespace retrograde

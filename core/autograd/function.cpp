@@ -2,6 +2,7 @@
 
 #include "core/autograd/history.h"
 #include "core/autograd/nodes.h"
+#include "core/trace/fault_detail.h"
 
 #include <fmt/core.h>
 
@@ -201,6 +202,7 @@ Tensors FunctionNode::apply(Tensors& gradients) {
     if (const FunctionId function = trace.nodes[id].function;
         function && trace.functions[function].name == kDelayedError) {
         runtime.fail({.kind = FaultKind::NotDifferentiable,
+                      .detail = FaultDetail::OnceDifferentiable,
                       .message = "a Function marked with @once_differentiable cannot be differentiated twice"});
     }
     Tensors given = gradients;
@@ -216,8 +218,9 @@ Tensors FunctionNode::apply(Tensors& gradients) {
     });
     runtime.trace().runs[runtime.context.run].returnedAt = returned.at;
 
-    const auto refuse = [&](std::string message, const Tensor& gradient) {
+    const auto refuse = [&](FaultDetail detail, std::string message, const Tensor& gradient) {
         runtime.fail({.kind = FaultKind::InvalidGradient,
+                      .detail = detail,
                       .message = std::move(message),
                       .other = gradient.id(),
                       .blame = returned.at});
@@ -227,7 +230,8 @@ Tensors FunctionNode::apply(Tensors& gradients) {
     if (all.size() < isTensor.size() ||
         std::any_of(all.begin() + static_cast<std::ptrdiff_t>(isTensor.size()), all.end(),
                     [](const Tensor& extra) { return static_cast<bool>(extra); })) {
-        refuse(fmt::format("backward returned {} gradient{}, but forward took {} argument{}", all.size(),
+        refuse(FaultDetail::WrongCount,
+               fmt::format("backward returned {} gradient{}, but forward took {} argument{}", all.size(),
                            all.size() == 1 ? "" : "s", isTensor.size(), isTensor.size() == 1 ? "" : "s"),
                {});
     }
@@ -236,7 +240,8 @@ Tensors FunctionNode::apply(Tensors& gradients) {
         if (isTensor[i]) {
             results.push_back(all[i]);
         } else if (all[i]) {
-            refuse(fmt::format("backward returned a gradient for argument {}, which was not a tensor", i), all[i]);
+            refuse(FaultDetail::NotATensor,
+                   fmt::format("backward returned a gradient for argument {}, which was not a tensor", i), all[i]);
         }
     }
     return results;

@@ -1,6 +1,7 @@
 #include "core/autograd/history.h"
 
 #include "core/autograd/nodes.h"
+#include "core/trace/fault_detail.h"
 
 #include <algorithm>
 
@@ -15,25 +16,12 @@ const char* describe(ViewOrigin origin) {
         return "is a view made in no_grad mode";
     case ViewOrigin::Inference:
         return "is a view made in inference mode";
-    default:
+    case ViewOrigin::CustomFunction:
         return "is a view that a custom Function returned";
+    case ViewOrigin::Default:
+        break;
     }
-}
-
-/// The first write that a view's node has not seen.
-StackId firstWriteSinceGradFn(const Variable& view) {
-    const auto& writes = view.runtime.trace().writes;
-    StackId found;
-    for (auto write = writes.rbegin(); write != writes.rend(); ++write) {
-        if (write->counter == view.counter && write->kind != WriteKind::Unchecked &&
-            write->kind != WriteKind::External) {
-            if (write->version <= view.gradFnVersion) {
-                break;
-            }
-            found = write->stack;
-        }
-    }
-    return found;
+    return "is a view";
 }
 
 /// Autograd cannot rebuild the history of a view that it did not make in the ordinary way.
@@ -68,6 +56,21 @@ NodePtr accumulatorOf(const Tensor& leaf) {
 }
 
 } // namespace
+
+StackId firstWriteSinceGradFn(const Variable& view) {
+    const auto& writes = view.runtime.trace().writes;
+    StackId found;
+    for (auto write = writes.rbegin(); write != writes.rend(); ++write) {
+        if (write->counter == view.counter && write->kind != WriteKind::Unchecked &&
+            write->kind != WriteKind::External) {
+            if (write->version <= view.gradFnVersion) {
+                break;
+            }
+            found = write->stack;
+        }
+    }
+    return found;
+}
 
 const Edge& gradFnOf(const Tensor& tensor) {
     Variable& view = *tensor.variable();
@@ -181,7 +184,11 @@ Tensor makeView(const Tensor& source, const Layout& layout, bool isOneOfSeveral)
 
 void detachInPlace(const Tensor& tensor) {
     if (tensor.isView()) {
-        throw OpError("a view cannot be detached in place; `detach()` gives a detached alias of it");
+        tensor.variable()->runtime.fail(
+            {.kind = FaultKind::ViewModified,
+             .detail = FaultDetail::ViewDetached,
+             .message = "a view cannot be detached in place; `detach()` gives a detached alias of it",
+             .tensor = tensor.id()});
     }
     Variable& variable = *tensor.variable();
     variable.requiresGrad = false;

@@ -37,4 +37,7 @@ Tensor makeView(const Tensor& source, const Layout& layout, bool isOneOfSeveral)
 void detachInPlace(const Tensor& tensor);
 void retainGrad(const Tensor& tensor);
 
+/// Where the first write was made that a view's node has not seen. None if there is none.
+StackId firstWriteSinceGradFn(const Variable& view);
+
 } // namespace retrograde

@@ -1,6 +1,7 @@
 #include "core/autograd/node_run.h"
 
 #include "core/autograd/nodes.h"
+#include "core/trace/fault_detail.h"
 
 #include <fmt/core.h>
 
@@ -43,6 +44,7 @@ void runHook(Runtime& runtime, const HookEntry& entry, const Tensors& arguments,
     }
     const auto refuse = [&](std::string message, const Tensor& culprit) {
         runtime.fail({.kind = FaultKind::InvalidGradient,
+                      .detail = FaultDetail::FromHook,
                       .message = std::move(message),
                       .other = culprit.id(),
                       .blame = returned.at});
@@ -153,6 +155,7 @@ Tensor fitGradient(Runtime& runtime, Tensor gradient, const Edge& edge, std::siz
     if (gradient.sizes() != expected.sizes) {
         if (!isExpandableTo(expected.sizes, gradient.sizes())) {
             runtime.fail({.kind = FaultKind::InvalidGradient,
+                          .detail = FaultDetail::WrongShape,
                           .message = fmt::format("gradient {} has shape {}, but its input has shape {}", position,
                                                  shapeText(gradient.sizes()), shapeText(expected.sizes)),
                           .other = gradient.id(),

@@ -25,6 +25,12 @@ Tensor copyWithStrides(const Tensor& source, const Shape& strides) {
     return call("copy_", {call("empty_strided", {source.sizes(), strides, source.dtype()}), source});
 }
 
+/// Note [Views of another type]: a storage holds elements of one type, so the result of `view_as_complex` and the
+/// like has a storage of its own, and shares only its base and version counter. Values cannot pass between the two.
+Tensor unknownGradient(const Layout& layout) {
+    return constant(Array::shapeOnly(layout.denseLike()));
+}
+
 } // namespace
 
 Tensor zerosLike(const Layout& layout) {
@@ -98,6 +104,13 @@ Tensors CopySlices::apply(Tensors& gradients) {
         runtime.complain({.kind = FaultKind::GraphFreed,
                           .message = "an earlier backward call freed the node of the write through a view"});
     }
+    if (viewLayout.dtype != baseLayout.dtype) {
+        Tensors unknown{unknownGradient(viewLayout)};
+        Tensors results = NodePtr(wrapped)->apply(unknown);
+        results.resize(edges.size());
+        results[0] = unknownGradient(baseLayout);
+        return results;
+    }
     const Tensor whole = copyWithStrides(gradients[0], baseLayout.strides);
     const Tensor slice =
         call("as_strided", {whole, viewLayout.sizes, viewLayout.strides, viewLayout.offset - baseLayout.offset});
@@ -136,6 +149,9 @@ AsStridedNode::AsStridedNode(const Tensor& view)
 Tensors AsStridedNode::apply(Tensors& gradients) {
     if (!gradients[0] || !runtime.context.wanted[0]) {
         return Tensors(1);
+    }
+    if (viewLayout.dtype != baseLayout.dtype) {
+        return {unknownGradient(baseLayout)};
     }
     return {call("as_strided_backward", {gradients[0], baseLayout.sizes, baseLayout.strides, baseLayout.offset,
                                          viewLayout.sizes, viewLayout.strides, viewLayout.offset})};

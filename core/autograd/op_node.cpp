@@ -1,6 +1,7 @@
 #include "core/autograd/op_node.h"
 
 #include "core/autograd/history.h"
+#include "core/trace/fault_detail.h"
 
 #include <fmt/core.h>
 
@@ -85,6 +86,7 @@ Tensors OpNode::apply(Tensors& gradients) {
     NodeCall call(runtime, *this, gradients);
     if (!op.derivative) {
         runtime.fail({.kind = FaultKind::NotDifferentiable,
+                      .detail = FaultDetail::NoDerivative,
                       .message = fmt::format("PyTorch has no derivative for {}", op.schema.name),
                       .blame = runtime.trace().nodes[id].stack});
     }

@@ -2,6 +2,7 @@
 
 #include "core/autograd/scoped.h"
 #include "core/program/observation.h"
+#include "core/program/operands.h"
 #include "core/trace/trace.h"
 
 namespace retrograde {
@@ -62,7 +63,7 @@ void ProgramWriter::setOutputs(const Tensors& outputs, bool keepValues) {
 }
 
 void ProgramWriter::drop(const Variable& variable) {
-    drop_.operands[0] = variable.reg;
+    drop_.operands.front() = variable.reg; // In place: packing a new list for each death is too slow.
     program_->append(block_, drop_);
 }
 
@@ -113,7 +114,8 @@ Register ProgramWriter::registerOf(const Tensor& tensor) {
     if (!tensor.variable()->reg) {
         // No instruction gave it to the program (the base of a gradient, say), so it enters as an input.
         const StackId stack = trace_.tensors[tensor.id()].stack;
-        open(Opcode::Input, stack, {}, {tensor.requiresGrad(), Value::List()});
+        open(Opcode::Input, stack, {},
+             packOperands<Values>(operands::Input<Tensor>{.requiresGrad = tensor.requiresGrad()}));
         setOutputs({tensor}, true);
         close();
     }

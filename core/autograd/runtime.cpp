@@ -2,7 +2,9 @@
 
 #include "core/autograd/runtime.h"
 
+#include "core/program/operands.h"
 #include "core/tensor/huge_pages.h"
+#include "core/trace/iterations.h"
 
 #include <fmt/core.h>
 
@@ -22,10 +24,34 @@ bool isWorthAStep(Opcode opcode) {
     case Opcode::ReadGradFn:
     case Opcode::UseValue:
     case Opcode::RemoveHook:
+    case Opcode::Drop:
+    case Opcode::Name:
+    case Opcode::Rewind:
+    case Opcode::BeginIteration:
         return false;
-    default:
-        return true;
+    case Opcode::Op:
+    case Opcode::Input:
+    case Opcode::SetRequiresGrad:
+    case Opcode::DetachInPlace:
+    case Opcode::SetData:
+    case Opcode::SetGrad:
+    case Opcode::ReadValue:
+    case Opcode::ExternalWrite:
+    case Opcode::RetainGrad:
+    case Opcode::AddHook:
+    case Opcode::Function:
+    case Opcode::SaveForBackward:
+    case Opcode::MarkDirty:
+    case Opcode::MarkNonDifferentiable:
+    case Opcode::SavedTensors:
+    case Opcode::Checkpoint:
+    case Opcode::Backward:
+    case Opcode::Grad:
+    case Opcode::OptimizerStep:
+    case Opcode::Raise:
+        break;
     }
+    return true;
 }
 
 /// Moving a table to a larger block costs more than filling it, and capacity that is never touched costs
@@ -98,6 +124,7 @@ std::shared_ptr<Trace> Runtime::finish(FailureId fatal) {
     keepFinalValues();
     releaseGraph(); // The indexes can then have its memory.
     trace_->buildIndexes();
+    fillIterations(*trace_);
     return trace_;
 }
 
@@ -187,7 +214,7 @@ void Runtime::fail(const OpError& error) {
 }
 
 void Runtime::raise(Symbol exception, const std::string& message) {
-    instruction(Opcode::Raise, exception, {message},
+    instruction(Opcode::Raise, exception, packOperands<Values>(operands::Raise<Tensor>{message}),
                 [&]() -> Tensors { fail({.exception = exception, .message = message, .isQuoted = true}); });
     throw std::logic_error("a failure did not throw");
 }

@@ -37,6 +37,10 @@ bool isOversized(const Layout& layout, const Limits& limits) {
     return bytes > static_cast<double>(limits.tensorBytes);
 }
 
+bool bumps(WriteKind kind) {
+    return kind != WriteKind::Unchecked && kind != WriteKind::External;
+}
+
 bool coversStorage(const Variable& variable) {
     const Layout& layout = *variable.layout;
     return layout.offset == 0 && layout.numel() == variable.storage->elements && layout.isDense();
@@ -152,6 +156,24 @@ void Runtime::setFirstVersion(const Tensor& tensor, std::uint32_t version) {
     trace_->tensors[tensor.id()].firstVersion = version;
 }
 
+void Runtime::rewind(const Tensor& tensor, std::uint32_t count) {
+    const CounterId counter = tensor.variable()->counter;
+    std::uint32_t left = std::min(count, versions_[counter]);
+    const std::uint32_t version = versions_[counter] -= left;
+    for (auto write = trace_->writes.rbegin(); write != trace_->writes.rend() && left > 0; ++write) {
+        if (write->counter != counter) {
+            continue;
+        }
+        write->version = version;
+        if (bumps(write->kind)) {
+            write->kind = WriteKind::Unchecked;
+            --left;
+        }
+    }
+    std::uint32_t& firstVersion = trace_->tensors[tensor.id()].firstVersion;
+    firstVersion = std::min(firstVersion, version);
+}
+
 void Runtime::write(const Tensor& target, const Array& values, WriteKind kind) {
     const Variable& variable = *target.variable();
     Storage& storage = *variable.storage;
@@ -170,13 +192,16 @@ void Runtime::write(const Tensor& target, const Array& values, WriteKind kind) {
         }
         copyInto(variable.array(), values);
     }
+    if (variable.base && variable.base.dtype() != target.dtype()) {
+        variable.base.variable()->storage->buffer = nullptr; // See Note [Views of another type].
+    }
     recordWrite(target, kind, scanForNonFinite(variable.array()));
 }
 
 void Runtime::recordWrite(const Tensor& target, WriteKind kind, std::uint8_t nonFinite) {
     const Variable& variable = *target.variable();
     Storage& storage = *variable.storage;
-    if (kind != WriteKind::Unchecked && kind != WriteKind::External) {
+    if (bumps(kind)) {
         ++versions_[variable.counter];
     }
     storage.nonFinite |= nonFinite;

@@ -4,11 +4,25 @@
 #include "core/autograd/checkpoint.h"
 #include "core/autograd/nodes.h"
 #include "core/engine/engine.h"
+#include "core/trace/fault_detail.h"
 
 #include <fmt/core.h>
 
 namespace retrograde {
 namespace {
+
+/// PyTorch raises these from Python, so the program needs a Raise for them.
+[[noreturn]] void refuseReentry(Engine& engine, FaultDetail detail, const std::string& message) {
+    try {
+        engine.raise(Symbol("RuntimeError"), message);
+    } catch (const ModelError& error) {
+        Failure& failure = engine.trace().failures[error.failure];
+        failure.kind = FaultKind::CheckpointMismatch;
+        failure.detail = detail;
+        failure.isQuoted = false;
+        throw;
+    }
+}
 
 /// The backward of a reentrant checkpoint: the region runs again on detached inputs, and a nested
 /// backward call differentiates it.
@@ -17,8 +31,9 @@ Returned recomputeAndDifferentiate(Engine& engine, const Region& region, const T
     Runtime& runtime = engine.runtime();
     const CallRecord& outer = engine.trace().calls[runtime.context.call];
     if (outer.isGrad || !outer.inputs.empty()) {
-        engine.raise(Symbol("RuntimeError"), "a checkpoint with use_reentrant=True cannot run under grad() or "
-                                             "backward(inputs=...); pass use_reentrant=False");
+        refuseReentry(engine, FaultDetail::ReentrantUnderGrad,
+                      "a checkpoint with use_reentrant=True cannot run under grad() or "
+                      "backward(inputs=...); pass use_reentrant=False");
     }
     const StackId stack = engine.stack();
     Tensors inputs;
@@ -45,7 +60,7 @@ Returned recomputeAndDifferentiate(Engine& engine, const Region& region, const T
         }
     }
     if (request.roots.empty()) {
-        engine.raise(Symbol("RuntimeError"), "no output of the checkpointed region requires grad");
+        refuseReentry(engine, FaultDetail::NoOutputNeedsGrad, "no output of the checkpointed region requires grad");
     }
     engine.backward(request);
     Returned result{.at = stack};

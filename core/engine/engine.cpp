@@ -4,18 +4,26 @@
 #include "core/autograd/dispatch.h"
 #include "core/autograd/function.h"
 #include "core/autograd/history.h"
+#include "core/engine/errors/causes.h"
 #include "core/ops/ops.h"
 #include "core/program/observation.h"
+#include "core/program/operands.h"
+#include "core/trace/fault_detail.h"
 
 #include <fmt/core.h>
 
 namespace retrograde {
 namespace {
 
+using OneTensor = operands::OneTensor<Tensor>;
+using TensorList = operands::TensorList<Tensor>;
+using Switch = operands::Switch<Tensor>;
+using Assignment = operands::Assignment<Tensor>;
+
 /// An instruction with no outputs.
-template <class Work>
-void act(Runtime& runtime, Opcode opcode, const Values& operands, Work work, Symbol name = {}) {
-    runtime.action(opcode, name, operands, [&] {
+template <class Operands, class Work>
+void act(Runtime& runtime, Opcode opcode, Operands given, Work work, Symbol name = {}) {
+    runtime.action(opcode, name, packOperands<Values>(std::move(given)), [&] {
         work();
         return Tensors();
     });
@@ -96,12 +104,13 @@ void Engine::name(const Tensor& tensor, Symbol name, bool isParameter) {
     if (record.name.empty() || (isParameter && !record.isParameter)) {
         record.name = name;
         record.isParameter = isParameter;
-        runtime_->instruction(Opcode::Name, name, {tensor, isParameter}, [] { return Tensors(); });
+        runtime_->instruction(Opcode::Name, name, packOperands<Values>(operands::Name<Tensor>{tensor, isParameter}),
+                              [] { return Tensors(); });
     }
 }
 
 Array Engine::readValue(const Tensor& tensor, Symbol how) {
-    act(*runtime_, Opcode::ReadValue, {tensor}, [] {}, how);
+    act(*runtime_, Opcode::ReadValue, OneTensor{tensor}, [] {}, how);
     if (!tensor.hasValues()) {
         throw NeedsValues(fmt::format("`{}` needs a tensor's values, and the run has only its shape", how.str()));
     }
@@ -110,18 +119,19 @@ Array Engine::readValue(const Tensor& tensor, Symbol how) {
 
 void Engine::useValue(TensorId source, const Tensor& result) {
     Trace& log = trace();
-    act(*runtime_, Opcode::UseValue, {Value(), result}, [&] {
+    act(*runtime_, Opcode::UseValue, operands::UseValue<Tensor>{.result = result}, [&] {
         // The source may be dead, so it is named by its id and its register.
         log.actions.back().tensors = {static_cast<std::uint32_t>(log.tensorPool.size()), 2};
         log.tensorPool.insert(log.tensorPool.end(), {source, result.id()});
         if (ProgramWriter* writer = runtime_->writer()) {
-            writer->current().operands[0] = log.tensors[source].reg;
+            writer->current().operands =
+                packOperands(operands::UseValue<>{log.tensors[source].reg, result.variable()->reg});
         }
     });
 }
 
 void Engine::externalWrite(const Tensor& tensor, const Array& values) {
-    act(*runtime_, Opcode::ExternalWrite, {tensor}, [&] {
+    act(*runtime_, Opcode::ExternalWrite, OneTensor{tensor}, [&] {
         runtime_->write(tensor, values, WriteKind::External);
         if (ProgramWriter* writer = runtime_->writer()) {
             auto observation = std::make_shared<Observation>();
@@ -132,7 +142,7 @@ void Engine::externalWrite(const Tensor& tensor, const Array& values) {
 }
 
 void Engine::optimizerStep(Symbol optimizer, const std::vector<Tensor>& parameters) {
-    act(*runtime_, Opcode::OptimizerStep, {parameters}, [] {}, optimizer);
+    act(*runtime_, Opcode::OptimizerStep, TensorList{parameters}, [] {}, optimizer);
 }
 
 bool Engine::gradMode() const {
@@ -140,7 +150,7 @@ bool Engine::gradMode() const {
 }
 
 void Engine::setGradMode(bool enabled) {
-    act(*runtime_, Opcode::SetGradMode, {enabled}, [&] { runtime_->context.gradMode = enabled; });
+    act(*runtime_, Opcode::SetGradMode, Switch{enabled}, [&] { runtime_->context.gradMode = enabled; });
 }
 
 bool Engine::inferenceMode() const {
@@ -148,20 +158,23 @@ bool Engine::inferenceMode() const {
 }
 
 void Engine::setInferenceMode(bool enabled) {
-    act(*runtime_, Opcode::SetInference, {enabled}, [&] { runtime_->context.inferenceMode = enabled; });
+    act(*runtime_, Opcode::SetInference, Switch{enabled}, [&] { runtime_->context.inferenceMode = enabled; });
 }
 
 void Engine::setSavedHooks(bool active) {
-    act(*runtime_, Opcode::SetSavedHooks, {active}, [&] { runtime_->context.savedHooks = active; });
+    act(*runtime_, Opcode::SetSavedHooks, Switch{active}, [&] { runtime_->context.savedHooks = active; });
 }
 
 void Engine::setRequiresGrad(const Tensor& tensor, bool requiresGrad) {
-    act(*runtime_, Opcode::SetRequiresGrad, {tensor, requiresGrad}, [&] {
+    act(*runtime_, Opcode::SetRequiresGrad, operands::SetRequiresGrad<Tensor>{tensor, requiresGrad}, [&] {
         if (!requiresGrad && !tensor.isLeaf()) {
-            throw OpError("only a leaf can stop requiring grad; `detach()` gives an alias that does not");
+            runtime_->fail({.kind = FaultKind::NonLeafUse,
+                            .detail = FaultDetail::FlagSet,
+                            .message = "only a leaf can stop requiring grad; `detach()` gives an alias that does not",
+                            .tensor = tensor.id()});
         }
         if (requiresGrad) {
-            checkDifferentiable(tensor.dtype());
+            checkDifferentiable(*runtime_, tensor.dtype(), tensor);
         }
         if (requiresGrad && tensor.isInference() && !inferenceMode()) {
             runtime_->complain({.kind = FaultKind::InferenceTensor,
@@ -178,18 +191,23 @@ Tensor Engine::detach(const Tensor& tensor) {
 }
 
 void Engine::detachInPlace(const Tensor& tensor) {
-    act(*runtime_, Opcode::DetachInPlace, {tensor}, [&] { retrograde::detachInPlace(tensor); });
+    act(*runtime_, Opcode::DetachInPlace, OneTensor{tensor}, [&] { retrograde::detachInPlace(tensor); });
 }
 
 Tensor Engine::data(const Tensor& tensor) {
-    return runtime_->action(Opcode::GetData, {}, {tensor},
+    return runtime_->action(Opcode::GetData, {}, packOperands<Values>(OneTensor{tensor}),
                             [&] { return Tensors{runtime_->makeAlias(tensor, Origin::Data)}; })[0];
 }
 
 void Engine::setData(const Tensor& tensor, const Tensor& source) {
-    act(*runtime_, Opcode::SetData, {tensor, source}, [&] {
-        if (tensor.requiresGrad()) {
-            checkDifferentiable(source.dtype());
+    act(*runtime_, Opcode::SetData, Assignment{tensor, source}, [&] {
+        if (tensor.requiresGrad() && !isDifferentiable(source.dtype())) {
+            runtime_->fail({.kind = FaultKind::DtypeMismatch,
+                            .detail = FaultDetail::AssignedData,
+                            .message = fmt::format("a tensor that requires grad cannot hold data of type {}",
+                                                   dtypeName(source.dtype())),
+                            .tensor = tensor.id(),
+                            .other = source.id()});
         }
         Variable& variable = *tensor.variable();
         if (source.dtype() != tensor.dtype()) {
@@ -204,18 +222,24 @@ void Engine::setData(const Tensor& tensor, const Tensor& source) {
 }
 
 Tensor Engine::gradOf(const Tensor& tensor) {
-    return runtime_->action(Opcode::GetGrad, {}, {tensor}, [&] { return Tensors{tensor.variable()->grad}; })[0];
+    return runtime_->action(Opcode::GetGrad, {}, packOperands<Values>(OneTensor{tensor}),
+                            [&] { return Tensors{tensor.variable()->grad}; })[0];
 }
 
 void Engine::setGrad(const Tensor& tensor, const Tensor& gradient) {
-    act(*runtime_, Opcode::SetGrad, {tensor, gradient}, [&] {
+    act(*runtime_, Opcode::SetGrad, Assignment{tensor, gradient}, [&] {
         if (gradient == tensor) {
             throw OpError("a tensor cannot be its own gradient");
         }
         if (gradient && (gradient.sizes() != tensor.sizes() || gradient.dtype() != tensor.dtype())) {
-            throw OpError(fmt::format("a {} gradient of shape {} does not fit a {} tensor of shape {}",
-                                      dtypeName(gradient.dtype()), shapeText(gradient.sizes()),
-                                      dtypeName(tensor.dtype()), shapeText(tensor.sizes())));
+            const bool isSameType = gradient.dtype() == tensor.dtype();
+            runtime_->fail({.kind = isSameType ? FaultKind::SeedShapeMismatch : FaultKind::DtypeMismatch,
+                            .detail = FaultDetail::AssignedGrad,
+                            .message = fmt::format("a {} gradient of shape {} does not fit a {} tensor of shape {}",
+                                                   dtypeName(gradient.dtype()), shapeText(gradient.sizes()),
+                                                   dtypeName(tensor.dtype()), shapeText(tensor.sizes())),
+                            .tensor = tensor.id(),
+                            .other = gradient.id()});
         }
         tensor.variable()->grad = gradient;
     });
@@ -223,7 +247,7 @@ void Engine::setGrad(const Tensor& tensor, const Tensor& gradient) {
 
 std::optional<NodeInfo> Engine::gradFn(const Tensor& tensor) {
     NodeId id;
-    act(*runtime_, Opcode::ReadGradFn, {tensor}, [&] {
+    act(*runtime_, Opcode::ReadGradFn, OneTensor{tensor}, [&] {
         const NodePtr& node = gradFnOf(tensor).node;
         id = node ? node->id : NodeId();
     });
@@ -231,9 +255,10 @@ std::optional<NodeInfo> Engine::gradFn(const Tensor& tensor) {
 }
 
 void Engine::retainGrad(const Tensor& tensor) {
-    act(*runtime_, Opcode::RetainGrad, {tensor}, [&] {
+    act(*runtime_, Opcode::RetainGrad, OneTensor{tensor}, [&] {
         if (!tensor.requiresGrad()) {
             runtime_->complain({.kind = FaultKind::NoGradPath,
+                                .detail = FaultDetail::WatchedNeedsNoGrad,
                                 .message = "a tensor that does not require grad has no gradient to retain",
                                 .tensor = tensor.id()});
         }
@@ -243,11 +268,12 @@ void Engine::retainGrad(const Tensor& tensor) {
 
 HookHandle Engine::addHook(const Tensor& tensor, HookKind kind, Hook hook) {
     HookHandle handle;
-    act(*runtime_, Opcode::AddHook, {tensor, static_cast<int>(kind)}, [&] {
+    act(*runtime_, Opcode::AddHook, operands::AddHook<Tensor>{tensor, kind}, [&] {
         const CallbackId callback = runtime_->newCallback();
         handle = runtime_->newHook(callback);
         if (!tensor.requiresGrad()) {
             runtime_->complain({.kind = FaultKind::NoGradPath,
+                                .detail = FaultDetail::WatchedNeedsNoGrad,
                                 .message = "a tensor that does not require grad has no gradient for a hook to see",
                                 .tensor = tensor.id()});
             return;
@@ -255,7 +281,10 @@ HookHandle Engine::addHook(const Tensor& tensor, HookKind kind, Hook hook) {
         const Edge edge =
             kind == HookKind::NodePre || kind == HookKind::NodePost ? gradientEdge(tensor) : gradFnOf(tensor);
         if (kind == HookKind::PostAccumulate && edge.node) {
-            throw OpError("only a leaf accumulates a gradient, so only a leaf takes this hook");
+            runtime_->fail({.kind = FaultKind::NonLeafUse,
+                            .detail = FaultDetail::AccumulationHooked,
+                            .message = "only a leaf accumulates a gradient, so only a leaf takes this hook",
+                            .tensor = tensor.id()});
         }
         auto recorded = [&runtime = *runtime_, callback, hook = std::move(hook)](const Tensors& gradients) {
             return runtime.callUser(callback, gradients, [&] { return hook(gradients); });
@@ -267,11 +296,12 @@ HookHandle Engine::addHook(const Tensor& tensor, HookKind kind, Hook hook) {
 }
 
 void Engine::removeHook(HookHandle handle) {
-    act(*runtime_, Opcode::RemoveHook, {}, [&] {
+    runtime_->action(Opcode::RemoveHook, {}, {}, [&] {
         const CallbackId callback = runtime_->removeHook(handle);
         if (ProgramWriter* writer = runtime_->writer()) {
             writer->current().callback = callback;
         }
+        return Tensors();
     });
 }
 
@@ -280,7 +310,7 @@ Tensors Engine::applyFunction(CustomFunction function, const Tensors& arguments)
 }
 
 void Engine::saveForBackward(const std::vector<Tensor>& tensors) {
-    act(*runtime_, Opcode::SaveForBackward, {tensors}, [&] {
+    act(*runtime_, Opcode::SaveForBackward, TensorList{tensors}, [&] {
         FunctionCall& forward = runningForward(*runtime_);
         forward.toSave = tensors;
         forward.savedAt = stack();
@@ -288,7 +318,7 @@ void Engine::saveForBackward(const std::vector<Tensor>& tensors) {
 }
 
 void Engine::markDirty(const std::vector<Tensor>& tensors) {
-    act(*runtime_, Opcode::MarkDirty, {tensors}, [&] {
+    act(*runtime_, Opcode::MarkDirty, TensorList{tensors}, [&] {
         FunctionCall& forward = runningForward(*runtime_);
         forward.dirty = definedOnly(tensors);
         forward.dirtyAt = stack();
@@ -296,12 +326,12 @@ void Engine::markDirty(const std::vector<Tensor>& tensors) {
 }
 
 void Engine::markNonDifferentiable(const std::vector<Tensor>& tensors) {
-    act(*runtime_, Opcode::MarkNonDifferentiable, {tensors},
+    act(*runtime_, Opcode::MarkNonDifferentiable, TensorList{tensors},
         [&] { runningForward(*runtime_).nonDifferentiable = definedOnly(tensors); });
 }
 
 void Engine::setMaterializeGrads(bool materialize) {
-    act(*runtime_, Opcode::SetMaterializeGrads, {materialize},
+    act(*runtime_, Opcode::SetMaterializeGrads, Switch{materialize},
         [&] { runningForward(*runtime_).materializeGrads = materialize; });
 }
 
@@ -317,7 +347,7 @@ void Engine::backward(const BackwardRequest& request) {
 }
 
 void Engine::raise(Symbol exception, const std::string& message) {
-    runtime_->raise(exception, message);
+    raiseExplained(*runtime_, exception, message);
 }
 
 void Engine::publish(std::string name, const Tensor& tensor) {

@@ -20,7 +20,8 @@ struct CheckOptions {
 };
 
 /// Runs a recording as it was made, and fills in Trace::replay. Where the engine and PyTorch differ,
-/// PyTorch wins and the first difference is reported.
+/// PyTorch wins and the first difference is reported. It runs to the end whatever the engine lacks, and lists that
+/// among the trace's gaps.
 std::shared_ptr<Trace> replayChecked(const std::shared_ptr<const Program>& program, const EngineOptions& options,
                                      const CheckOptions& check = {});
 

@@ -17,6 +17,12 @@ namespace retrograde {
 /// A node's number in a recording. None for a node that no recorded op made, such as AccumulateGrad.
 using NodeKey = Id<struct NodeKeyTag>;
 
+/// The op that stands for a graph which the recording does not have.
+inline constexpr std::string_view kUnrecordedHistory = "unrecorded_history";
+/// The name of a SetRequiresGrad that is part of making its tensor, as in `torch.ones(2, requires_grad=True)`.
+/// It is no action of the run.
+inline constexpr std::string_view kAtBirth = "at birth";
+
 struct ObservedTensor {
     /// The layout, with the values where they were kept.
     Array array;
@@ -25,7 +31,8 @@ struct ObservedTensor {
     /// False where an op gave None, or something other than a tensor.
     bool exists = true;
     bool isInference = false;
-    bool nonFinite = false;
+    /// Bits of NonFinite. Both are set if the recording does not say which it is.
+    std::uint8_t nonFinite = 0;
     /// Empty for the CPU.
     Symbol device;
     NodeKey node;
@@ -63,22 +70,37 @@ struct ObservedError {
     Symbol exception;
     std::string message;
     StackId stack;
+    /// The tensor that it is about, where it was raised outside any op.
+    Register tensor;
+    /// As in Failure.
+    bool wasHandled = false;
+    Symbol thread;
 };
 
 /// Values to put into a tensor that the program already holds, with no write recorded.
 struct ObservedValues {
     Register tensor;
     ObservedTensor seen;
+    /// The tensor is a view of a data set whose other values were not kept.
+    bool isPart = false;
+    /// Steps have been dropped since its last use, so its version and `gradient` are taken over too.
+    bool isResumed = false;
+    Register gradient;
 };
 
 struct ObservedRun {
     NodeKey key;
     Symbol name;
-    /// A gradient that it received held a NaN or an infinity.
-    bool nonFinite = false;
+    /// Of the gradients that it received, as in ObservedTensor.
+    std::uint8_t nonFinite = 0;
+    /// The same for each gradient that it gave and that was worse than those, with the position of its edge.
+    std::vector<std::pair<std::size_t, std::uint8_t>> births;
 };
 
 struct ObservedBackward {
+    /// For each root and input that was given as a gradient edge, its node and port. Others have no key.
+    std::vector<ObservedEdge> rootEdges;
+    std::vector<ObservedEdge> inputEdges;
     /// The nodes of this call as they started, without those of calls nested in it.
     std::vector<ObservedRun> order;
     /// The `.grad` of each leaf as the call returned.

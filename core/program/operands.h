@@ -114,6 +114,7 @@ struct Backward {
 
 template <class T = Register>
 struct BeginIteration {
+    /// -1 where the run leaves its loop.
     std::int64_t number = 0;
 
     auto fields() { return std::tie(number); }

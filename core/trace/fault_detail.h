@@ -66,7 +66,8 @@ enum class FaultDetail : std::uint8_t {
 
     // ForwardRaised and BackwardRaised.
     NoneOperand, ///< Python was given None where it wanted a value. `tensor` is set if that was its `.grad`.
-    AnomalyNan,  ///< Anomaly mode found a NaN in what `node` gave.
+    OutOfMemory,
+    AnomalyNan, ///< Anomaly mode found a NaN in what `node` gave.
 };
 
 } // namespace retrograde

@@ -41,9 +41,13 @@ Steps opTypeHits(const Trace& trace, std::string_view name) {
             const NodeRecord& node = trace.nodes[trace.runs[RunId(step.subject)].node];
             return matches(node.name) || (node.wrapped && matches(trace.nodes[node.wrapped].name));
         }
-        default:
-            return false;
+        case StepKind::Action:
+        case StepKind::CallStart:
+        case StepKind::CallEnd:
+        case StepKind::Failure:
+            break;
         }
+        return false;
     };
     Steps hits;
     for (const Step& step : trace.steps) {

@@ -23,8 +23,8 @@ template <class Work>
 auto reportingFaultsOf(const std::string& path, Work work) {
     try {
         return work();
-    } catch (const ValuesTooLarge& refusal) {
-        throw InputError(path, refusal.what(), InputError::Remedy::ShapesOnly);
+    } catch (const LimitExceeded& refusal) {
+        throw InputError(path, refusal);
     } catch (const Refusal& refusal) {
         throw InputError(path, refusal.what());
     } catch (const OpError& fault) {

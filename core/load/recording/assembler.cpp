@@ -1,5 +1,7 @@
 #include "core/load/recording/assembler.h"
 
+#include "core/program/operands.h"
+
 #include <algorithm>
 #include <utility>
 
@@ -31,9 +33,13 @@ void Assembler::drop(std::int64_t tensor) {
     addDrop(registers_.find(tensor));
 }
 
+void Assembler::forget(std::int64_t tensor) {
+    addDrop(std::exchange(registers_[tensor], {}));
+}
+
 void Assembler::addDrop(Register held) {
     if (held && !isDropped(held)) {
-        drops_[held.index] = add(Opcode::Drop, {}, {held});
+        drops_[held.index] = add(Opcode::Drop, {}, packOperands(operands::OneTensor<>{held}));
     }
 }
 
@@ -57,9 +63,9 @@ void Assembler::setMode(Mode mode, StackId stack) {
         return;
     }
     if (mode == Mode::Inference || before == Mode::Inference) {
-        add(Opcode::SetInference, stack, {mode == Mode::Inference});
+        add(Opcode::SetInference, stack, packOperands(operands::Switch<>{mode == Mode::Inference}));
     }
-    add(Opcode::SetGradMode, stack, {mode == Mode::Grad});
+    add(Opcode::SetGradMode, stack, packOperands(operands::Switch<>{mode == Mode::Grad}));
 }
 
 InstructionId Assembler::add(const Instruction& instruction) {

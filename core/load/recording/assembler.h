@@ -22,6 +22,8 @@ public:
     /// The tensor's register, made now if it has none.
     Register define(std::int64_t tensor);
     void drop(std::int64_t tensor);
+    /// Drops a tensor, whose number may then be given to a new one.
+    void forget(std::int64_t tensor);
     /// As use(), for a register that an earlier event gave.
     Register keep(Register held);
     bool isDropped(Register held) const { return static_cast<bool>(drops_.find(held.index)); }

@@ -2,6 +2,9 @@
 
 #include "core/load/recording/translator.h"
 
+#include "core/program/operands.h"
+#include "core/trace/gap_kind.h"
+
 #include <algorithm>
 #include <utility>
 
@@ -13,6 +16,7 @@ Translator::Scope& Translator::open(ScopeKind kind, Instruction instruction) {
                                                   std::to_string(maxDepth_) + " (--max-recursion)");
     }
     assignment_ = {};
+    ++opCount_;
     Scope& scope = scopes_.emplace_back();
     scope.kind = kind;
     scope.instruction = std::move(instruction);
@@ -33,6 +37,7 @@ void Translator::beginFunction(const Json& event) {
     event["versions"].forEach(
         [&](const Json& version) { scope.observation->versions.push_back(readVersion(version)); });
     if (isCompiled) {
+        manifest_.gaps.push_back({GapKind::CompiledRegion, scope.instruction.stack, {}});
         out_.defer();
         return;
     }
@@ -44,7 +49,7 @@ void Translator::beginFunction(const Json& event) {
 
 void Translator::beginCheckpoint(const Json& event) {
     Instruction instruction = begin(Opcode::Checkpoint, event);
-    instruction.operands = {useAll(event["inputs"])};
+    instruction.operands = packOperands(operands::TensorList<>{useAll(event["inputs"])});
     Scope& scope = open(ScopeKind::Checkpoint, std::move(instruction));
     Program& program = out_.program();
     scope.instruction.callback = callbacks_[event["region"].integer()] = program.callbacks.add({});
@@ -52,36 +57,33 @@ void Translator::beginCheckpoint(const Json& event) {
     out_.enter(scope.block, readMode(event["mode"]));
 }
 
-Operand::List Translator::endpoints(const Json& list) {
+Operand::List Translator::endpoints(const Json& list, std::vector<ObservedEdge>& edges) {
     Operand::List tensors;
     list.forEach([&](const Json& endpoint) {
-        const Registers outputs = makerOf(readNodeKey(endpoint["node"])).outputs;
-        const std::int64_t output = endpoint["output"].integerOr(0);
-        if (output >= 0 && std::cmp_less(output, outputs.size())) {
-            tensors.push_back(out_.keep(outputs[static_cast<std::size_t>(output)]));
-        } else {
-            tensors.push_back(use(endpoint["tensor"]));
-        }
+        ObservedEdge& edge = edges.emplace_back();
+        edge.key = readNodeKey(endpoint["node"]);
+        edge.port = endpoint["output"] ? static_cast<std::uint32_t>(endpoint["output"].index(UINT32_MAX)) : 0;
+        const Registers outputs = makerOf(edge.key).outputs;
+        tensors.push_back(edge.port < outputs.size() ? out_.keep(outputs[edge.port]) : use(endpoint["tensor"]));
         sawUnknown_ = sawUnknown_ || !tensors.back();
     });
     return tensors;
 }
 
 void Translator::beginBackward(const Json& event) {
-    const bool accumulates = event["accumulate"].flag();
-    Instruction instruction = begin(accumulates ? Opcode::Backward : Opcode::Grad, event);
-    instruction.operands = {endpoints(event["roots"]), useAll(event["seeds"]), endpoints(event["inputs"]),
-                            event["keep_graph"].flag(), event["create_graph"].flag()};
-    if (!accumulates) {
-        instruction.operands.emplace_back(event["allow_unused"].flag());
+    Instruction instruction = begin(event["accumulate"].flag() ? Opcode::Backward : Opcode::Grad, event);
+    auto seen = std::make_shared<ObservedBackward>();
+    operands::Backward<> call{.roots = endpoints(event["roots"], seen->rootEdges),
+                              .seeds = useAll(event["seeds"]),
+                              .inputs = endpoints(event["inputs"], seen->inputEdges),
+                              .retainGraph = event["keep_graph"].flag(),
+                              .createGraph = event["create_graph"].flag(),
+                              .allowUnused = event["allow_unused"].flag()};
+    if (call.seeds.size() != call.roots.size()) {
+        call.seeds.clear();
     }
-    if (instruction.operands[0].tensors().size() != instruction.operands[1].tensors().size()) {
-        instruction.operands[1] = Operand::List();
-    }
-    if (sawUnknown_) {
-        instruction.operands.clear();
-    }
-    open(ScopeKind::Backward, std::move(instruction));
+    instruction.operands = packOperands(std::move(call));
+    open(ScopeKind::Backward, std::move(instruction)).backward = sawUnknown_ ? nullptr : std::move(seen);
     out_.defer();
 }
 
@@ -125,8 +127,9 @@ void Translator::beginNodeHook(const Json& event, HookKind kind) {
     CallbackId& callback = backward.hookCallbacks[event["hook"].integer()];
     if (!callback) {
         callback = out_.program().callbacks.add({});
-        backward.hooks.push_back(
-            {.opcode = Opcode::AddHook, .operands = {tensor, static_cast<int>(kind)}, .callback = callback});
+        backward.hooks.push_back({.opcode = Opcode::AddHook,
+                                  .operands = packOperands(operands::AddHook<>{tensor, kind}),
+                                  .callback = callback});
     }
     out_.dropRevived();
     beginBody(event, callback);
@@ -161,6 +164,9 @@ void Translator::end(const Json& event) {
         break;
     case ScopeKind::Inline:
         scopes_.pop_back();
+        if (!scopes_.empty() && event["error"]) {
+            scopes_.back().bodyFailed = true;
+        }
         out_.place(out_.leave());
         break;
     }
@@ -177,10 +183,7 @@ void Translator::endBlock(Scope& scope, const Json& event, const Json& results) 
             failed.caught = false;
             program.instructions.set(scope.failed, failed);
         } else {
-            out_.add({.opcode = Opcode::Raise,
-                      .stack = raised.stack,
-                      .name = raised.exception,
-                      .operands = {raised.message}});
+            out_.add(raising(raised));
         }
     }
     const Operand::List returned = useAll(results);
@@ -194,7 +197,8 @@ void Translator::endBlock(Scope& scope, const Json& event, const Json& results) 
 
 void Translator::endFunction(Scope& scope, const Json& event) {
     if (const Json materialize = event["materialize"]) {
-        out_.add(Opcode::SetMaterializeGrads, scope.instruction.stack, {materialize.flag()});
+        out_.add(Opcode::SetMaterializeGrads, scope.instruction.stack,
+                 packOperands(operands::Switch<>{materialize.flag()}));
     }
     endBlock(scope, event, event["returned"]);
     event["outputs"].forEach([&](const Json& output) {
@@ -220,20 +224,25 @@ void Translator::endRegion(Scope& scope, const Json& event) {
     out_.place(deferred);
 }
 
-std::shared_ptr<ObservedBackward> Translator::readBackward(const Json& event) {
-    auto backward = std::make_shared<ObservedBackward>();
-    std::vector<ObservedRun>& order = backward->order;
+void Translator::readBackward(const Json& event, ObservedBackward& backward) {
+    std::vector<ObservedRun>& order = backward.order;
     event["order"].forEach(
         [&](const Json& run) { order.push_back({readNodeKey(run.at(0)), Symbol(run.at(1).text())}); });
-    event["non_finite"].forEach([&](const Json& position) { order[position.index(order.size())].nonFinite = true; });
+    const auto runAt = [&](const Json& position) -> ObservedRun& { return order[position.index(order.size())]; };
+    const std::uint8_t unlessNan = event["nan"] ? kHasInf : kHasNan | kHasInf;
+    event["non_finite"].forEach([&](const Json& position) { runAt(position).nonFinite = unlessNan; });
+    event["nan"].forEach([&](const Json& position) { runAt(position).nonFinite = kHasNan; });
+    event["born"].forEach([&](const Json& birth) {
+        runAt(birth.at(0))
+            .births.emplace_back(birth.at(1).index(UINT32_MAX), birth.at(2).text() == "nan" ? kHasNan : kHasInf);
+    });
     event["gradients"].forEach([&](const Json& gradient) {
         if (const Register leaf = out_.use(gradient["tensor"].integer())) {
-            backward->gradients.push_back({leaf, readTensor(gradient, values_)});
+            backward.gradients.push_back({leaf, readTensor(gradient, values_)});
         }
     });
-    backward->reduced = event["reduced"].flag();
+    backward.reduced = event["reduced"].flag();
     event["node_gradients"].forEach([&](const Json& run) { addGradients(readNodeKey(run["node"]), run["gradients"]); });
-    return backward;
 }
 
 void Translator::addGradients(NodeKey node, const Json& gradients) {
@@ -253,14 +262,16 @@ void Translator::endBackward(Scope& scope, const Json& event) {
     scopes_.pop_back();
     const std::vector<InstructionId> deferred = out_.leave();
     const StackId stack = scope.instruction.stack;
-    if (scope.instruction.operands.empty() || event["error"]["type"].textOr("") == "KeyboardInterrupt") {
+    const bool isInterrupted = event["error"]["type"].textOr("") == "KeyboardInterrupt";
+    if (!scope.backward || isInterrupted) {
         event["results"].forEach([&](const Json& result) { declareInput(result, stack); });
         out_.place(deferred);
+        raise(isInterrupted ? Json() : event);
         return;
     }
-    const std::shared_ptr<ObservedBackward> backward = readBackward(event);
-    backward->failedInLast = event["error"] && !scope.bodyFailed;
-    scope.observation->backward = backward;
+    readBackward(event, *scope.backward);
+    scope.backward->failedInLast = event["error"] && !scope.bodyFailed;
+    scope.observation->backward = scope.backward;
     event["results"].forEach([&](const Json& result) {
         scope.observation->outputs.push_back(readTensor(result, values_));
         // A gradient that is the seed itself stays in the seed's register.

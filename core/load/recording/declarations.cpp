@@ -1,6 +1,7 @@
 // Tensors that a step takes over: from outside the program, or from a step that may have been dropped.
 
 #include "core/load/recording/translator.h"
+#include "core/program/operands.h"
 
 namespace retrograde::recording {
 
@@ -9,8 +10,13 @@ void Translator::declare(const Json& event) {
     const StackId stack = stackOf(event);
     ObservedTensor seen = readTensor(event, values_);
     if (out_.knows(tensor.integer())) {
-        if (seen.values().hasValues()) {
-            reloads_.push_back({use(tensor), std::move(seen)});
+        const bool isResumed = event["resumed"].flag();
+        if (isResumed || seen.values().hasValues()) {
+            reloads_.push_back({.tensor = use(tensor),
+                                .seen = std::move(seen),
+                                .isPart = event["part"].flag(),
+                                .isResumed = isResumed,
+                                .gradient = isResumed ? use(event["grad"]) : Register()});
         }
     } else if (const Register base = use(event["base"])) {
         const Layout& layout = seen.array;
@@ -24,7 +30,7 @@ void Translator::declare(const Json& event) {
             declareInput(event, stack);
         }
         if (const Register gradient = use(event["grad"])) {
-            out_.add(Opcode::SetGrad, stack, {use(tensor), gradient});
+            out_.add(Opcode::SetGrad, stack, packOperands(operands::Assignment<>{use(tensor), gradient}));
         }
     }
     linkReads(event["from"], use(tensor), stack);
@@ -40,7 +46,9 @@ void Translator::declareInput(const Json& description, StackId stack) {
     }
     ObservedTensor seen = readTensor(description, values_);
     layOut(seen);
-    Instruction instruction{.opcode = Opcode::Input, .stack = stack, .operands = {seen.requiresGrad, Operand::List()}};
+    Instruction instruction{.opcode = Opcode::Input,
+                            .stack = stack,
+                            .operands = packOperands(operands::Input<>{.requiresGrad = seen.requiresGrad})};
     instruction.outputs = {define(description["tensor"])};
     const std::shared_ptr<Observation> observation = observe(instruction);
     observation->outputs = {std::move(seen)};
@@ -77,14 +85,17 @@ bool Translator::declareAlias(const Json& event, const ObservedTensor& seen, Sta
     if (seen.version >= first.version && (seen.version > 0 || first.version == 0)) {
         addOp("detach", stack, {source}, whole);
     } else {
-        out_.add(Opcode::GetData, stack, {source}, whole);
+        out_.add(Opcode::GetData, stack, packOperands(operands::OneTensor<>{source}), whole);
     }
     const Register part = addOp("as_strided", stack, {whole, layout.sizes, layout.strides, layout.offset});
     const Register alias = addOp("detach", stack, {part}, define(event["tensor"]));
-    out_.add(Opcode::Drop, {}, {part});
-    out_.add(Opcode::Drop, {}, {whole});
+    out_.add(Opcode::Drop, {}, packOperands(operands::OneTensor<>{part}));
+    out_.add(Opcode::Drop, {}, packOperands(operands::OneTensor<>{whole}));
     if (seen.requiresGrad) {
-        out_.add(Opcode::SetRequiresGrad, stack, {alias, true});
+        out_.add({.opcode = Opcode::SetRequiresGrad,
+                  .stack = stack,
+                  .name = Symbol(kAtBirth),
+                  .operands = packOperands(operands::SetRequiresGrad<>{alias, true})});
     }
     if (seen.values().hasValues()) {
         reloads_.push_back({alias, seen});
@@ -106,7 +117,7 @@ void Translator::declareHistory(const Json& event, ObservedTensor seen, StackId 
     });
     std::erase(sources, Register());
     out_.setMode(Mode::Grad, stack);
-    Instruction instruction{.stack = stack, .name = Symbol("unrecorded_history"), .operands = {std::move(sources)}};
+    Instruction instruction{.stack = stack, .name = Symbol(kUnrecordedHistory), .operands = {std::move(sources)}};
     instruction.outputs = {define(event["tensor"])};
     const std::shared_ptr<Observation> observation = observe(instruction);
     observation->isRegion = true;

@@ -3,8 +3,11 @@
 #include "core/load/input_error.h"
 #include "core/load/recording/recording.h"
 
+#include "core/trace/gap_kind.h"
+
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <charconv>
 #include <climits>
 
@@ -77,6 +80,24 @@ void readNames(const Json& names, bool areParameters, Manifest& manifest) {
     });
 }
 
+void readEnding(const Json& ending, Manifest& manifest) {
+    const std::string_view how = ending["how"].textOr("");
+    manifest.wasHandled = ending["handled"].flag() || how == "exit";
+    const auto add = [&](const Json& error) {
+        Ending added{manifest.errorAt(error)};
+        added.error.thread = Symbol(error["thread"].textOr(""));
+        added.error.wasHandled = manifest.wasHandled && added.error.thread.empty();
+        if (error["tensor"]) {
+            added.tensor = error["tensor"].integer();
+        }
+        manifest.endings.push_back(std::move(added));
+    };
+    ending["thread_errors"].forEach(add);
+    if (how == "error" && !ending["error"]["thread"]) {
+        add(ending["error"]);
+    }
+}
+
 std::vector<std::string> remarksOn(const Json& root) {
     std::vector<std::string> remarks;
     const Json steps = root["steps"];
@@ -98,18 +119,50 @@ std::vector<std::string> remarksOn(const Json& root) {
     if (how == "interrupt" || how == "signal") {
         remarks.emplace_back("The run was stopped before its end.");
     }
+    return remarks;
+}
+
+/// A kind that a later recorder has added still counts as a gap.
+GapKind gapKindNamed(std::string_view name) {
+    static const std::unordered_map<std::string_view, GapKind> kinds = {
+        {"function_transform", GapKind::FunctionTransform},
+        {"forward_mode", GapKind::ForwardMode},
+        {"tensor_subclass", GapKind::TensorSubclass},
+        {"child_process", GapKind::ChildProcess},
+        {"jit_trace", GapKind::CompiledRegion},
+    };
+    const auto found = kinds.find(name);
+    return found == kinds.end() ? GapKind::RecorderProblem : found->second;
+}
+
+void readGaps(const Json& root, Manifest& manifest) {
+    root["unseen"].forEach([&](const Json& gap) {
+        manifest.gaps.push_back(
+            {gapKindNamed(gap["kind"].text()), manifest.stackAt(gap["stack"]), std::string(gap["detail"].textOr(""))});
+    });
     root["problems"].forEach([&](const Json& problem) {
         std::string_view text = problem.text();
         text = text.substr(0, text.find_last_not_of('\n') + 1);
-        remarks.push_back(fmt::format("The recorder missed part of the run ({}).", text.substr(text.rfind('\n') + 1)));
+        manifest.gaps.push_back({GapKind::RecorderProblem, {}, std::string(text.substr(text.rfind('\n') + 1))});
     });
-    return remarks;
 }
 
 } // namespace
 
 ObservedError Manifest::errorAt(const Json& error) const {
-    return {Symbol(error["type"].text()), std::string(error["message"].text()), stackAt(error["stack"])};
+    ObservedError read{Symbol(error["type"].text()), std::string(error["message"].text()), stackAt(error["stack"])};
+    if (!error["fatal"].flag()) {
+        return read;
+    }
+    // An error that is none of the endings has led to one, which is taken to be the last.
+    const auto same = std::ranges::find_if(endings, [&](const Ending& ending) {
+        return ending.error.exception == read.exception && ending.error.message == read.message;
+    });
+    if (!endings.empty()) {
+        read.thread = (same != endings.end() ? *same : endings.back()).error.thread;
+    }
+    read.wasHandled = wasHandled && read.thread.empty();
+    return read;
 }
 
 Manifest readManifest(const ZipArchive& archive) {
@@ -125,16 +178,17 @@ Manifest readManifest(const ZipArchive& archive) {
     readStacks(root["stacks"], readFrames(root["frames"], manifest.sources), manifest);
     readNames(root["names"], false, manifest);
     readNames(root["parameters"], true, manifest);
-    if (const Json ending = root["ending"]; ending["how"].textOr("") == "error") {
-        manifest.uncaught = manifest.errorAt(ending["error"]);
-    }
+    readEnding(root["ending"], manifest);
     for (const auto& [label, key] : {std::pair{"PyTorch", "torch"}, {"Python", "python"}, {"Recorder", "recorder"}}) {
         if (const Json version = root[key]) {
             manifest.versions.emplace_back(label, version.text());
         }
     }
     manifest.hasValues = root["values"]["budget"].integerOr(1) != 0;
+    manifest.countsStepsOnly =
+        !root["iterations"] && root["steps"]["kept"].integerOr(0) < root["steps"]["run"].integerOr(0);
     manifest.remarks = remarksOn(root);
+    readGaps(root, manifest);
     return manifest;
 }
 

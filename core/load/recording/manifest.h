@@ -3,7 +3,7 @@
 #include "core/load/formats/json.h"
 #include "core/load/formats/zip_archive.h"
 #include "core/program/observation.h"
-#include "core/program/sources.h"
+#include "core/trace/trace.h"
 
 #include <unordered_map>
 
@@ -22,15 +22,27 @@ struct TensorName {
     bool isParameter = false;
 };
 
+/// An exception that ended a thread, or the run.
+struct Ending {
+    ObservedError error;
+    /// The number of the tensor that it is about.
+    std::optional<std::int64_t> tensor;
+};
+
 /// manifest.json: the tables that events refer to, and how the run ended.
 struct Manifest {
     Sources sources;
     std::vector<RecordedStack> stacks;
     std::unordered_map<std::int64_t, TensorName> names;
-    /// The exception that nothing caught.
-    std::optional<ObservedError> uncaught;
+    /// That of the main thread comes last.
+    std::vector<Ending> endings;
     std::vector<std::pair<std::string, std::string>> versions;
     std::vector<std::string> remarks;
+    std::vector<Gap> gaps;
+    /// A handler caught the last exception, and then ended the run.
+    bool wasHandled = false;
+    /// An early recording that has dropped steps: their numbers are all that it knows of iterations.
+    bool countsStepsOnly = false;
     bool hasValues = true;
 
     /// None for null.

@@ -1,5 +1,7 @@
 #include "core/load/recording/observations.h"
 
+#include "core/trace/records.h"
+
 #include <cstring>
 #include <limits>
 
@@ -57,6 +59,16 @@ Layout readLayout(const Json& description) {
         throw Corrupt("a tensor's strides are impossibly large");
     }
     return layout;
+}
+
+std::uint8_t readNonFinite(const Json& description) {
+    if (!description["non_finite"].flag()) {
+        return kFinite;
+    }
+    if (description["nan"].flag()) {
+        return kHasNan;
+    }
+    return description["inf"].flag() ? kHasInf : kHasNan | kHasInf;
 }
 
 double readSpecialFloat(std::string_view text) {
@@ -136,7 +148,7 @@ ObservedTensor readTensor(const Json& description, const StoredValues& values) {
     tensor.version = version ? static_cast<std::int64_t>(version.index(UINT32_MAX)) : 0;
     tensor.isInference = !version;
     tensor.requiresGrad = description["requires_grad"].flag();
-    tensor.nonFinite = description["non_finite"].flag();
+    tensor.nonFinite = readNonFinite(description);
     tensor.device = Symbol(description["device"].textOr(""));
     tensor.node = description["node"].isInteger() ? readNodeKey(description["node"]) : NodeKey();
     return tensor;

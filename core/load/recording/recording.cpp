@@ -5,7 +5,11 @@
 #include "core/load/input_error.h"
 #include "core/load/recording/translator.h"
 
+#include "core/trace/gap_kind.h"
+
 #include <fmt/core.h>
+
+#include <algorithm>
 
 namespace retrograde {
 namespace {
@@ -17,6 +21,13 @@ constexpr const char* kValues = "values.safetensors";
 
 [[noreturn]] void reportCorrupt(const std::string& path, const std::string& where, const std::exception& fault) {
     throw InputError(path, fmt::format("the recording is corrupt: in {}, {}", where, fault.what()));
+}
+
+[[noreturn]] void reportEmpty(const std::string& path, const Manifest& manifest) {
+    const bool hasChildren = std::ranges::count(manifest.gaps, GapKind::ChildProcess, &Gap::kind) > 0;
+    throw InputError(path, fmt::format("no op was recorded, so there is nothing to check: {}",
+                                       hasChildren ? "the program started other processes, which are not recorded"
+                                                   : "the program ran none that the recorder can see"));
 }
 
 Recording translate(const ZipArchive& archive, Manifest& manifest, const RunOptions& options) {
@@ -34,8 +45,11 @@ Recording translate(const ZipArchive& archive, Manifest& manifest, const RunOpti
         --line;
         auto variables = translator.variables();
         auto program = translator.finish();
-        return {std::move(program), std::move(manifest.versions), std::move(manifest.remarks), std::move(variables),
-                manifest.hasValues};
+        if (translator.isEmpty()) {
+            reportEmpty(archive.path(), manifest);
+        }
+        return {std::move(program),   std::move(manifest.versions), std::move(manifest.remarks),
+                std::move(variables), manifest.hasValues,           std::move(manifest.gaps)};
     } catch (const Corrupt& fault) {
         reportCorrupt(archive.path(), fmt::format("line {} of {}", line, kEvents), fault);
     } catch (const OpError& fault) {
@@ -94,6 +108,9 @@ std::shared_ptr<Trace> runRecording(const std::string& path, const RunOptions& o
     trace->path = path;
     trace->versions = std::move(recording.versions);
     trace->remarks.insert(trace->remarks.begin(), recording.remarks.begin(), recording.remarks.end());
+    for (Gap& gap : recording.gaps) {
+        trace->addGap(std::move(gap));
+    }
     return trace;
 }
 

@@ -16,9 +16,11 @@ struct Recording {
     /// The tensors that the user's variables still named at the end.
     std::vector<std::pair<std::string, Register>> variables;
     bool hasValues = true;
+    /// What the recorder could not see.
+    std::vector<Gap> gaps;
 };
 
-/// Throws InputError for a file that is truncated, corrupt or too new, or Cancelled.
+/// Throws InputError for a file that is truncated, corrupt, too new or without any op, or Cancelled.
 Recording readRecording(const std::string& path, const RunOptions& options = {});
 
 /// Reads a recording, and replays it against what PyTorch was seen to do.

@@ -1,5 +1,8 @@
 #include "core/load/recording/translator.h"
 
+#include "core/program/operands.h"
+#include "core/trace/gap_kind.h"
+
 #include <algorithm>
 #include <utility>
 
@@ -35,6 +38,9 @@ void Translator::translate(const Json& event) {
         {"item", [](Translator& t, const Json& e) { t.item(e); }},
         {"silent_write", [](Translator& t, const Json& e) { t.silentWrite(e); }},
         {"rewind", [](Translator& t, const Json& e) { t.rewind(e); }},
+        {"missing_grad", [](Translator& t, const Json& e) { t.tensorAction(Opcode::GetGrad, e); }},
+        {"iteration", [](Translator& t, const Json& e) { t.beginIteration(e["number"]); }},
+        {"raise", [](Translator& t, const Json& e) { t.raise(e); }},
         {"step", [](Translator& t, const Json& e) { t.optimizerStep(e); }},
         {"requires_grad", [](Translator& t, const Json& e) { t.tensorAction(Opcode::SetRequiresGrad, e); }},
         {"detach_", [](Translator& t, const Json& e) { t.tensorAction(Opcode::DetachInPlace, e); }},
@@ -45,14 +51,13 @@ void Translator::translate(const Json& event) {
         {"set_grad", [](Translator& t, const Json& e) { t.tensorAction(Opcode::SetGrad, e); }},
         {"retain_grad", [](Translator& t, const Json& e) { t.tensorAction(Opcode::RetainGrad, e); }},
         {"register_hook", [](Translator& t, const Json& e) { t.tensorAction(Opcode::AddHook, e); }},
-        {"remove_hook", [](Translator& t, const Json& e) { t.removeHook(e); }},
+        {"remove_hook", [](Translator& t, const Json& e) { t.removeHook(e["hook"]); }},
         {"save_for_backward", [](Translator& t, const Json& e) { t.contextAction(Opcode::SaveForBackward, e); }},
         {"mark_dirty", [](Translator& t, const Json& e) { t.contextAction(Opcode::MarkDirty, e); }},
         {"mark_non_differentiable",
          [](Translator& t, const Json& e) { t.contextAction(Opcode::MarkNonDifferentiable, e); }},
         {"saved_tensors", [](Translator& t, const Json& e) { t.savedTensors(e); }},
-        {"saved_hooks",
-         [](Translator& t, const Json& e) { t.out_.add(Opcode::SetSavedHooks, t.stackOf(e), {e["active"].flag()}); }},
+        {"saved_hooks", [](Translator& t, const Json& e) { t.savedHooks(e); }},
         {"function", [](Translator& t, const Json& e) { t.beginFunction(e); }},
         {"checkpoint", [](Translator& t, const Json& e) { t.beginCheckpoint(e); }},
         {"backward", [](Translator& t, const Json& e) { t.beginBackward(e); }},
@@ -69,7 +74,9 @@ void Translator::translate(const Json& event) {
     if (const auto handler = handlers.find(event["e"].text()); handler != handlers.end()) {
         sawUnknown_ = false;
         handler->second(*this, event);
-        skippedEvents_ = skippedEvents_ || sawUnknown_;
+        if (sawUnknown_ && !std::exchange(hasSeenUnknown_, true)) {
+            manifest_.gaps.push_back({GapKind::UnknownTensors, stackOf(event), {}});
+        }
     }
 }
 
@@ -77,12 +84,16 @@ std::shared_ptr<Program> Translator::finish() {
     if (!scopes_.empty()) {
         throw Corrupt("it ends inside a block");
     }
-    if (const std::optional<ObservedError>& error = manifest_.uncaught; error && !endsInError_) {
-        out_.add(
-            {.opcode = Opcode::Raise, .stack = error->stack, .name = error->exception, .operands = {error->message}});
-    }
-    if (skippedEvents_) {
-        manifest_.remarks.emplace_back("Some events use tensors whose origin was not recorded, and are left out.");
+    for (const Ending& ending : manifest_.endings) {
+        const Symbol thread = ending.error.thread;
+        if (!endedThreads_.contains(thread)) {
+            ObservedError error = ending.error;
+            error.tensor = ending.tensor ? out_.use(*ending.tensor) : Register();
+            Instruction instruction = raising(error);
+            instruction.caught = !thread.empty();
+            out_.add(instruction);
+            hasErrors_ = true;
+        }
     }
     return out_.finish();
 }
@@ -125,18 +136,22 @@ std::shared_ptr<Observation> Translator::observe(Instruction& instruction) {
     return observation;
 }
 
-InstructionId Translator::commit(Instruction instruction, const Json& outcome) {
+InstructionId Translator::commit(Instruction instruction, const Json& outcome, Register suspect) {
     const Json error = outcome["error"];
+    if (!instruction.observation && (error || !reloads_.empty())) {
+        observe(instruction);
+    }
     if (error) {
-        if (!instruction.observation) {
-            observe(instruction);
-        }
         // The translator made it, and nothing else holds it yet.
-        std::const_pointer_cast<Observation>(instruction.observation)->error =
-            std::make_shared<ObservedError>(manifest_.errorAt(error));
+        const auto seen = std::make_shared<ObservedError>(manifest_.errorAt(error));
+        seen->tensor = error["tensor"] ? out_.use(error["tensor"].integer()) : suspect;
+        std::const_pointer_cast<Observation>(instruction.observation)->error = seen;
         // Inside a block it counts as caught until the block turns out to end with it.
-        instruction.caught = !scopes_.empty() || !error["fatal"].flag();
-        endsInError_ = endsInError_ || !instruction.caught;
+        instruction.caught = !scopes_.empty() || !error["fatal"].flag() || !seen->thread.empty();
+        hasErrors_ = true;
+        if (scopes_.empty() && error["fatal"].flag()) {
+            endedThreads_.insert(seen->thread);
+        }
     }
     const InstructionId id = out_.add(instruction);
     for (std::size_t i = 0; instruction.observation && i < instruction.observation->nodes.size(); ++i) {
@@ -150,6 +165,21 @@ InstructionId Translator::commit(Instruction instruction, const Json& outcome) {
     nameNewTensors();
     out_.dropRevived();
     return id;
+}
+
+Instruction Translator::raising(const ObservedError& error) {
+    Instruction instruction{.opcode = Opcode::Raise,
+                            .stack = error.stack,
+                            .name = error.exception,
+                            .operands = packOperands(operands::Raise<>{error.message})};
+    observe(instruction)->error = std::make_shared<ObservedError>(error);
+    return instruction;
+}
+
+void Translator::raise(const Json& outcome, Register tensor) {
+    if (const Json error = outcome["error"]) {
+        commit(raising(manifest_.errorAt(error)), outcome, tensor);
+    }
 }
 
 Register Translator::use(const Json& tensor) {
@@ -176,7 +206,9 @@ Register Translator::define(const Json& tensor) {
 
 void Translator::nameNewTensors() {
     for (const auto& [held, name] : std::exchange(unnamed_, {})) {
-        out_.add({.opcode = Opcode::Name, .name = name.name, .operands = {held, name.isParameter}});
+        out_.add({.opcode = Opcode::Name,
+                  .name = name.name,
+                  .operands = packOperands(operands::Name<>{held, name.isParameter})});
         named_.emplace_back(held, name);
     }
 }
@@ -184,7 +216,7 @@ void Translator::nameNewTensors() {
 void Translator::linkReads(const Json& reads, Register result, StackId stack) {
     reads.forEach([&](const Json& read) {
         if (const auto source = reads_.find(read.integer()); source != reads_.end() && result) {
-            out_.add(Opcode::UseValue, stack, {source->second, result});
+            out_.add(Opcode::UseValue, stack, packOperands(operands::UseValue<>{source->second, result}));
         }
     });
 }
@@ -195,14 +227,12 @@ void Translator::op(const Json& event) {
     instruction.name = Symbol(event["op"].text());
     event["args"].forEach([&](const Json& value) { instruction.operands.push_back(argument(value)); });
     const StackId stack = instruction.stack;
-    if (sawUnknown_) {
-        event["outputs"].forEach([&](const Json& output) { declareInput(output, stack); });
-        return;
-    }
     const std::shared_ptr<Observation> observation = observe(instruction);
-    observation->isExotic = event["exotic"].flag();
+    observation->isExotic = event["exotic"].flag() || sawUnknown_;
     observation->isView = event["view"].flag();
-    event["versions"].forEach([&](const Json& version) { observation->versions.push_back(readVersion(version)); });
+    if (!sawUnknown_) {
+        event["versions"].forEach([&](const Json& version) { observation->versions.push_back(readVersion(version)); });
+    }
     readOutputs(event, instruction, observation);
     readNodes(event["nodes"], *observation);
     const Register result = instruction.outputs.empty() ? Register() : instruction.outputs[0];
@@ -210,6 +240,7 @@ void Translator::op(const Json& event) {
     // The engine stops a recomputation by itself, at the same op.
     const bool stopsEarly = error && error["type"].text() == "_StopRecomputationError";
     observation->recorded = !stopsEarly;
+    ++opCount_;
     commit(std::move(instruction), stopsEarly ? Json() : event);
     linkReads(event["from"], result, stack);
     nameResult(event, isSingle ? result : Register());
@@ -271,127 +302,15 @@ void Translator::nameResult(const Json& event, Register result) {
     }
     assignment_ = {};
     if (result && !recorded.assigns.empty()) {
-        assignment_ = out_.add({.opcode = Opcode::Name, .name = recorded.assigns, .operands = {result, false}});
+        assignment_ = out_.add({.opcode = Opcode::Name,
+                                .name = recorded.assigns,
+                                .operands = packOperands(operands::Name<>{result, false})});
         assignmentAt_ = recorded.userPart;
     }
 }
 
-void Translator::tensorAction(Opcode opcode, const Json& event) {
-    if (!event["tensor"] || (opcode == Opcode::SetData && !event["value"] && !event["error"])) {
-        throw Corrupt("it lacks the tensor that it acts on");
-    }
-    Instruction instruction = begin(opcode, event);
-    const Register tensor = use(event["tensor"]);
-    instruction.operands = {tensor};
-    if (opcode == Opcode::SetRequiresGrad) {
-        instruction.operands.emplace_back(event["value"].flag());
-    } else if (opcode == Opcode::SetData || opcode == Opcode::SetGrad) {
-        instruction.operands.emplace_back(use(event["value"]));
-    }
-    if (sawUnknown_) {
-        return;
-    }
-    const bool engineKnowsWhy =
-        opcode == Opcode::ReadGradFn || opcode == Opcode::RetainGrad || opcode == Opcode::SetRequiresGrad;
-    if (event["error"] && !engineKnowsWhy) {
-        // These fail for reasons of Python's own, such as a wrong type, so the error is taken as recorded.
-        instruction = {
-            .opcode = Opcode::Raise, .stack = instruction.stack, .name = Symbol(event["error"]["type"].text())};
-        instruction.operands = {std::string(event["error"]["message"].text())};
-    } else if (opcode == Opcode::AddHook) {
-        addHook(tensor, event["hook"].integer(), instruction.stack);
-        return;
-    } else if (opcode == Opcode::GetData) {
-        observe(instruction);
-        instruction.outputs = {define(event["result"])};
-    } else if (opcode == Opcode::GetGrad) {
-        observe(instruction)->outputs = {readTensor(event["result"], values_)};
-        instruction.outputs = {define(event["result"]["tensor"])};
-    }
-    commit(std::move(instruction), event);
-}
-
-void Translator::contextAction(Opcode opcode, const Json& event) {
-    const auto isFunction = [](const Scope& scope) { return scope.kind == ScopeKind::Function; };
-    if (std::none_of(scopes_.begin(), scopes_.end(), isFunction)) {
-        throw Corrupt("a Function's context is used outside its forward");
-    }
-    Instruction instruction = begin(opcode, event);
-    instruction.operands = {useAll(event["tensors"])};
-    commit(std::move(instruction), event);
-}
-
-void Translator::item(const Json& event) {
-    Instruction instruction = begin(Opcode::ReadValue, event);
-    const Register tensor = use(event["tensor"]);
-    if (tensor) {
-        instruction.name = Symbol(event["how"].text());
-        instruction.operands = {tensor};
-        reads_[event["id"].integer()] = tensor;
-        commit(std::move(instruction), event);
-    }
-}
-
-void Translator::silentWrite(const Json& event) {
-    // Shared memory outlives the tensor that it is known by, which may be from a dropped step.
-    if (const Register tensor = out_.use(event["tensor"].integer())) {
-        Instruction instruction = begin(Opcode::ExternalWrite, event);
-        instruction.operands = {tensor};
-        observe(instruction)->outputs = {{.array = values_.at(event["values"])}};
-        commit(std::move(instruction), event);
-    }
-}
-
-void Translator::rewind(const Json& event) {
-    if (const Register tensor = use(event["tensor"])) {
-        const auto writes = static_cast<std::int64_t>(event["by"].index(UINT32_MAX));
-        reloads_.push_back({tensor, {.version = writes, .exists = false}}); // See Corrections::apply.
-    }
-}
-
-void Translator::savedTensors(const Json& event) {
-    Instruction instruction = begin(Opcode::SavedTensors, event);
-    if (scopes_.empty() || scopes_.back().kind == ScopeKind::Inline) {
-        event["tensors"].forEach([&](const Json& saved) { declareInput(saved, instruction.stack); });
-        return;
-    }
-    const std::shared_ptr<Observation> observation = observe(instruction);
-    event["tensors"].forEach([&](const Json& saved) {
-        observation->outputs.push_back(readTensor(saved, values_));
-        instruction.outputs.push_back(saved ? define(saved["tensor"]) : Register());
-    });
-    commit(std::move(instruction), event);
-}
-
-void Translator::addHook(Register tensor, std::int64_t hook, StackId stack) {
-    if (!callbacks_.contains(hook)) {
-        out_.add({.opcode = Opcode::AddHook,
-                  .stack = stack,
-                  .operands = {tensor, static_cast<int>(HookKind::Tensor)},
-                  .callback = callbacks_[hook] = out_.program().callbacks.add({})});
-    }
-}
-
-void Translator::removeHook(const Json& event) {
-    if (const auto callback = callbacks_.find(event["hook"].integer()); callback != callbacks_.end()) {
-        out_.add({.opcode = Opcode::RemoveHook, .callback = callback->second});
-    }
-}
-
-void Translator::optimizerStep(const Json& event) {
-    Instruction instruction = begin(Opcode::OptimizerStep, event);
-    instruction.name = Symbol(event["name"].text());
-    Operand::List parameters = useAll(event["parameters"]);
-    std::erase(parameters, Register());
-    // These had their gradients in steps that may be gone, and must not look as if they never had one.
-    if (droppedSteps_) {
-        const Operand::List list = useAll(event["resting"]);
-        const std::unordered_set<Register> resting(list.begin(), list.end());
-        std::erase_if(parameters, [&](Register parameter) { return resting.contains(parameter); });
-    }
-    instruction.operands = {std::move(parameters)};
-    observe(instruction);
-    commit(std::move(instruction), event);
+void Translator::beginIteration(const Json& number) {
+    out_.add(Opcode::BeginIteration, {}, packOperands(operands::BeginIteration<>{number.integerOr(-1)}));
 }
 
 void Translator::deaths(const Json& event) {
@@ -399,13 +318,23 @@ void Translator::deaths(const Json& event) {
 }
 
 void Translator::cut(const Json& event) {
-    if (event["dropped"].integerOr(0) > 0) {
-        droppedSteps_ = true;
+    const bool followsGap = event["dropped"].integerOr(0) > 0;
+    droppedSteps_ = droppedSteps_ || followsGap;
+    if (event["continues"].flag()) {
+        event["gone"].forEach([&](const Json& tensor) { out_.forget(tensor.integer()); });
+        event["unhooked"].forEach([&](const Json& hook) { removeHook(hook); });
+        storages_.clear();
+    } else if (followsGap) {
         out_.dropAll();
         nodes_ = {};
         storages_.clear();
         callbacks_.clear();
         reads_.clear();
+    }
+    if (manifest_.countsStepsOnly) {
+        beginIteration(event["step"]);
+    } else if (followsGap) {
+        beginIteration(event["iteration"]);
     }
 }
 

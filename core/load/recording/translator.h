@@ -9,7 +9,8 @@
 namespace retrograde::recording {
 
 /// Turns the events of a recording, one at a time, into a Program. Its methods throw Corrupt.
-/// Single events are in translator.cpp, declarations in declarations.cpp and blocks in blocks.cpp.
+/// Ops are in translator.cpp, declarations in declarations.cpp, other single events in actions.cpp, and blocks in
+/// blocks.cpp.
 class Translator {
 public:
     Translator(Manifest& manifest, const StoredValues& values, std::int64_t maxDepth);
@@ -17,6 +18,8 @@ public:
     void translate(const Json& event);
     std::shared_ptr<Program> finish();
     std::vector<std::pair<std::string, Register>> variables() const;
+    /// Whether no op or backward call was recorded, and no error either.
+    bool isEmpty() const { return opCount_ == 0 && !hasErrors_; }
 
 private:
     enum class ScopeKind : std::uint8_t { Function, Region, Checkpoint, Backward, Callback, Inline };
@@ -30,7 +33,9 @@ private:
         /// The last instruction in it that raised.
         InstructionId failed;
         bool bodyFailed = false;
-        /// For a backward call: the hooks on nodes and leaves that ran in it.
+        /// For a backward call; null if it cannot be replayed.
+        std::shared_ptr<ObservedBackward> backward;
+        /// The hooks on nodes and leaves that ran in it.
         std::vector<Instruction> hooks;
         std::unordered_map<std::int64_t, CallbackId> hookCallbacks;
     };
@@ -46,7 +51,10 @@ private:
     Instruction begin(Opcode opcode, const Json& event);
     std::shared_ptr<Observation> observe(Instruction& instruction);
     /// Adds the instruction, with the error that `outcome` may have.
-    InstructionId commit(Instruction instruction, const Json& outcome);
+    InstructionId commit(Instruction instruction, const Json& outcome, Register suspect = {});
+    Instruction raising(const ObservedError& error);
+    /// Adds a Raise for the error that `outcome` may have, which is about `tensor`.
+    void raise(const Json& outcome, Register tensor = {});
     Register use(const Json& tensor);
     Operand::List useAll(const Json& tensors);
     Register define(const Json& tensor);
@@ -66,9 +74,11 @@ private:
     void silentWrite(const Json& event);
     void rewind(const Json& event);
     void savedTensors(const Json& event);
+    void savedHooks(const Json& event);
     void addHook(Register tensor, std::int64_t hook, StackId stack);
-    void removeHook(const Json& event);
+    void removeHook(const Json& hook);
     void optimizerStep(const Json& event);
+    void beginIteration(const Json& number);
     void deaths(const Json& event);
     void cut(const Json& event);
 
@@ -85,14 +95,14 @@ private:
     void beginBody(const Json& event, CallbackId callback);
     void beginKnownBody(const Json& event, std::string_view owner);
     void beginNodeHook(const Json& event, HookKind kind);
-    Operand::List endpoints(const Json& list);
+    Operand::List endpoints(const Json& list, std::vector<ObservedEdge>& edges);
     void end(const Json& event);
     void endBlock(Scope& scope, const Json& event, const Json& results);
     void endFunction(Scope& scope, const Json& event);
     void endRegion(Scope& scope, const Json& event);
     void addGradients(NodeKey node, const Json& gradients);
     void endBackward(Scope& scope, const Json& event);
-    std::shared_ptr<ObservedBackward> readBackward(const Json& event);
+    void readBackward(const Json& event, ObservedBackward& backward);
 
     Manifest& manifest_;
     const StoredValues& values_;
@@ -115,9 +125,12 @@ private:
     StackId assignmentAt_;
     /// The event being read names a tensor that no earlier one made.
     bool sawUnknown_ = false;
-    bool skippedEvents_ = false;
+    bool hasSeenUnknown_ = false;
     bool droppedSteps_ = false;
-    bool endsInError_ = false;
+    /// Those whose fatal errors are instructions already. The main thread has no name.
+    std::unordered_set<Symbol> endedThreads_;
+    bool hasErrors_ = false;
+    std::size_t opCount_ = 0;
 };
 
 Mode readMode(const Json& mode);

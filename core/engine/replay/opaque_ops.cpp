@@ -1,4 +1,4 @@
-#include "core/engine/replay_opaque.h"
+#include "core/engine/replay/opaque_ops.h"
 
 #include "core/autograd/dispatch.h"
 
@@ -78,7 +78,7 @@ public:
     }
 
     void giveViews(const std::vector<ObservedTensor>& views) {
-        op_.tags |= views.size() > 1 ? kMultiOutputView : 0U;
+        op_.facts.tags |= views.size() > 1 ? kMultiOutputView : 0U;
         op_.view = [&views](const Arguments&) {
             ViewLayouts layouts;
             for (const ObservedTensor& view : views) {
@@ -100,7 +100,7 @@ public:
         std::swap(arguments_.values[0], arguments_.values[position]);
         std::swap(arguments_.registers[0], arguments_.registers[position]);
         op_.inPlace = bumps;
-        op_.tags |= kAllowsOverlap;
+        op_.facts.tags |= kAllowsOverlap;
         op_.forward = [&target, bumps](OpCall& call) {
             bumps ? call.setOutput(target.seen.values()) : call.overwrite(call.at(0).tensor(), target.seen.values());
         };
@@ -186,11 +186,11 @@ private:
         std::size_t edge = 0;
         for (const std::size_t position : tensors) {
             const bool isSelf = op_.inPlace && position == 0;
-            const bool needsGradient = arguments_.values[position].tensor().requiresGrad();
-            if (!oneForEach && !needsGradient && !isSelf) {
+            const bool requiresGrad = arguments_.values[position].tensor().requiresGrad();
+            if (!oneForEach && !requiresGrad && !isSelf) {
                 continue;
             }
-            while (!oneForEach && needsGradient && edge < node.edges.size() && node.edges[edge].name.empty()) {
+            while (!oneForEach && requiresGrad && edge < node.edges.size() && node.edges[edge].name.empty()) {
                 ++edge;
             }
             if (isHidden || node.edges.empty() || edge < node.edges.size()) {
@@ -239,6 +239,29 @@ const ObservedNode* nodeOf(const Observation& observation, NodeKey key) {
     return found == observation.nodes.end() ? nullptr : &*found;
 }
 
+bool needsGradient(const Value& argument) {
+    return argument.isTensor() && argument.tensor().requiresGrad();
+}
+
+/// See Note [Views of another type].
+void tieToSource(Runtime& runtime, const Tensor& view, const Tensor& source, const ObservedTensor& seen) {
+    Variable& variable = *view.variable();
+    const Variable& from = *source.variable();
+    TensorRecord& record = runtime.trace().tensors[view.id()];
+    record.origin = Origin::View;
+    record.source = source.id();
+    record.counter = variable.counter = from.counter;
+    record.firstVersion = variable.gradFnVersion = runtime.version(from.counter);
+    runtime.trace().storages[record.storage].bytes = 0;
+    // `view(dtype)` shares the counter and nothing else, as `detach` does.
+    const bool isBetweenRealAndComplex = isComplex(view.dtype()) != isComplex(source.dtype());
+    if (isBetweenRealAndComplex && seen.requiresGrad == source.requiresGrad() && !source.isInference()) {
+        variable.base = from.base ? from.base : source;
+        variable.viewOrigin = runtime.context.gradMode ? from.viewOrigin : ViewOrigin::NoGrad;
+        record.base = variable.base.id();
+    }
+}
+
 bool canView(const Observation& observation, const Spread& arguments) {
     if (!observation.isView || observation.outputs.empty() || arguments.values.empty() ||
         !arguments.values[0].isTensor()) {
@@ -274,7 +297,7 @@ void resize(Runtime& runtime, const Tensor& tensor, const Layout& layout) {
 Tensors OpaqueOps::run(Runtime& runtime, const Instruction& instruction, const Values& operands) {
     const Observation& observation = *observations_.emplace_back(instruction.observation);
     Spread arguments = spread(instruction, operands);
-    if (instruction.name == "unrecorded_history" && arguments.values.empty()) {
+    if (instruction.name == kUnrecordedHistory && std::ranges::none_of(arguments.values, needsGradient)) {
         arguments.add(declareInput(runtime, Array::shapeOnly(Layout()), true, {}));
     }
 
@@ -327,35 +350,42 @@ Tensors OpaqueOps::run(Runtime& runtime, const Instruction& instruction, const V
             differentiable = isOwn && seen.requiresGrad ? i + 1 : differentiable;
         }
         Definition definition(definitions_.emplace_back(), instruction, arguments);
-        canView(observation, arguments) ? definition.giveViews(observation.outputs) : definition.giveResults(results);
+        const bool sharesStorage = canView(observation, arguments);
+        sharesStorage ? definition.giveViews(observation.outputs) : definition.giveResults(results);
         if (const ObservedNode* node = nodeOf(observation, key)) {
             definition.differentiate(*node, instruction.outputs, differentiable);
         }
         const Tensors made = definition.run(runtime);
         for (std::size_t i = 0; i < std::min(outputs.size(), made.size()); ++i) {
-            outputs[i] = outputs[i] ? outputs[i] : made[i];
+            if (outputs[i] || !made[i]) {
+                continue;
+            }
+            outputs[i] = made[i];
+            if (observation.isView && !sharesStorage && !arguments.values.empty() && arguments.values[0].isTensor()) {
+                tieToSource(runtime, made[i], arguments.values[0].tensor(), observation.outputs[i]);
+            }
         }
     }
     return outputs;
 }
 
-bool reloadValues(const Tensor& tensor, const Array& values) {
-    if (!values.hasValues() || values.sizes != tensor.sizes() || values.dtype != tensor.dtype()) {
-        return false;
+Tensor OpaqueOps::standIn(Runtime& runtime, const ObservedTensor& seen, const Values& sources) {
+    Value::List tensors;
+    for (const Value& source : sources) {
+        source.forEachTensor([&](const Tensor& tensor) { tensors.push_back(tensor); });
     }
-    const Variable& variable = *tensor.variable();
-    Storage& storage = *variable.storage;
-    const bool isWhole = tensor.layout().isDense() && tensor.numel() == storage.elements;
-    if (isWhole && values.layout() == tensor.layout()) {
-        storage.buffer = values.buffer;
-        return true;
-    }
-    if (!isWhole && !storage.buffer) {
-        return false;
-    }
-    storage.buffer = isWhole ? Array::empty(tensor.layout()).buffer : storage.buffer->copy();
-    copyInto(variable.array(), values);
-    return true;
+    auto observation = std::make_shared<Observation>();
+    observation->outputs = {seen};
+    observation->outputs[0].array = seen.values();
+    observation->outputs[0].node = {};
+    observation->nodes.push_back({.name = Symbol("UnknownBackward")});
+    const Instruction instruction{.name = Symbol(kUnrecordedHistory),
+                                  .operands = {Operand::List(tensors.size())},
+                                  .outputs = {Register()},
+                                  .observation = std::move(observation)};
+    const Scoped recording(runtime.context.gradMode, true);
+    const Scoped ordinary(runtime.context.inferenceMode, false);
+    return run(runtime, instruction, {std::move(tensors)})[0];
 }
 
 } // namespace retrograde

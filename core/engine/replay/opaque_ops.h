@@ -13,15 +13,13 @@ class OpaqueOps {
 public:
     /// `instruction` must have a recorded observation.
     Tensors run(Runtime& runtime, const Instruction& instruction, const Values& operands);
+    /// A tensor like the one that was seen, with one opaque node that leads to the tensors among `sources`.
+    Tensor standIn(Runtime& runtime, const ObservedTensor& seen, const Values& sources);
 
 private:
     /// Nodes refer to these, so they must outlive the engine.
     std::deque<OpDef> definitions_;
     std::vector<std::shared_ptr<const Observation>> observations_;
 };
-
-/// Puts recorded values into a tensor without a write: they are what it should have held all along.
-/// Returns false if they do not fit.
-bool reloadValues(const Tensor& tensor, const Array& values);
 
 } // namespace retrograde

@@ -1,0 +1,240 @@
+#include "core/engine/replay/comparison.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace retrograde {
+namespace {
+
+std::string quoted(const char* error) {
+    if (error == nullptr) {
+        return "nothing";
+    }
+    const std::string_view text = error;
+    return fmt::format("\"{}\"", text.substr(0, text.find('\n')));
+}
+
+std::string nameOf(const Instruction& instruction) {
+    return instruction.name.empty() ? std::string(opcodeName(instruction.opcode)) : instruction.name.str();
+}
+
+using Names = absl::InlinedVector<std::string_view, 8>;
+
+std::string joined(const Names& names) {
+    return names.empty() ? "nothing" : fmt::to_string(fmt::join(names, ", "));
+}
+
+/// The norm of a difference over the norm of the reference, for several tensors taken as one vector.
+class RelativeError {
+public:
+    void add(const Tensor& replayed, const Array& recorded) {
+        if (!recorded.hasValues() || (replayed && !replayed.hasValues())) {
+            isKnown_ = false;
+            return;
+        }
+        const bool fits = replayed && replayed.sizes() == recorded.sizes;
+        const std::vector<double> theirs = recorded.toDoubles();
+        const std::vector<double> ours = fits ? replayed.array().toDoubles() : std::vector<double>(theirs.size());
+        for (std::size_t i = 0; i < theirs.size(); ++i) {
+            // Both sides may well agree on a NaN, which says nothing about the rest.
+            if (std::isfinite(theirs[i]) || std::isfinite(ours[i])) {
+                difference_ += (ours[i] - theirs[i]) * (ours[i] - theirs[i]);
+                reference_ += theirs[i] * theirs[i];
+            }
+        }
+    }
+
+    void lower(std::optional<double>& least) const {
+        if (const double error = std::sqrt(difference_ / reference_); isKnown_ && std::isfinite(error)) {
+            least = std::min(least.value_or(error), error);
+        }
+    }
+
+private:
+    double difference_ = 0;
+    double reference_ = 0;
+    bool isKnown_ = true;
+};
+
+} // namespace
+
+void Comparison::differ(StackId stack, std::string what) {
+    if (std::exchange(result_.agrees, false)) {
+        result_.firstDifference = std::move(what);
+        result_.firstDifferenceAt = stack;
+    }
+}
+
+void Comparison::noteOtherError(const Instruction& instruction, const char* theirs, const char* ours) {
+    errorDiffers_ = true;
+    differ(instruction.stack, fmt::format("PyTorch raised {}, and the engine {}", quoted(theirs), quoted(ours)));
+}
+
+ReplayCheck Comparison::result() const {
+    ReplayCheck result = result_;
+    result.opaqueOps.assign(opaqueOps_.begin(), opaqueOps_.end());
+    result.gradientError = result.gradientError ? result.gradientError : gradCallError_;
+    return result;
+}
+
+void Comparison::checkOperands(const Instruction& instruction, const Values& arguments) {
+    forEachSeenVersion(*instruction.observation, arguments,
+                       [&](const Tensor& tensor, std::int64_t seen) { checkVersion(instruction, tensor, seen); });
+}
+
+void Comparison::checkWrites(const Instruction& instruction) {
+    for (const ObservedValues& target : instruction.observation->written) {
+        if (const Tensor& tensor = registers_[target.tensor]; tensor && !target.seen.isInference) {
+            checkVersion(instruction, tensor, target.seen.version);
+        }
+    }
+}
+
+void Comparison::checkVersion(const Instruction& instruction, const Tensor& tensor, std::int64_t seen) {
+    const std::int64_t missed = links_.missedWrites(tensor, seen);
+    if (missed != 0 && !links_.isFilledLater(tensor)) {
+        differ(instruction.stack, fmt::format("at {}, a tensor is at version {} under PyTorch and at {} in the engine",
+                                              nameOf(instruction), seen, seen - missed));
+    }
+}
+
+bool Comparison::accepts(const Instruction& instruction, const Tensors& outputs) {
+    const Observation& observation = *instruction.observation;
+    for (std::size_t i = 0; i < observation.outputs.size() && observation.written.empty(); ++i) {
+        const ObservedTensor& seen = observation.outputs[i];
+        const Tensor made = i < outputs.size() ? outputs[i] : Tensor();
+        if (!seen.exists || (!made && seen.array.numel() == 0)) {
+            continue;
+        }
+        if (!made || made.sizes() != seen.array.sizes || made.dtype() != seen.array.dtype) {
+            differ(instruction.stack,
+                   fmt::format("result {} of {} is {} {} under PyTorch, and {} in the engine", i, nameOf(instruction),
+                               dtypeName(seen.array.dtype), shapeText(seen.array.sizes),
+                               made ? fmt::format("{} {}", dtypeName(made.dtype()), shapeText(made.sizes())) : "None"));
+            return false;
+        }
+        if (made.requiresGrad() != seen.requiresGrad) {
+            differ(instruction.stack, fmt::format("result {} of {} requires grad {}", i, nameOf(instruction),
+                                                  seen.requiresGrad ? "under PyTorch only" : "in the engine only"));
+            return false;
+        }
+    }
+    return true;
+}
+
+void Comparison::checkNodes(const Instruction& instruction, const Links::NodePairs& nodes, const TraceMark& mark,
+                            bool isRecomputed) {
+    for (const auto& [seen, node] : nodes) {
+        if (!node) {
+            differ(instruction.stack, fmt::format("{} makes the node {} under PyTorch, and none in the engine",
+                                                  nameOf(instruction), seen->name.str()));
+            continue;
+        }
+        const NodeRecord& record = trace_.nodes[node];
+        const bool isRebuiltOtherwise = record.kind == NodeKind::AsStrided && record.name != seen->name;
+        if (record.kind == NodeKind::Opaque || isRebuiltOtherwise) {
+            continue;
+        }
+        if (record.name != seen->name) {
+            differ(instruction.stack, fmt::format("{} makes the node {} under PyTorch, and {} in the engine",
+                                                  nameOf(instruction), seen->name.str(), record.name.str()));
+        }
+        if (!isRecomputed && !hasSameEdges(*seen, node)) {
+            suspects_.insert(instruction.name.str());
+            differ(instruction.stack,
+                   fmt::format("{} has other edges in the engine than under PyTorch", seen->name.str()));
+        }
+        checkSlots(instruction, *seen, node, mark);
+    }
+}
+
+bool Comparison::hasSameEdges(const ObservedNode& seen, NodeId node) const {
+    const std::span<const EdgeRecord> edges = trace_.edgesOf(node);
+    const auto leadsOn = [](const EdgeRecord& edge) { return static_cast<bool>(edge.node); };
+    auto ours = std::find_if(edges.begin(), edges.end(), leadsOn);
+    for (const ObservedEdge& theirs : seen.edges) {
+        if (theirs.name.empty()) {
+            continue;
+        }
+        if (ours == edges.end()) {
+            return false;
+        }
+        if (const NodeId known = links_.nodeOf(theirs.key)) {
+            if (*ours != EdgeRecord{known, theirs.port}) {
+                return false;
+            }
+        } else if (!links_.hasUnseenNodes()) {
+            if (trace_.nodes[ours->node].name != theirs.name || ours->port != theirs.port) {
+                return false;
+            }
+        }
+        ours = std::find_if(ours + 1, edges.end(), leadsOn);
+    }
+    return ours == edges.end();
+}
+
+void Comparison::checkSlots(const Instruction& instruction, const ObservedNode& seen, NodeId node,
+                            const TraceMark& mark) {
+    if (!seen.slots) {
+        return;
+    }
+    Names ours;
+    Names theirs;
+    bool holdsTheSame = true;
+    for (std::size_t i = mark.slot.index; i < trace_.slots.size(); ++i) {
+        if (const SlotRecord& slot = trace_.slots[SlotId(i)]; slot.node == node) {
+            ours.push_back(std::string_view(slot.name.str()).substr(0, slot.name.str().find('[')));
+        }
+    }
+    for (const ObservedSlot& slot : *seen.slots) {
+        theirs.push_back(slot.name.str());
+        if (const Tensor tensor = slot.tensor ? registers_[slot.tensor] : Tensor()) {
+            const auto holdsIt = [&](const SlotRecord& each) {
+                return each.node == node && each.tensor == tensor.id() && each.name.str().starts_with(slot.name.str());
+            };
+            const auto first = trace_.slots.begin() + static_cast<std::ptrdiff_t>(mark.slot.index);
+            holdsTheSame = holdsTheSame && std::any_of(first, trace_.slots.end(), holdsIt);
+        }
+    }
+    std::sort(ours.begin(), ours.end());
+    std::sort(theirs.begin(), theirs.end());
+    if (ours != theirs || !holdsTheSame) {
+        suspects_.insert(instruction.name.str());
+        differ(instruction.stack, fmt::format("{} saves {} under PyTorch, and {} in the engine", seen.name.str(),
+                                              joined(theirs), ours == theirs ? "other tensors" : joined(ours)));
+    }
+}
+
+void Comparison::checkOrder(const Instruction& instruction, const Links::Orders& orders) {
+    const std::size_t at = orders.agreeing;
+    if (at == orders.ours.size() && at == orders.theirs.size()) {
+        return;
+    }
+    const Symbol none("none");
+    const Symbol theirs = at < orders.theirs.size() ? orders.theirs[at].name : none;
+    const Symbol ours = at < orders.ours.size() ? trace_.nodes[trace_.runs[orders.ours[at]].node].name : none;
+    differ(instruction.stack, fmt::format("node {} of the backward pass is {} under PyTorch, and {} in the engine",
+                                          at + 1, theirs.str(), ours.str()));
+}
+
+void Comparison::checkGradients(const Instruction& instruction, const Tensors& outputs) {
+    const Observation& observation = *instruction.observation;
+    if (observation.backward->reduced) {
+        return;
+    }
+    RelativeError error;
+    for (const ObservedValues& gradient : observation.backward->gradients) {
+        const Tensor& leaf = registers_[gradient.tensor];
+        error.add(leaf ? leaf.variable()->grad : Tensor(), gradient.seen.values());
+    }
+    for (std::size_t i = 0; i < std::min(outputs.size(), observation.outputs.size()); ++i) {
+        if (observation.outputs[i].exists) {
+            error.add(outputs[i], observation.outputs[i].values());
+        }
+    }
+    error.lower(instruction.opcode == Opcode::Grad ? gradCallError_ : result_.gradientError);
+}
+
+} // namespace retrograde

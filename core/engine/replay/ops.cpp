@@ -1,0 +1,91 @@
+// Whether an op of a replay is run by the engine's definition, or from what PyTorch was seen to do.
+
+#include "core/engine/replay/replayer.h"
+
+namespace retrograde {
+
+Tensors Replayer::runOp(const Instruction& instruction, Values arguments) {
+    const OpDef* op = definitionOf(instruction);
+    if (instruction.observation && instruction.observation->recorded) {
+        std::optional<Tensors> outputs = op != nullptr ? tryDefined(*op, instruction, arguments) : std::nullopt;
+        return outputs ? std::move(*outputs) : runOpaque(instruction, arguments);
+    }
+    if (op != nullptr) {
+        return runDefined(*op, instruction, std::move(arguments));
+    }
+    if (instruction.observation) {
+        throw Unknown{"the result of an op that PyTorch did not finish"};
+    }
+    throw Unsupported("the engine lacks the op " + instruction.name.str());
+}
+
+const OpDef* Replayer::definitionOf(const Instruction& instruction) const {
+    const std::string& name = instruction.name.str();
+    if (const Observation* seen = instruction.observation.get()) {
+        const bool isDistrusted = distrusted_ != nullptr && distrusted_->contains(name);
+        if (seen->isRegion || seen->isExotic || isDistrusted) {
+            return nullptr;
+        }
+    }
+    const Registry* overrides = checkOptions_ != nullptr ? checkOptions_->overrides : nullptr;
+    const OpDef* overridden = overrides != nullptr ? overrides->find(name) : nullptr;
+    return overridden != nullptr ? overridden : engine_.registry().find(name);
+}
+
+Tensors Replayer::runDefined(const OpDef& op, const Instruction& instruction, Values arguments) {
+    if (!instruction.observation || op.composite) {
+        return engine_.call(op, std::move(arguments));
+    }
+    const std::vector<ObservedTensor>& observed = instruction.observation->outputs;
+    const bool isRecorded = instruction.observation->recorded;
+    // A model is often built on the meta device and then given its weights. Nor is there any use in drawing
+    // numbers that are to be replaced by a shape.
+    const bool isShapeAlone =
+        !observed.empty() && (observed[0].device == "meta" || (op.has(kRandom) && !observed[0].values().hasValues()));
+    const Scoped shapes(runtime_.withoutValues, isRecorded && isShapeAlone);
+    const Scoped drawn(runtime_.replacement, [&, own = trace_.ops.nextId()](std::size_t i, Array& result) {
+        if (i < observed.size() && runtime_.context.op == own) {
+            conform(result, observed[i], op.has(kRandom), isRecorded && !op.inPlace);
+        }
+    });
+    return engine_.call(op, std::move(arguments));
+}
+
+/// Nothing if the engine's own op turns out not to cover this call.
+std::optional<Tensors> Replayer::tryDefined(const OpDef& op, const Instruction& instruction, const Values& arguments) {
+    const ObservedError* seen = instruction.observation->error.get();
+    if (comparison_ && seen != nullptr && op.inPlace && !readError(seen->exception, seen->message).isModelled) {
+        return std::nullopt; // The engine might make the write that PyTorch refused.
+    }
+    try {
+        Tensors outputs = runDefined(op, instruction, arguments);
+        if (comparison_ && !comparison_->accepts(instruction, outputs)) {
+            return std::nullopt;
+        }
+        return outputs;
+    } catch (const Unsupported&) {
+        return std::nullopt;
+    } catch (const NeedsValues&) {
+        return std::nullopt;
+    } catch (const ModelError& error) {
+        if (!comparison_ || seen != nullptr) {
+            throw;
+        }
+        // A definition may refuse odd arguments that PyTorch lets pass, and then merely does not cover them.
+        const FaultKind kind = trace_.failures[error.failure].kind;
+        if (kind != FaultKind::ForwardRaised && kind != FaultKind::BackwardRaised) {
+            comparison_->noteOtherError(instruction, nullptr, error.what());
+        }
+        corrections_.retract(error.failure);
+        return std::nullopt;
+    }
+}
+
+Tensors Replayer::runOpaque(const Instruction& instruction, const Values& arguments) {
+    if (comparison_) {
+        comparison_->noteOpaque(instruction);
+    }
+    return opaque_.run(runtime_, instruction, arguments);
+}
+
+} // namespace retrograde
