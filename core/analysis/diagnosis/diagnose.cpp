@@ -1,7 +1,10 @@
 #include "core/analysis/diagnosis/diagnose.h"
 
+#include "core/analysis/diagnosis/acceptance.h"
+#include "core/analysis/diagnosis/consequences.h"
+#include "core/analysis/diagnosis/recurrence.h"
 #include "core/analysis/errors/errors.h"
-#include "core/analysis/findings/location.h"
+#include "core/analysis/findings/wording.h"
 #include "core/analysis/warnings/warnings.h"
 
 #include <algorithm>
@@ -15,13 +18,14 @@ bool comesBefore(const Finding& a, const Finding& b) {
     if (a.severity != b.severity) {
         return a.severity < b.severity;
     }
-    return a.severity != Severity::Error && a.step < b.step;
+    if (a.severity == Severity::Error) {
+        return false;
+    }
+    return std::tie(a.iteration, a.step) < std::tie(b.iteration, b.step);
 }
 
-} // namespace
-
-std::vector<Finding> diagnose(const Trace& trace, const AnalysisOptions& options) {
-    std::vector<Finding> findings = explainFailures(trace);
+std::vector<Finding> findWarnings(const Trace& trace, const AnalysisOptions& options) {
+    std::vector<Finding> warnings;
     std::set<std::tuple<FindingKind, Severity, LineKey>> told;
     const auto add = [&](std::vector<Finding> more) {
         if (options.engine.progress && options.engine.progress->cancelled) {
@@ -29,17 +33,39 @@ std::vector<Finding> diagnose(const Trace& trace, const AnalysisOptions& options
         }
         for (Finding& finding : more) {
             if (told.emplace(finding.kind, finding.severity, lineKey(trace, finding.causedAt)).second) {
-                findings.push_back(std::move(finding));
+                warnings.push_back(std::move(finding));
             }
         }
     };
-    add(findNonFiniteGradients(trace));
+    add(findNonFinite(trace));
     add(findSilentMutations(trace, options.measure ? &options.engine : nullptr));
     add(findDisconnectedParameters(trace));
+    add(findContextCycles(trace));
     add(findGraphLeaks(trace));
     add(findIdleSums(trace));
+    add(findZeroGradients(trace));
+    add(findDeadLossTerms(trace));
+    add(findStaleWeights(trace));
+    add(findAccidentalBroadcasts(trace));
     if (options.gradcheck) {
         add(findWrongGradients(trace, options.engine));
+    }
+    return warnings;
+}
+
+} // namespace
+
+std::vector<Finding> diagnose(const Trace& trace, const AnalysisOptions& options) {
+    std::vector<Finding> findings = explainFailures(trace);
+    std::vector<Finding> warnings = findWarnings(trace, options);
+    for (std::vector<Finding>* some : {&findings, &warnings}) {
+        for (Finding& finding : *some) {
+            addRecurrence(trace, finding);
+        }
+    }
+    addWarnings(trace, std::move(warnings), findings);
+    for (Finding& finding : findings) {
+        acceptIfAsked(trace, options.ignored, finding);
     }
     std::ranges::stable_sort(findings, comesBefore);
     return findings;

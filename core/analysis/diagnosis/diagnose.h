@@ -13,6 +13,8 @@ struct AnalysisOptions {
     bool gradcheck = false;
     /// Replay the run to say how wrong a gradient is. The findings are the same without, less their figures.
     bool measure = true;
+    /// Warnings of these kinds become notes.
+    std::vector<FindingKind> ignored;
 };
 
 /// Errors, then warnings, then notes, each in the order of the run. They have no fixes yet.

@@ -1,6 +1,7 @@
 #include "core/analysis/errors/tellers.h"
 #include "core/analysis/findings/queries.h"
 #include "core/analysis/findings/write_steps.h"
+#include "core/trace/fault_detail.h"
 
 namespace retrograde::stories {
 namespace {
@@ -80,9 +81,28 @@ OpId firstStrayOp(const Trace& trace, const Failure& failure) {
     return at < again.front().index ? OpId(at) : OpId();
 }
 
+Evidence reentrantLimit(const Trace& trace, const Failure& failure, Story& story) {
+    const Message place = describePlace(trace, trace.nodes[failure.node].stack);
+    if (failure.detail == FaultDetail::ReentrantUnderGrad) {
+        story.say("the checkpoint at {} is reentrant, so neither `torch.autograd.grad` nor `backward(inputs=...)` can "
+                  "go through it",
+                  place);
+    } else {
+        story.say("nothing that the reentrant checkpoint at {} recomputes requires grad", place);
+    }
+    story.blameNode("a reentrant checkpoint", failure.node);
+    addFailure(failure, story, "reached here");
+    story.note("a reentrant checkpoint runs its function again, and calls `backward` on the results by itself");
+    return evidence::CheckpointMismatch{trace.nodes[failure.node].function};
+}
+
 } // namespace
 
 Evidence checkpointMismatch(const Trace& trace, const Failure& failure, Story& story) {
+    if (failure.node &&
+        (failure.detail == FaultDetail::ReentrantUnderGrad || failure.detail == FaultDetail::NoOutputNeedsGrad)) {
+        return reentrantLimit(trace, failure, story);
+    }
     const Message node = nodeName(trace, failure.node);
     const TensorId saved = failure.slot ? trace.slots[failure.slot].tensor : TensorId();
     const auto [first, second] = firstDifferingOps(trace, saved, failure.other);

@@ -93,13 +93,14 @@ Evidence complexRoot(const Trace& trace, const Failure& failure, Story& story) {
 } // namespace
 
 Evidence dtypeMismatch(const Trace& trace, const Failure& failure, Story& story) {
-    if (failure.detail == FaultDetail::MixedTypes && failure.node && failure.tensor && failure.other) {
+    if (failure.detail == FaultDetail::MixedTypes && failure.node && trace.nodes[failure.node].op && failure.tensor &&
+        failure.other) {
         return mixedTypes(trace, failure, story);
     }
     if (failure.detail == FaultDetail::ComplexRoot && failure.tensor) {
         return complexRoot(trace, failure, story);
     }
-    if (failure.node) {
+    if (failure.node && trace.nodes[failure.node].op) {
         story.say("the derivative of {} at {} refuses a type: {}", makerName(trace, failure.node),
                   describePlace(trace, trace.nodes[failure.node].stack), messageOf(failure));
         story.blameNode("its derivative cannot work in these types", failure.node);

@@ -2,6 +2,7 @@
 
 #include "core/analysis/errors/tellers.h"
 #include "core/analysis/findings/queries.h"
+#include "core/trace/fault_detail.h"
 
 #include <algorithm>
 
@@ -14,9 +15,12 @@ namespace {
 /// A story may search the whole run, so only this many are told. The failure that ended the run always is.
 constexpr std::size_t kMostStories = 100;
 
-stories::Teller* tellerOf(FaultKind kind) {
+stories::Teller* tellerOf(const Failure& failure) {
     using namespace stories;
-    switch (kind) {
+    if (failure.detail == FaultDetail::OutOfMemory) {
+        return outOfMemory;
+    }
+    switch (failure.kind) {
     case FaultKind::SavedTensorModified:
         return savedTensorModified;
     case FaultKind::GraphFreed:
@@ -150,7 +154,7 @@ Finding explainFailure(const Trace& trace, FailureId id) {
     story.finding.step = failure.step;
     story.finding.tensor = failure.tensor;
     story.finding.slot = failure.slot;
-    const Evidence evidence = tellerOf(failure.kind)(trace, failure, story);
+    const Evidence evidence = tellerOf(failure)(trace, failure, story);
     addEnclosingCalls(trace, failure, story);
     if (!failure.thread.empty()) {
         story.note("this ends the thread `{}`, not the main one", failure.thread.str());

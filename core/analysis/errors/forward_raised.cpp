@@ -21,7 +21,7 @@ void explainMissingGrad(const Trace& trace, TensorId leaf, Story& story) {
 
 Message describeRaiser(const Trace& trace, const Failure& failure) {
     const Location place = locateCode(trace, failure.stack);
-    if (place && isRaise(trace.sources().file(place.file), place.span)) {
+    if (place && isRaise(trace.sources().file(place.file), place.span.line)) {
         return "the model";
     }
     return codeOr(trace, failure.stack, failure.op ? failedOpName(trace, failure) : "the model");

@@ -1,9 +1,19 @@
 #include "core/analysis/errors/tellers.h"
 #include "core/analysis/findings/queries.h"
+#include "core/trace/fault_detail.h"
 
 namespace retrograde::stories {
 
 Evidence leafModified(const Trace& trace, const Failure& failure, Story& story) {
+    if (failure.detail == FaultDetail::Resized) {
+        story.say("{} requires grad, so {} may not change its size or its storage",
+                  describeTensor(trace, failure.tensor), codeOr(trace, failure.stack, failedOpName(trace, failure)));
+        story.addBirth(Role::Made, "made here, and requires grad", failure.tensor);
+        blameFailure(failure, story, "resized here");
+        story.note(
+            "its gradient would no longer fit it. `reshape` and `view` give a new tensor, which autograd can follow");
+        return evidence::LeafModified{};
+    }
     TensorId leaf = failure.tensor;
     while (leaf && trace.tensors[leaf].base && trace.tensors[leaf].gradFn) {
         leaf = trace.tensors[leaf].source;

@@ -1,5 +1,6 @@
 #include "core/analysis/errors/tellers.h"
 #include "core/analysis/findings/queries.h"
+#include "core/trace/fault_detail.h"
 
 #include <algorithm>
 
@@ -20,7 +21,9 @@ void noSecondDerivative(const Trace& trace, const Failure& failure, NodeId first
     const NodeRecord& node = trace.nodes[first];
     story.say("{} at {} can be differentiated only once, but backward goes through its gradient",
               makerName(trace, first), describePlace(trace, node.stack));
-    if (node.function) {
+    if (failure.detail == FaultDetail::CompiledOnce) {
+        story.note("`torch.compile` compiles a backward pass that has no derivative of its own");
+    } else if (node.function) {
         story.note("its backward is marked with `@once_differentiable`");
     } else {
         story.note("PyTorch says that the derivative of {} \"is not implemented\"", makerName(trace, failure.node));
@@ -34,6 +37,16 @@ void noSecondDerivative(const Trace& trace, const Failure& failure, NodeId first
 } // namespace
 
 Evidence notDifferentiable(const Trace& trace, const Failure& failure, Story& story) {
+    if (!failure.node && failure.tensor && failure.op) {
+        const bool hasOut = failure.detail == FaultDetail::OutArgument;
+        story.say("{} requires grad, but {} has no derivative {}", describeTensor(trace, failure.tensor),
+                  failedOpName(trace, failure), hasOut ? "when it is given `out=`" : "for that argument");
+        story.addBirth(Role::Made, "made here, and requires grad", failure.tensor);
+        blameFailure(failure, story, "refused here");
+        story.note("{}", hasOut ? "drop the `out=` and use the result, or run the op under `torch.no_grad()`"
+                                : "`detach()` that argument, or write the op out in others");
+        return evidence::NotDifferentiable{};
+    }
     if (!failure.node) {
         story.say("{}", messageOf(failure));
         blameFailure(failure, story, "refused here");
@@ -42,7 +55,7 @@ Evidence notDifferentiable(const Trace& trace, const Failure& failure, Story& st
     const NodeRecord& node = trace.nodes[failure.node];
     if (const NodeId first = differentiatedNode(trace, node)) {
         noSecondDerivative(trace, failure, first, story);
-        return evidence::NotDifferentiable{first, true};
+        return evidence::NotDifferentiable{first, true, failure.detail == FaultDetail::CompiledOnce};
     }
     const StackId stack = failure.blame ? failure.blame : node.stack;
     if (node.op) {

@@ -17,7 +17,11 @@ Evidence overlappingWrite(const Trace& trace, const Failure& failure, Story& sto
     const Message writer = codeOr(trace, failure.stack, failedOpName(trace, failure));
     const Message target = describeTensor(trace, failure.tensor);
     blameFailure(failure, story, "written here");
-    if (failure.other || !failure.tensor) {
+    if (!failure.tensor) {
+        story.say("{} writes to memory that overlaps: {}", writer, messageOf(failure));
+        return evidence::OverlappingWrite{.write = failure.op};
+    }
+    if (failure.other) {
         story.say("{} writes to {} while it reads {}, which overlaps it in memory", writer, target,
                   describeTensor(trace, failure.other));
         story.note("the result would depend on the order in which the elements are written");

@@ -1,10 +1,19 @@
 #include "core/analysis/errors/tellers.h"
+#include "core/trace/fault_detail.h"
 
 namespace retrograde::stories {
 
 Evidence seedShapeMismatch(const Trace& trace, const Failure& failure, Story& story) {
     const std::string root = shapeOf(trace, failure.tensor, failure);
     const std::string seed = shapeOf(trace, failure.other, failure);
+    if (failure.detail == FaultDetail::AssignedGrad) {
+        story.say("{} has shape {}, and its `.grad` is set to a tensor of shape {}",
+                  describeTensor(trace, failure.tensor), root, seed);
+        story.addBirth(Role::Made, compose("made here, with shape {}", seed), failure.other);
+        blameFailure(failure, story, "assigned here");
+        story.note("a gradient must have exactly the shape of its tensor; it is not broadcast");
+        return evidence::SeedShapeMismatch{};
+    }
     if (failure.tensor && failure.other && root != seed) {
         story.say("backward{} starts from {}, which has shape {}, with a seed of shape {}", insideNode(trace, failure),
                   describeTensor(trace, failure.tensor), root, seed);

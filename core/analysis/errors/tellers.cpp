@@ -4,7 +4,7 @@
 namespace retrograde::stories {
 
 Message messageOf(const Failure& failure) {
-    return failure.isQuoted ? Message::quoted(failure.message) : Message::prose(failure.message);
+    return Message::quoted(failure.message);
 }
 
 void addFailure(const Failure& failure, Story& story, Message label) {

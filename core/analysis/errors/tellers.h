@@ -11,11 +11,11 @@ using Teller = Evidence(const Trace& trace, const Failure& failure, Story& story
 
 Teller savedTensorModified, graphFreed, savedTensorDetached, markDirtyMisuse, nonScalarRoot, seedShapeMismatch,
     noGradPath, unusedInput, leafModified, viewModified, overlappingWrite, invalidGradient, dtypeMismatch, nonLeafUse,
-    notDifferentiable, checkpointMismatch, inferenceTensor, backwardRaised, forwardRaised;
+    notDifferentiable, checkpointMismatch, inferenceTensor, outOfMemory, backwardRaised, forwardRaised;
 
 // What they share.
 
-/// The engine's clause, or the exception's own text.
+/// The engine's clause, or the exception's own text. Either may hold values.
 Message messageOf(const Failure& failure);
 /// Adds the step at which the error is raised.
 void addFailure(const Failure& failure, Story& story, Message label);

@@ -2,6 +2,7 @@
 #include "core/analysis/findings/queries.h"
 #include "core/analysis/findings/write_steps.h"
 #include "core/ops/ops.h"
+#include "core/trace/fault_detail.h"
 
 #include <algorithm>
 
@@ -80,6 +81,13 @@ WriteId earlierWrite(const Trace& trace, const Failure& failure) {
 } // namespace
 
 Evidence viewModified(const Trace& trace, const Failure& failure, Story& story) {
+    if (failure.detail == FaultDetail::ViewDetached) {
+        story.say("{} is a view, so it cannot be detached in place", describeTensor(trace, failure.tensor));
+        story.addBirth(Role::Made, "the view is made here", failure.tensor);
+        blameFailure(failure, story, "detached here");
+        story.note("a view takes its history from its base. `detach()` gives a new tensor that has none");
+        return evidence::ViewModified{{failure.tensor}};
+    }
     const auto [view, restriction] = findRestriction(trace, failure.tensor);
     const Message subject = describeTensor(trace, view);
     const Message origin = explainRestriction(trace, failure, view, restriction, story);

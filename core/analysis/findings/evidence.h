@@ -137,10 +137,13 @@ struct NotDifferentiable {
     /// The node of the forward op or Function that is blamed.
     NodeId node;
     bool isSecondDerivative = false;
+    bool isCompiled = false;
 };
 
 struct CheckpointMismatch {
     static constexpr FindingKind kKind = FindingKind::CheckpointMismatch;
+    /// Set if the checkpoint fails only for being reentrant.
+    FunctionId reentrant;
 };
 
 struct InferenceTensor {
@@ -156,6 +159,12 @@ struct InvalidPartition {
     static constexpr FindingKind kKind = FindingKind::InvalidPartition;
 };
 
+struct OutOfMemory {
+    static constexpr FindingKind kKind = FindingKind::OutOfMemory;
+    /// Whether most of what the blamed line holds is saved for backward.
+    bool isMostlySaved = false;
+};
+
 struct BackwardRaised {
     static constexpr FindingKind kKind = FindingKind::BackwardRaised;
     /// Set if the failure is in the calling of this Function's backward, and not on a line of it.
@@ -166,10 +175,29 @@ struct ForwardRaised {
     static constexpr FindingKind kKind = FindingKind::ForwardRaised;
 };
 
-struct NonFiniteGradient {
-    static constexpr FindingKind kKind = FindingKind::NonFiniteGradient;
+struct NonFiniteBirth {
+    enum class Cause : std::uint8_t {
+        Unknown,
+        NotRecorded, ///< Only the ledger saw it.
+        Data,
+        Domain,
+        MaskedRow,
+        CtcLengths,
+        RepeatedSpectrum,
+        SingularMatrix,
+        EmptyMean,
+        Spread,
+        HalfOverflow,
+        Overflow,
+    };
     /// In whose result or derivative it is born.
     OpId op;
+    Cause cause = Cause::Unknown;
+};
+
+struct NonFiniteGradient {
+    static constexpr FindingKind kKind = FindingKind::NonFiniteGradient;
+    NonFiniteBirth birth;
 };
 
 struct SilentMutation {
@@ -184,24 +212,59 @@ struct DisconnectedParameter {
 
 struct GraphLeak {
     static constexpr FindingKind kKind = FindingKind::GraphLeak;
-    /// One of the two: the op that joins each graph to the last, or the tensor that is kept from each.
+    /// One of these: the op that joins each graph to the last, the tensor that is kept from each, or a cycle through
+    /// `ctx`.
     OpId join;
     TensorId kept;
+    bool isOnContext = false;
 };
 
 struct WrongGradient {
     static constexpr FindingKind kKind = FindingKind::WrongGradient;
 };
 
+struct ZeroGradient {
+    static constexpr FindingKind kKind = FindingKind::ZeroGradient;
+    enum class Cause : std::uint8_t { Unknown, Flat, ZeroFactors, Underflow, Saturated };
+    Cause cause = Cause::Unknown;
+    OpId op;
+};
+
+struct DeadLossTerm {
+    static constexpr FindingKind kKind = FindingKind::DeadLossTerm;
+    Cut cut;
+};
+
+struct StaleWeights {
+    static constexpr FindingKind kKind = FindingKind::StaleWeights;
+    OpId use;
+    WriteId update;
+};
+
+struct AccidentalBroadcast {
+    static constexpr FindingKind kKind = FindingKind::AccidentalBroadcast;
+    OpId op;
+    /// [N, 1] and [N].
+    TensorId column;
+    TensorId row;
+};
+
+struct NonFiniteLoss {
+    static constexpr FindingKind kKind = FindingKind::NonFiniteLoss;
+    NonFiniteBirth birth;
+};
+
 struct GradientUnchecked {
     static constexpr FindingKind kKind = FindingKind::GradientUnchecked;
 };
 
-using AnyKind = std::variant<SavedTensorModified, GraphFreed, SavedTensorDetached, MarkDirtyMisuse, NonScalarRoot,
-                             SeedShapeMismatch, NoGradPath, UnusedInput, LeafModified, ViewModified, OverlappingWrite,
-                             InvalidGradient, DtypeMismatch, NonLeafUse, NotDifferentiable, CheckpointMismatch,
-                             InferenceTensor, InvalidPartition, BackwardRaised, ForwardRaised, NonFiniteGradient,
-                             SilentMutation, DisconnectedParameter, GraphLeak, WrongGradient, GradientUnchecked>;
+using AnyKind =
+    std::variant<SavedTensorModified, GraphFreed, SavedTensorDetached, MarkDirtyMisuse, NonScalarRoot,
+                 SeedShapeMismatch, NoGradPath, UnusedInput, LeafModified, ViewModified, OverlappingWrite,
+                 InvalidGradient, DtypeMismatch, NonLeafUse, NotDifferentiable, CheckpointMismatch, InferenceTensor,
+                 InvalidPartition, OutOfMemory, BackwardRaised, ForwardRaised, NonFiniteGradient, SilentMutation,
+                 DisconnectedParameter, GraphLeak, WrongGradient, ZeroGradient, DeadLossTerm, StaleWeights,
+                 AccidentalBroadcast, NonFiniteLoss, GradientUnchecked>;
 
 } // namespace evidence
 

@@ -25,6 +25,7 @@ enum class FindingKind : std::uint8_t {
     CheckpointMismatch,
     InferenceTensor,
     InvalidPartition,
+    OutOfMemory,
     BackwardRaised,
     ForwardRaised,
     NonFiniteGradient,
@@ -32,6 +33,11 @@ enum class FindingKind : std::uint8_t {
     DisconnectedParameter,
     GraphLeak,
     WrongGradient,
+    ZeroGradient,
+    DeadLossTerm,
+    StaleWeights,
+    AccidentalBroadcast,
+    NonFiniteLoss,
     GradientUnchecked,
 };
 

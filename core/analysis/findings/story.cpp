@@ -36,8 +36,8 @@ void Story::addBirth(Role role, Message label, TensorId tensor) {
 void Story::addModeChange(ActionId id) {
     const Location place = id ? locateCode(trace_, trace_.actions[id].stack) : Location();
     // A recording learns of a change only at the next op, whose line would mislead.
-    if (!place || !namesAny(trace_.sources().file(place.file), place.span.line,
-                            {"no_grad", "set_grad_enabled", "enable_grad", "inference_mode"})) {
+    if (!place || !callsAnyOf(trace_.sources().file(place.file), place.span.line,
+                              {"no_grad", "set_grad_enabled", "enable_grad", "inference_mode"})) {
         return;
     }
     const ActionRecord& change = trace_.actions[id];

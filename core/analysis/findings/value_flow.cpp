@@ -291,7 +291,7 @@ private:
     /// Of several reads of one tensor, the one that re-enters the graph is not the one that is printed.
     bool isPrinted(const ActionRecord& action) const {
         const Location place = locate(trace_, action.stack);
-        return place && retrograde::isPrinted(trace_.sources().file(place.file), place.span);
+        return place && isForDisplay(trace_.sources().file(place.file), place.span.line);
     }
 
     void addUse(TensorId source, TensorId result, const Cut& unread) {

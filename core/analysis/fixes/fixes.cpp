@@ -143,7 +143,9 @@ private:
         }
         if (!isModelFile()) {
             untried.summary += exampleOf(trace, remedy);
-            if (!canAfford(trace, untried)) {
+            // A replay does not raise an error that it took on PyTorch's word, so it cannot show that one gone.
+            const bool isAdopted = finding.failure && trace.failures[finding.failure].isQuoted;
+            if (isAdopted || !canAfford(trace, untried)) {
                 return untried;
             }
             const std::shared_ptr<const Program> program = editProgram(trace, remedy);

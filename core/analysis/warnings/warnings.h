@@ -9,7 +9,8 @@
 
 namespace retrograde {
 
-std::vector<Finding> findNonFiniteGradients(const Trace& trace);
+/// Gradients and losses. If an exception follows from one, its finding names that failure.
+std::vector<Finding> findNonFinite(const Trace& trace);
 
 /// With `replays`, it also runs the program on the original values, to say how wrong the gradients are.
 std::vector<Finding> findSilentMutations(const Trace& trace, const EngineOptions* replays);
@@ -18,6 +19,12 @@ std::vector<Finding> findDisconnectedParameters(const Trace& trace);
 
 std::vector<Finding> findGraphLeaks(const Trace& trace);
 std::vector<Finding> findIdleSums(const Trace& trace);
+std::vector<Finding> findContextCycles(const Trace& trace);
+
+std::vector<Finding> findZeroGradients(const Trace& trace);
+std::vector<Finding> findDeadLossTerms(const Trace& trace);
+std::vector<Finding> findStaleWeights(const Trace& trace);
+std::vector<Finding> findAccidentalBroadcasts(const Trace& trace);
 
 /// A Function that cannot be checked gives a note that says why.
 std::vector<Finding> findWrongGradients(const Trace& trace, const EngineOptions& options);

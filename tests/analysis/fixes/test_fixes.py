@@ -165,7 +165,7 @@ def test_a_fix_that_leads_to_another_error_is_not_verified(run_retrograde):
     assert any("backward-raised" in fix["caveat"] for fix in fixes)
 
 
-def test_a_fix_that_runs_on_for_ever_is_not_verified(run_retrograde, recording_of, tmp_path):
+def test_a_fix_that_runs_on_for_ever_is_not_verified(run_retrograde, tmp_path):
     path = tmp_path / "model.py"
     path.write_text(START + "(x * 2).backward()\nwhile True: pass\n")
     fixes = findings_of(run_retrograde, path, "--max-steps", "10000")[0]["fixes"]

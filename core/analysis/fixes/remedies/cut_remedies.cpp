@@ -177,6 +177,10 @@ void propose(Proposer& out, const evidence::UnusedInput& found) {
     }
 }
 
+void propose(Proposer& out, const evidence::DeadLossTerm& found) {
+    reconnect(out, found.cut);
+}
+
 void propose(Proposer& out, const evidence::DisconnectedParameter& found) {
     reconnect(out, found.cut);
 }

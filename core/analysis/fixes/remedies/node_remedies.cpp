@@ -52,13 +52,20 @@ void propose(Proposer& out, const evidence::InvalidGradient& found) {
 void propose(Proposer& out, const evidence::NotDifferentiable& found) {
     const OpId op = found.node ? out.trace.nodes[found.node].op : OpId();
     if (found.isSecondDerivative && !op) {
-        out.add("Drop `@once_differentiable`, and write that backward in ops that autograd can follow");
+        out.add(found.isCompiled
+                    ? "Leave `torch.compile` off the code whose gradient is differentiated"
+                    : "Drop `@once_differentiable`, and write that backward in ops that autograd can follow");
     }
     if (!op) {
         return;
     }
     const Message at = out.place(out.trace.ops[op].stack);
-    if (found.isSecondDerivative) {
+    if (found.isSecondDerivative && factsOf(out.trace.ops[op].name).arithmetic == Arithmetic::Attention) {
+        out.add(compose("Run the attention at {} inside `torch.nn.attention.sdpa_kernel(SDPBackend.MATH)`: only the "
+                        "math back end can be differentiated twice",
+                        at),
+                {}, "It keeps the whole matrix of scores, so it needs more memory.");
+    } else if (found.isSecondDerivative) {
         out.add(compose("Write the op at {} out in simpler ops, which can be differentiated twice", at));
     } else if (std::vector<Edit> edits = detachAllOperands(out, op); !edits.empty()) {
         out.add(compose("Detach what {} gets at {}", makerName(out.trace, found.node), at), std::move(edits),
@@ -66,25 +73,13 @@ void propose(Proposer& out, const evidence::NotDifferentiable& found) {
     }
 }
 
-void propose(Proposer& out, const evidence::NonFiniteGradient& found) {
-    const Symbol name = found.op ? out.trace.ops[found.op].name : Symbol();
-    const std::optional<Domain>& domain = factsOf(name).domain;
-    const TensorId operand =
-        domain && !out.trace.ops[found.op].inPlace ? tensorArgument(out.trace, found.op, domain->argument) : TensorId();
-    if (!operand) {
-        out.add(compose("Keep the inputs of the op at {} where its value and its derivative are finite; mask them "
-                        "before it, not after",
+void propose(Proposer& out, const evidence::GraphLeak& found) {
+    if (found.isOnContext) {
+        out.add(compose("Keep the result at {} with `ctx.save_for_backward`, which makes no cycle, and read it from "
+                        "`ctx.saved_tensors`",
                         out.place(out.finding.causedAt)));
         return;
     }
-    Edit edit = out.onOp(EditKind::ClampOperand, found.op, operand);
-    edit.low = domain->low;
-    edit.high = domain->high;
-    out.add(compose("Clamp {} before `{}` at {}", out.describe(operand), opName(name), out.place(edit.stack)), {edit},
-            "The elements that are clamped get a gradient of 0.");
-}
-
-void propose(Proposer& out, const evidence::GraphLeak& found) {
     std::vector<Edit> edits;
     if (found.join) {
         edits = detachAllOperands(out, found.join);
@@ -99,7 +94,12 @@ void propose(Proposer& out, const evidence::GraphLeak& found) {
             std::move(edits));
 }
 
-void propose(Proposer& out, const evidence::CheckpointMismatch&) {
+void propose(Proposer& out, const evidence::CheckpointMismatch& found) {
+    if (found.reentrant) {
+        out.add(compose("Pass `use_reentrant=False` to the checkpoint at {}", out.place(out.finding.causedAt)),
+                {out.onFunction(EditKind::NonReentrant, found.reentrant)});
+        return;
+    }
     out.add(compose("Make the checkpointed code at {} do the same each time: pass in, as arguments, whatever "
                     "changes between forward and backward",
                     out.place(out.finding.causedAt)));
@@ -119,13 +119,8 @@ void propose(Proposer& out, const evidence::BackwardRaised& found) {
         return;
     }
     const FunctionRecord& function = out.trace.functions[found.uncallable];
-    if (function.name == "CheckpointFunction") {
-        out.add(compose("Pass `use_reentrant=False` to the checkpoint at {}", out.place(function.stack)),
-                {out.onFunction(EditKind::NonReentrant, found.uncallable)});
-    } else {
-        out.add(compose("Give `{}` a `backward` that takes `ctx` and {}, one for each result of forward",
-                        function.name.str(), counted(function.outputs.size(), "gradient")));
-    }
+    out.add(compose("Give `{}` a `backward` that takes `ctx` and {}, one for each result of forward",
+                    function.name.str(), counted(function.outputs.size(), "gradient")));
 }
 
 } // namespace retrograde::fixes

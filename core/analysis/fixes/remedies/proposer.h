@@ -61,15 +61,25 @@ void propose(Proposer& out, const evidence::NonLeafUse& found);
 void propose(Proposer& out, const evidence::NoGradPath& found);
 void propose(Proposer& out, const evidence::UnusedInput& found);
 void propose(Proposer& out, const evidence::DisconnectedParameter& found);
+void propose(Proposer& out, const evidence::DeadLossTerm& found);
 
 // node_remedies.cpp
 void propose(Proposer& out, const evidence::InvalidGradient& found);
 void propose(Proposer& out, const evidence::NotDifferentiable& found);
-void propose(Proposer& out, const evidence::NonFiniteGradient& found);
 void propose(Proposer& out, const evidence::GraphLeak& found);
 void propose(Proposer& out, const evidence::CheckpointMismatch& found);
 void propose(Proposer& out, const evidence::WrongGradient& found);
 void propose(Proposer& out, const evidence::BackwardRaised& found);
+
+// non_finite_remedies.cpp
+void propose(Proposer& out, const evidence::NonFiniteGradient& found);
+void propose(Proposer& out, const evidence::NonFiniteLoss& found);
+void propose(Proposer& out, const evidence::ZeroGradient& found);
+
+// forward_remedies.cpp
+void propose(Proposer& out, const evidence::OutOfMemory& found);
+void propose(Proposer& out, const evidence::StaleWeights& found);
+void propose(Proposer& out, const evidence::AccidentalBroadcast& found);
 
 // These say all that there is to say in their stories.
 inline void propose(Proposer&, const evidence::ForwardRaised&) {}

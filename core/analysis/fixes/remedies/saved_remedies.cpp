@@ -117,9 +117,21 @@ void moveWrite(Proposer& out, OpId write, CallId reader, bool isUpdate) {
         .mustKeepLoss = true;
 }
 
+/// DistributedDataParallel sends rank 0's buffers to the others at the start of each forward pass.
+bool isBufferBroadcast(const Trace& trace, WriteId write) {
+    const Sources& sources = trace.sources();
+    return std::ranges::any_of(sources.unwind(trace.writes[write].stack),
+                               [&](StackId at) { return sources.frame(at).function == "_sync_module_buffers"; });
+}
+
 void protectFromWrite(Proposer& out, const evidence::Overwrite& overwrite,
                       const std::optional<evidence::SecondPass>& secondPass) {
     const Trace& trace = out.trace;
+    if (overwrite.write && isBufferBroadcast(trace, overwrite.write)) {
+        out.add("Pass `broadcast_buffers=False` to `DistributedDataParallel`, which writes to the buffers at each "
+                "forward pass; or run one forward pass for each backward");
+        return;
+    }
     const bool isCarried = secondPass && detachCarried(out, *secondPass);
     const OpId write = overwrite.write ? trace.writes[overwrite.write].op : OpId();
     const bool isUpdate = write && !trace.ops[write].run && (!trace.ops[write].gradMode || out.writesToLeaf(write));

@@ -24,6 +24,8 @@ struct Birth {
     /// The first node that gave a non-finite gradient for a finite one, and that gradient.
     RunId entry;
     TensorId entryGradient;
+    /// If the run does not say where it was born: the nodes that sent `entry` the gradients whose sum was not finite.
+    std::vector<NodeId> suspects;
 };
 
 /// Follows non-finite values back to their births. Walks share what they have seen, so all of them
@@ -37,6 +39,10 @@ public:
 
     /// For a gradient that arrives at a node in a call. Returns a position in births().
     std::size_t follow(TensorId gradient, CallId call, NodeId node, EventId event);
+    /// The same, for any value.
+    std::size_t follow(TensorId value, EventId event);
+    /// For a node that is known to have given a NaN, although it failed before it delivered it.
+    Birth behindFailedRun(RunId run, EventId event);
     const std::vector<Birth>& births() const { return births_; }
 
 private:
@@ -47,6 +53,8 @@ private:
     /// Where a walk goes next; nothing once it has found the birth.
     using Next = std::variant<std::monostate, RunId, Value>;
 
+    std::size_t follow(Next start);
+    std::vector<NodeId> sendersTo(RunId run) const;
     WriteId lastBadWrite(TensorId tensor, EventId event) const;
     Next senderOf(TensorId gradient, CallId call, NodeId node, EventId event) const;
     Next stepFrom(RunId run, Birth& birth) const;

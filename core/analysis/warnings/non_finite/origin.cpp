@@ -1,4 +1,4 @@
-#include "core/analysis/warnings/non_finite_origin.h"
+#include "core/analysis/warnings/non_finite/origin.h"
 
 #include "core/analysis/findings/queries.h"
 
@@ -30,8 +30,15 @@ BirthFinder::BirthFinder(const Trace& trace)
         const bool changesValues = write.kind != WriteKind::MarkDirty && write.kind != WriteKind::Metadata;
         const bool whole =
             changesValues && trace.layoutOf(write.through).bytes() >= trace.storages[write.storage].bytes;
-        lastWhole_[id.index] = whole ? id : before ? lastWhole_[before.index] : WriteId();
-        lastBad_[id.index] = write.nonFinite != kFinite ? id : before && !whole ? lastBad_[before.index] : WriteId();
+        if (whole) {
+            lastWhole_[id.index] = id;
+        } else if (before) {
+            lastWhole_[id.index] = lastWhole_[before.index];
+            lastBad_[id.index] = lastBad_[before.index];
+        }
+        if (write.nonFinite != kFinite) {
+            lastBad_[id.index] = id;
+        }
     }
     for (const RunRecord& run : trace.runs) {
         const RunId id = trace.runs.idOf(run);
@@ -66,6 +73,9 @@ WriteId BirthFinder::lastBadWrite(TensorId tensor, EventId event) const {
 }
 
 std::uint8_t BirthFinder::flagsAt(TensorId tensor, EventId event) const {
+    if (!tensor) {
+        return kHasNan; // What behindFailedRun() leaves in the place of the gradient.
+    }
     const Placement placement = trace_.placementAt(tensor, event);
     const TensorRecord& record = trace_.tensors[placement.storage == trace_.tensors[tensor].storage
                                                     ? tensor
@@ -81,10 +91,34 @@ std::uint8_t BirthFinder::flagsAt(TensorId tensor, EventId event) const {
 }
 
 std::size_t BirthFinder::follow(TensorId gradient, CallId call, NodeId node, EventId event) {
+    return follow(senderOf(gradient, call, node, event));
+}
+
+std::size_t BirthFinder::follow(TensorId value, EventId event) {
+    return follow(Value{value, event});
+}
+
+Birth BirthFinder::behindFailedRun(RunId id, EventId event) {
+    const RunRecord& run = trace_.runs[id];
+    for (const TensorId gradient : trace_.incomingOf(id)) {
+        if (gradient && flagsAt(gradient, run.start) != kFinite) {
+            return births_[follow(gradient, run.call, run.node, run.start)];
+        }
+    }
+    for (const SlotId slot : trace_.slotsOf(run.node)) {
+        const Value saved{trace_.slots[slot].tensor, trace_.slots[slot].saved};
+        if (saved.tensor && flagsAt(saved.tensor, saved.event) != kFinite && !isWrittenInfinity(saved)) {
+            return births_[follow(saved)];
+        }
+    }
+    return {.run = id, .event = event};
+}
+
+std::size_t BirthFinder::follow(Next start) {
     Birth birth;
     std::size_t found = births_.size();
     std::vector<std::uint64_t> path;
-    for (Next next = senderOf(gradient, call, node, event); !std::holds_alternative<std::monostate>(next);) {
+    for (Next next = start; !std::holds_alternative<std::monostate>(next);) {
         const auto* value = std::get_if<Value>(&next);
         const std::uint64_t key = value != nullptr
                                       ? keyOf(value->tensor.index, lastBadWrite(value->tensor, value->event).index)
@@ -110,6 +144,16 @@ BirthFinder::Next BirthFinder::senderOf(TensorId gradient, CallId call, NodeId n
         return sender->second;
     }
     return Value{gradient, event};
+}
+
+std::vector<NodeId> BirthFinder::sendersTo(RunId run) const {
+    std::vector<NodeId> senders;
+    for (const PlannedNode& planned : trace_.calls[trace_.runs[run].call].plan) {
+        if (std::ranges::count(trace_.edgesOf(planned.node), trace_.runs[run].node, &EdgeRecord::node) > 0) {
+            senders.push_back(planned.node);
+        }
+    }
+    return senders;
 }
 
 /// A NaN explains a NaN better than an infinity does.
@@ -172,6 +216,13 @@ BirthFinder::Next BirthFinder::stepFrom(RunId id, Birth& birth) const {
     }
     const Value result = *worstOf(sent, kHasNan);
     if (const auto incoming = worstOf(received, kHasNan)) {
+        const bool isSent = sentTo_.contains(keyOf(run.call.index, run.node.index));
+        std::vector<NodeId> senders =
+            isSent || trace_.valueAt(incoming->tensor, run.start).hasValues() ? std::vector<NodeId>() : sendersTo(id);
+        if (senders.size() > 1) {
+            birth = {.value = incoming->tensor, .event = run.start, .entry = id, .suspects = std::move(senders)};
+            return {};
+        }
         return senderOf(incoming->tensor, run.call, run.node, run.start);
     }
     // Without values, a sum of gradients has no flags of its own.

@@ -1,0 +1,106 @@
+#include "core/analysis/findings/queries.h"
+#include "core/analysis/warnings/non_finite/elements.h"
+#include "core/analysis/warnings/non_finite/explanation.h"
+
+#include <cmath>
+
+namespace retrograde {
+namespace {
+
+/// " at element [2], where `p` is 0"
+Message circumstances(const Trace& trace, OpId op, const BadElement& bad) {
+    std::vector<std::pair<std::string, double>> known;
+    if (op) {
+        forEachInput(trace, op, [&](std::size_t, TensorId input) {
+            if (const auto value = elementAt(trace, input, trace.ops[op].start, bad)) {
+                known.emplace_back(tensorName(trace, input), *value);
+            }
+        });
+    }
+    std::vector<Message> inputs;
+    const Message nameless = known.size() == 1 ? "its input" : "an input";
+    for (const auto& [name, value] : known) {
+        inputs.push_back(compose("{} is {:.6g}", name.empty() ? nameless : asCode(name), value));
+    }
+    const Message place =
+        bad && !bad.sizes.empty() ? compose(" at element {}", positionText(bad.sizes, bad.position)) : "";
+    return inputs.empty() ? place : compose("{}{} where {}", place, place.empty() ? "" : ",", listText(inputs));
+}
+
+/// "NaN", "-inf", or what the flags tell of it.
+Message shownValue(const BadElement& bad, std::uint8_t flags) {
+    if (bad) {
+        return std::isnan(bad.value) ? "NaN" : compose("{}", bad.value > 0 ? "inf" : "-inf");
+    }
+    if (flags == kHasNan) {
+        return "NaN";
+    }
+    return flags == kHasInf ? "an infinity" : "a NaN or an infinity";
+}
+
+/// An old recording says only that the sum of some gradients was not finite.
+Message blameUnknown(const Trace& trace, const Birth& birth, Story& story) {
+    std::vector<Message> suspects;
+    for (const NodeId node : birth.suspects) {
+        suspects.push_back(compose("{} at {}", makerName(trace, node), describePlace(trace, trace.nodes[node].stack)));
+        story.add(Role::Context, "it may be born in this derivative", trace.nodes[node].stack, trace.nodes[node].born,
+                  node);
+    }
+    story.finding.causedAt = stackOf(trace, birth);
+    story.note("the recording has no values there. Record the run again to have it tell");
+    return compose("one of the derivatives of {} gives a NaN or an infinity, and I cannot tell which",
+                   listText(suspects));
+}
+
+} // namespace
+
+const char* stateOf(const Trace& trace, const BirthFinder& finder, TensorId tensor, EventId event) {
+    const std::uint8_t flags = finder.flagsAt(tensor, event);
+    if (flags == (kHasNan | kHasInf) && !trace.valueAt(tensor, event).hasValues()) {
+        return "not finite";
+    }
+    return (flags & kHasNan) != 0 ? "NaN" : "infinite";
+}
+
+StackId stackOf(const Trace& trace, const Birth& birth) {
+    if (!birth.suspects.empty()) {
+        return trace.calls[outermostCall(trace, trace.runs[birth.entry].call)].stack;
+    }
+    if (birth.run) {
+        return trace.nodes[trace.runs[birth.run].node].stack;
+    }
+    if (birth.op) {
+        return trace.ops[birth.op].stack;
+    }
+    return birth.input ? trace.tensors[birth.input].stack : StackId();
+}
+
+Message blameBirth(const Trace& trace, const BirthFinder& finder, const Birth& birth, Story& story) {
+    story.finding.tensor = birth.value;
+    story.finding.step = birth.run ? trace.runs[birth.run].step : trace.stepOf(birth.event);
+    if (const RunId run = birth.run ? birth.run : birth.entry) {
+        story.finding.node = trace.runs[run].node;
+    }
+    if (!birth.suspects.empty()) {
+        return blameUnknown(trace, birth, story);
+    }
+    const BadElement bad = firstBadElement(trace, birth.value, birth.event);
+    const Message shown = shownValue(bad, finder.flagsAt(birth.value, birth.event));
+    const Message place = describePlace(trace, stackOf(trace, birth));
+    if (birth.run) {
+        const NodeId node = trace.runs[birth.run].node;
+        story.blameNode(compose("its derivative gives {}{}", shown, circumstances(trace, trace.nodes[node].op, bad)),
+                        node);
+        return compose("the derivative of {} at {} gives {}", makerName(trace, node), place, shown);
+    }
+    if (birth.op) {
+        const OpRecord& op = trace.ops[birth.op];
+        story.blame(compose("gives {}{}", shown, circumstances(trace, birth.op, bad)), op.stack, op.end, op.instruction,
+                    birth.value);
+        return compose("`{}` at {} gives {}{}", opName(op.name), place, shown, op.run ? "" : " in forward");
+    }
+    story.addBirth(Role::Cause, "already holds " + shown + circumstances(trace, {}, bad), birth.input);
+    return compose("{} at {} already holds {} when PyTorch gets it", describeTensor(trace, birth.input), place, shown);
+}
+
+} // namespace retrograde
