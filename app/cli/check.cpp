@@ -23,7 +23,7 @@ Command checkCommand() {
         .summary = "Run a file and print its findings",
         .details = "Exits with 1 if there is an error or a warning, and with 2 if the file cannot be used.",
         .positionals = {filePositional()},
-        .options = {{"--json", "", "Print the findings as JSON"}, gradcheckOption()},
+        .options = {{"--json", "", "Print the findings as JSON"}, gradcheckOption(), ignoreOption()},
         .run = check,
     };
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "app/cli/command.h"
+#include "core/analysis/diagnosis/diagnose.h"
 #include "core/analysis/diagnosis/terminal.h"
 
 #include <cstdio>
@@ -12,8 +13,12 @@ struct Examination {
     std::vector<Finding> findings;
 };
 
-/// For the commands that call examine().
+// For the commands that call examine().
 Option gradcheckOption();
+Option ignoreOption();
+
+/// Reads those two and the run options. Throws UsageError.
+AnalysisOptions analysisOptionsFrom(const Invocation& invocation);
 
 /// Runs a file under the invocation's run options, diagnoses it and tries fixes.
 Examination examine(const std::string& path, const Invocation& invocation);

@@ -2,7 +2,6 @@
 #include "app/cli/commands.h"
 #include "app/cli/examination.h"
 #include "app/cli/output.h"
-#include "app/cli/run_options.h"
 #include "app/recorder/launcher.h"
 #include "core/load/input_error.h"
 
@@ -48,7 +47,7 @@ void printVerdict(const std::string& shown, const Invocation& invocation) {
 }
 
 ChildExit recordAndDiagnose(const Invocation& invocation) {
-    runOptionsFrom(invocation); // A bad option should not come to light only after a long run.
+    analysisOptionsFrom(invocation); // A bad option should not come to light only after a long run.
     const recorder::Launch launch(requestFrom(invocation));
     std::vector<std::string> command{encoded(launch.program())};
     for (const QString& argument : launch.arguments()) {
@@ -96,7 +95,8 @@ Command recordCommand() {
                      .help = "Count an installed package as your own code; may be repeated",
                      .repeatable = true},
                     {"--no-check", "", "Only write the recording"},
-                    gradcheckOption()},
+                    gradcheckOption(),
+                    ignoreOption()},
         .run = record,
     };
 }

@@ -81,7 +81,8 @@ Command reportCommand() {
                     {"--redact", "", "Leave out tensor values and the folders of files"},
                     {"--partition", "", "Add what a min-cut partition saves and recomputes"},
                     {"--finding", "N", "The finding that svg, png and dot show (default 1)"},
-                    gradcheckOption()},
+                    gradcheckOption(),
+                    ignoreOption()},
         .run = writeReports,
     };
 }

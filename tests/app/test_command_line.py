@@ -43,6 +43,13 @@ def test_check_exits_by_what_it_finds_and_needs_no_display(run_retrograde):
     run_retrograde("dump", FAULTY, status=0, env=headless)
 
 
+def test_an_ignored_warning_is_a_note(run_retrograde):
+    ignored = ["--ignore", "non-finite-gradient", "--ignore", "graph-leak"]
+    checked = run_retrograde("check", "--json", *ignored, ROOT / "resources/examples/masked_log.py", status=0)
+    findings = json.loads(checked.stdout)["findings"]
+    assert [(finding["kind"], finding["severity"]) for finding in findings] == [("non-finite-gradient", "note")]
+
+
 def test_json_stands_alone_on_standard_output(run_retrograde, model):
     path = model("print('hello')\nx = torch.ones(2, requires_grad=True)\n(x * 2).backward()")
     result = run_retrograde("check", "--json", path, status=1)
@@ -87,6 +94,8 @@ def test_colour_is_for_terminals(run_retrograde, binary):
         (["check", "--max-memory", "lots", FIXED], "--max-memory takes a size"),
         (["check", "--max-ops", "3", FIXED], "raise it with --max-ops"),
         (["check", "--size", "batch", FIXED], "NAME=N"),
+        (["check", "--ignore", "graph-freed", FIXED], "The kinds are non-finite-gradient, "),
+        (["record", "--ignore", "nothing", FIXED], "--ignore takes a kind of warning"),
         (["compare", "--rtol", "-1", FIXED, FIXED], "cannot be negative"),
     ],
 )

@@ -183,6 +183,9 @@ void VerdictBar::showVerdict() {
     QString kind;
     if (finding != nullptr) {
         kind = glyph(finding->severity) + u' ' + toQString(capitalized(std::string(severityName(finding->severity))));
+        if (finding->iteration) {
+            kind = tr("%1 in iteration %2").arg(kind, countText(*finding->iteration));
+        }
         // Notes come last, so if the first finding is one there is nothing worse.
         if (document().findings().front().severity == Severity::Note && document().coverage().complete()) {
             kind = tr("✓ No problems found.") + u' ' + kind;

@@ -69,6 +69,10 @@ private:
     Chapter chapterOf(const Finding& finding, bool isDetailed) const {
         Chapter chapter{finding.severity, quoter_.verbatim(kindId(finding.kind)), quoter_.prose(finding.message),
                         flattened(place(finding.causedAt ? finding.causedAt : finding.raisedAt))};
+        if (finding.iteration) {
+            chapter.location += chapter.location.isEmpty() ? QString() : QStringLiteral(", ");
+            chapter.location += QStringLiteral("iteration %1").arg(*finding.iteration);
+        }
         addStory(finding, chapter.sections);
         addFixes(finding, chapter.sections);
         if (isDetailed) {

@@ -82,6 +82,7 @@ struct Chapter {
     Severity severity = Severity::Error;
     QString kind;
     Text verdict;
+    /// The line to blame, and the iteration if there is one.
     QString location;
     std::vector<Section> sections;
 };

@@ -141,8 +141,10 @@ QString written(const Section& section) {
 
 QString written(const Chapter& chapter) {
     const QString severity = QString::fromStdString(capitalized(std::string(severityName(chapter.severity))));
-    return QStringLiteral("### %1: %2\n\n%3\n\n")
-        .arg(severity, codeSpan(chapter.kind), written(Paragraph{chapter.verdict}));
+    const QString where =
+        chapter.location.isEmpty() ? QString() : QStringLiteral(" · ") + inlineText(plain(chapter.location));
+    return QStringLiteral("### %1: %2%3\n\n%4\n\n")
+        .arg(severity, codeSpan(chapter.kind), where, written(Paragraph{chapter.verdict}));
 }
 
 /// Under the summary, which it qualifies. A run with very many gaps must leave room for its findings.

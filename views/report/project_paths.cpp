@@ -97,13 +97,14 @@ bool ProjectPaths::isAboveProjects(const QString& folder) const {
 QString ProjectPaths::findRoot(const Trace& trace) const {
     const QString ownFolder = folderOf(scriptOf(trace));
     const QString working = QDir::currentPath();
-    const QString ofInput = folderOf(absolute(input_));
     for (QString folder = ownFolder; !isAboveProjects(folder); folder = folderOf(folder)) {
-        if (folder == working || folder == ofInput || QFileInfo::exists(folder + u"/.git"_s)) {
+        if (folder == working || QFileInfo::exists(folder + u"/.git"_s)) {
             return folder;
         }
     }
-    return ownFolder;
+    // A recording is written to the working folder of its run, unless it is sent elsewhere.
+    const QString ofInput = folderOf(absolute(input_));
+    return holds(ofInput, ownFolder) && !isAboveProjects(ofInput) ? ofInput : ownFolder;
 }
 
 QString ProjectPaths::shown(const QString& path) const {

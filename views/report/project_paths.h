@@ -7,8 +7,8 @@
 namespace retrograde::report {
 
 /// Gives the paths of a run as a report may show them: relative to the project, and never with the home folder.
-/// The project is the nearest folder above the script that is a Git repository, is the working folder or holds the
-/// recording. If there is none, it is the script's own folder.
+/// The project is the nearest folder above the script that is a Git repository or the working folder; else the
+/// recording's folder, if the script is under it; else the script's own.
 class ProjectPaths {
 public:
     explicit ProjectPaths(const Trace& trace);

@@ -200,6 +200,9 @@ private:
             }
             result["properties"]["fixes"].push_back(quoter_.sentences(fix.summary).toStdString());
         }
+        if (finding.iteration) {
+            result["properties"]["iteration"] = *finding.iteration;
+        }
         if (finding.node) {
             result["properties"]["node"] = trace_.nodes[finding.node].name.str();
         }

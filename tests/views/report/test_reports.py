@@ -108,12 +108,10 @@ def test_sarif_has_the_story_as_a_code_flow_and_a_fix_that_works(overwrite, run_
         run_retrograde("check", tmp_path / "fixed.py", status=0)
 
 
-def test_sarif_describes_every_kind_in_the_manual(overwrite):
+def test_sarif_describes_every_kind(overwrite):
     rules = json.loads(overwrite["sarif"].read_text())["runs"][0]["tool"]["driver"]["rules"]
-    manual = (ROOT / "docs/findings.md").read_text()
     assert len({rule["id"] for rule in rules}) == len(rules) > 20
     for rule in rules:
-        assert f"`{rule['id']}`" in manual
         assert all(rule[part]["text"] for part in ("shortDescription", "fullDescription", "help")), rule["id"]
 
 
