@@ -4,6 +4,7 @@
 #include "core/analysis/diagnosis/diagnose.h"
 #include "core/analysis/diagnosis/json.h"
 #include "core/analysis/diagnosis/terminal.h"
+#include "core/analysis/findings/kinds.h"
 #include "core/analysis/findings/wording.h"
 #include "core/load/load.h"
 
@@ -64,7 +65,7 @@ void checkRow(const AnalysisOptions& options = {}) {
     const QStringList lines = (kPrelude + source).split('\n');
     for (int i = 0; i < lines.size(); ++i) {
         if (lines[i].contains("# blame ")) {
-            expected << QString("%1 %2").arg(i + 1).arg(lines[i].section("# blame ", 1));
+            expected << QString("%1 %2").arg(i + 1).arg(lines[i].section("# blame ", 1).section(' ', 0, 0));
         }
     }
     const Diagnosed result = run(source, options);
@@ -104,6 +105,25 @@ for step in range(2):
 y[0] += 1
 y.sum().backward()  # blame graph-freed
 y.sum().backward())");
+        row("a tensor computed once for a loop", R"(scale = w.exp()  # blame graph-freed
+for step in range(2):
+    (scale * x).sum().backward())",
+            "`scale` is computed once");
+        row("losses that share a trunk", R"(trunk = (w * x).tanh()  # blame graph-freed
+losses = [trunk.sum(), trunk.mean()]
+for loss in losses:
+    loss.backward())");
+        row("one helper called from two lines", R"(def step(loss):
+    loss.backward()  # blame graph-freed
+trunk = w.exp()
+step(trunk.sum())
+step(trunk.mean()))");
+        row("the gradient of a non-leaf", "y = w * 0.1  # blame non-leaf-use\ny.sum().backward()\ny.grad.sign()",
+            "this is the leaf");
+        row("a leaf that forward never used", R"(y = w.sum()
+z = torch.ones(3, requires_grad=True)  # blame unused-input
+torch.autograd.grad(y, [w, z]))",
+            "it was made only after");
         row("detach", "y = (x * 2).detach()  # blame no-grad-path\n(y + 1).sum().backward()");
         row("data", "y = x.exp().data  # blame no-grad-path\ny.sum().backward()");
         row("detach after a write", "y = x * 2\ny.add_(w)\nz = y.detach()  # blame no-grad-path\nz.sum().backward()");
@@ -189,6 +209,22 @@ y[1:].log_()  # blame non-finite-gradient
     return t.sqrt()  # blame non-finite-gradient
 checkpoint(block, x * 2, use_reentrant=True).sum().backward())",
             "The gradient of `x` is");
+        row("a guard that raises", R"(loss = w.log().sum()  # blame non-finite-loss
+if not loss.isfinite():
+    raise RuntimeError("bad loss"))",
+            "error[non-finite-loss]");
+        row("an exception beside an unrelated NaN", R"(metric = w.log().sum()
+raise ValueError("no data")  # blame forward-raised)");
+        row("a loss alone", R"(penalty = torch.zeros(1).log()  # blame non-finite-loss
+(w.sum() + penalty.sum()).backward())");
+        row("an empty mask", R"(mask = (x > 5).float()
+loss = (w * mask).sum() / mask.sum()  # blame non-finite-gradient
+loss.backward())",
+            "0 / 0");
+        row("an overflow of float16", R"(h = (w * 200).half()
+y = h * h  # blame non-finite-gradient
+(y.float() * x).sum().backward())",
+            "65,504");
         row("an attention mask", "((x * w).masked_fill(x > 1, float('-inf')).softmax(0) * w).sum().backward()");
         row("a metric", "metric = (w / x).detach()\nw.sum().backward()");
         row("cleaned by a hook", "x.register_hook(lambda g: g.nan_to_num(0, 0, 0))\nx.sqrt().sum().backward()");
@@ -263,6 +299,61 @@ for step in range(12):
 fast.sum().backward())");
     }
     void graphLeak() { checkRow(); }
+
+    void lossFaults_data() {
+        addColumns();
+        const QString column = "p = (w * x).view(3, 1)\nt = torch.rand(3)\n";
+        row("a column against a row", column + "e = p - t  # blame accidental-broadcast\n(e * e).mean().backward()",
+            "[3, 3]");
+        row("a loss function", column + "F.mse_loss(p, t).backward()  # blame accidental-broadcast");
+        row("advantages as a row", column + "(-p * t).mean().backward()  # blame accidental-broadcast");
+        row("an accepted broadcast",
+            column + "(p - t).pow(2).mean().backward()  # blame accidental-broadcast  # retrograde: ignore",
+            "No problems found");
+        row("pairs asked for", "t = torch.rand(3)\n(w[:, None] - t).abs().mean().backward()");
+        row("pairs ranked", column + "F.softplus(p - t).mean().backward()");
+        row("the nearest of each row", column + "(p - t).pow(2).amin(1).mean().backward()");
+        row("the furthest pair", column + "(p - t).pow(2).max().backward()");
+        row("a penalty without create_graph", R"(loss = (w * x).pow(2).sum()
+(slope,) = torch.autograd.grad(loss, x, retain_graph=True)  # blame dead-loss-term
+(loss + slope.norm()).backward())");
+        row("a penalty as a number",
+            "decay = w.pow(2).sum().item()  # blame dead-loss-term\n(x.sum() + decay).backward()");
+        row("penalties copied into a tensor", R"(parts = torch.tensor([w.sum(), w.prod()])  # blame dead-loss-term
+loss = x.sum()
+loss += 0.1 * parts.sum()
+loss.backward())");
+        row("a detached term", "(x.sum() + w.sum().detach()).backward()");
+        row("a loss normalised by its value", "loss = w.pow(2).sum()\n(loss / loss.item()).backward()");
+        row("a running baseline", R"(baseline = 0.0
+for step in range(3):
+    loss = (w * x).sum()
+    (loss - baseline).backward()
+    baseline = loss.item())");
+        const auto trained = [](const QString& loss) {
+            return "for step in range(4):\n    loss = " + loss +
+                   "\n    loss.backward()\n    with torch.no_grad():\n        w -= 0.1 * w.grad\n        w.grad = None";
+        };
+        row("a sign", trained("(w.sign() * x).sum()  # blame zero-gradient"), "0 everywhere");
+        row("a term that is switched off", trained("x.sum() + 0 * w.sum()"));
+        row("terms that cancel", trained("(x + w).sum() - (2 * x + w).sum()"));
+        row("a result kept on ctx",
+            function("y = a.exp(); ctx.y = y  # blame graph-leak; return y", "return grad * ctx.y") +
+                "for step in range(2):\n    Custom.apply(w).sum().backward()",
+            "garbage collector");
+        row("an input kept on ctx", function("ctx.a = a; return a.exp()", "return grad * ctx.a.exp()") +
+                                        "for step in range(2):\n    Custom.apply(w).sum().backward()");
+    }
+    void lossFaults() { checkRow(); }
+
+    void aWarningIsAcceptedOnlyByItsOwnKind() {
+        const QString source = "y = w.sqrt()  # retrograde: ignore[graph-leak, %1]\ny.sum().backward()";
+        QVERIFY(!hasProblems(run(source.arg("non-finite-gradient")).findings));
+        QVERIFY(hasProblems(run(source.arg("non-finite-loss")).findings));
+        QVERIFY(!hasProblems(run(source.arg(""), {.ignored = {FindingKind::NonFiniteGradient}}).findings));
+        QVERIFY(
+            hasProblems(run("x.backward()  # retrograde: ignore", {.ignored = {FindingKind::NonScalarRoot}}).findings));
+    }
 
     void wrongGradient_data() {
         addColumns();

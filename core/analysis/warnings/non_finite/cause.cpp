@@ -69,11 +69,11 @@ void addMask(const Trace& trace, const Birth& birth, Story& story) {
 }
 
 /// As `(x * mask).sum() / mask.sum()` is when the mask is empty.
-bool dividesByEmptyCount(const Trace& trace, OpId op, std::uint8_t flags) {
+bool dividesByEmptyCount(const Trace& trace, OpId op) {
     const TensorId divisor = tensorArgument(trace, op, 1);
     const OpId maker = divisor ? trace.tensors[divisor].op : OpId();
-    return (flags & kHasNan) != 0 && maker && factsOf(trace.ops[maker].name).has(kReduction) &&
-           !trace.tensors[divisor].requiresGrad;
+    return maker && factsOf(trace.ops[maker].name).has(kReduction) && !trace.tensors[divisor].requiresGrad &&
+           trace.layoutOf(divisor).numel() == 1;
 }
 
 Cause causeOfHazard(const Trace& trace, const Birth& birth, OpId op, std::uint8_t flags) {
@@ -87,7 +87,7 @@ Cause causeOfHazard(const Trace& trace, const Birth& birth, OpId op, std::uint8_
     case Hazard::MeanOfKept:
         return birth.op && (flags & kHasNan) != 0 ? Cause::EmptyMean : Cause::Unknown;
     case Hazard::Quotient:
-        return dividesByEmptyCount(trace, op, flags) ? Cause::EmptyMean : Cause::Unknown;
+        return dividesByEmptyCount(trace, op) ? Cause::EmptyMean : Cause::Unknown;
     case Hazard::Spread:
         return Cause::Spread;
     case Hazard::None:
