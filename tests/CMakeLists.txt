@@ -1,1 +1,1 @@
-retrograde_add_folders(support tensor program trace ops engine load recorder analysis layout views app benchmarks fuzz)
+retrograde_add_folders(support tensor program python trace ops engine load recorder analysis layout views app benchmarks fuzz)

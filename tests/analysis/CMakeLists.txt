@@ -1,1 +1,1 @@
-retrograde_add_folders(findings partition)
+retrograde_add_folders(findings fixes partition)

@@ -79,7 +79,10 @@ void Lexer::readField(const Quoting& quoting) {
     requireStack({opening, opening + 1});
     brackets_.push_back(at_++);
     emit(TokenKind::FieldStart, opening);
-    while (!atEnd() && !(brackets_.back() == opening && atEndOfFieldExpression())) {
+    while (brackets_.back() != opening || !atEndOfFieldExpression()) {
+        if (atEnd()) {
+            failAt(quoting.opening, "this string is never closed");
+        }
         readToken();
     }
     emit(TokenKind::ExpressionEnd, at_);

@@ -1,5 +1,5 @@
 // Bad input, limits, and files as people save them. What scripts compute is compared with Python in
-// tests/python/test_model_files.py.
+// test_model_files.py.
 
 #include "core/load/input_error.h"
 #include "core/load/script/model_file.h"
@@ -104,6 +104,22 @@ private Q_SLOTS:
         row("gpu", "import torch\nx = torch.ones(1).cuda()",
             "m.py:2:5: a model file runs on the CPU, not on the device 'cuda'");
         row("yield", "def f():\n    yield 1", "m.py:2:5: 'yield' is outside the model-file subset");
+        row("set, never reached", "if False:\n    x = {1, 2}", "m.py:2:10: a set is outside the model-file subset");
+        row("set comprehension", "x = {a for a in b}", "m.py:1:6: a set is outside the model-file subset");
+        row("the first of several", "x = f(1j)\nasync def f(): pass",
+            "m.py:1:7: a complex number is outside the model-file subset");
+        row("bytes in a field", "f'{b\"\"}'", "m.py:1:4: a bytes literal is outside the model-file subset");
+        row("big literal", "x = 9223372036854775808",
+            "m.py:1:5: an integer beyond 64 bits is outside the model-file subset");
+        row("async", "async with a: await b", "m.py:1:1: 'async' is outside the model-file subset");
+        row("async loop", "[a async for a in b]", "m.py:1:4: 'async' is outside the model-file subset");
+        row("await", "x = await y", "m.py:1:5: 'await' is outside the model-file subset");
+        row("match", "match x:\n    case 1j: pass", "m.py:1:1: 'match' is outside the model-file subset");
+        row("exception groups", "try: a\nexcept* B: c", "m.py:1:1: 'except*' is outside the model-file subset");
+        row("generics", "def f[T](): pass", "m.py:1:7: a type parameter is outside the model-file subset");
+        row("type alias", "type T = int", "m.py:1:1: a 'type' statement is outside the model-file subset");
+        row("metaclass", "class A(metaclass=M): pass",
+            "m.py:1:9: a keyword argument of a class is outside the model-file subset");
         row("big integer", "x = 2 ** 64", "m.py:1:5: an integer beyond 64 bits is outside the model-file subset");
     }
 

@@ -2,6 +2,7 @@
 
 #include "core/autograd/runtime.h"
 #include "core/load/script/torch/bindings.h"
+#include "core/trace/fault_detail.h"
 
 #include <fmt/core.h>
 
@@ -197,6 +198,7 @@ private:
             const bool isInTensorsPlace = items.size() == isTensor.size() && isTensor[stray - items.begin()];
             engine().runtime().fail(
                 {.kind = FaultKind::InvalidGradient,
+                 .detail = FaultDetail::NotATensor,
                  .exception = Symbol(isInTensorsPlace ? "TypeError" : "RuntimeError"),
                  .message = fmt::format("backward returned a value of type '{}', which is neither a tensor nor None",
                                         script::typeName(*stray)),

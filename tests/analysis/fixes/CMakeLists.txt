@@ -1,0 +1,1 @@
+retrograde_add_tests(retrograde::fixes retrograde::test_support)

@@ -1,0 +1,1 @@
+retrograde_add_tests(retrograde::python retrograde::test_support)
