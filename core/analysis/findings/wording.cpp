@@ -68,6 +68,19 @@ std::string aliasSuffix(const Trace& trace, const TensorRecord& record) {
     }
 }
 
+/// `nn.Parameter(torch.empty(...))` is a detached alias of a blank tensor, but nobody thinks of it so.
+bool isFreshLeaf(const Trace& trace, TensorId tensor) {
+    const TensorRecord& record = trace.tensors[tensor];
+    const bool isLeaf = record.isParameter || (record.requiresGrad && !record.gradFn);
+    return isLeaf && record.origin == Origin::Detach && tensorName(trace, record.source).empty();
+}
+
+/// Whether a library made it with an op that says nothing of what it is.
+bool isMadeBlank(const Trace& trace, const TensorRecord& record) {
+    return record.op && factsOf(trace.ops[record.op].name).has(kFactory) &&
+           trace.sources().userFrame(record.stack) != record.stack;
+}
+
 Message describeUnnamed(const Trace& trace, TensorId tensor) {
     const TensorRecord& record = trace.tensors[tensor];
     if (record.origin == Origin::Number) {
@@ -78,6 +91,10 @@ Message describeUnnamed(const Trace& trace, TensorId tensor) {
     }
     if (record.op && trace.ops[record.op].phase == Phase::Derivative) {
         return "a gradient";
+    }
+    if (isFreshLeaf(trace, tensor) || isMadeBlank(trace, record)) {
+        const char* noun = isFreshLeaf(trace, tensor) ? "parameter" : "tensor";
+        return compose("the {} {} from {}", typeText(trace.layoutOf(tensor)), noun, describePlace(trace, record.stack));
     }
     if (record.op) {
         const bool isWhole = locateCode(trace, record.stack).span.column >= 0 && endsItsExpression(trace, tensor);
@@ -198,6 +215,9 @@ std::string tensorLabel(const Trace& trace, TensorId tensor) {
     if (record.origin == Origin::Number) {
         return "number";
     }
+    if (isFreshLeaf(trace, tensor)) {
+        return "parameter";
+    }
     if (record.op) {
         const OpRecord& op = trace.ops[record.op];
         return op.phase == Phase::Derivative ? "gradient" : opName(op.name) + " result";
@@ -216,7 +236,7 @@ Message describeTensor(const Trace& trace, TensorId tensor) {
             return relation + asCode(name);
         }
         const bool isFunctionResult = record.gradFn && trace.nodes[record.gradFn].function;
-        if (!record.source || isFunctionResult || depth == kLongestAliasChain) {
+        if (!record.source || isFunctionResult || isFreshLeaf(trace, tensor) || depth == kLongestAliasChain) {
             return relation + describeUnnamed(trace, tensor);
         }
         if (record.origin == Origin::Data) {

@@ -9,18 +9,17 @@ namespace {
 
 /// " at element [2], where `p` is 0"
 Message circumstances(const Trace& trace, OpId op, const BadElement& bad) {
-    std::vector<std::pair<std::string, double>> known;
+    std::vector<TensorId> operands;
     if (op) {
-        forEachInput(trace, op, [&](std::size_t, TensorId input) {
-            if (const auto value = elementAt(trace, input, trace.ops[op].start, bad)) {
-                known.emplace_back(tensorName(trace, input), *value);
-            }
-        });
+        forEachInput(trace, op, [&](std::size_t, TensorId input) { operands.push_back(input); });
     }
     std::vector<Message> inputs;
-    const Message nameless = known.size() == 1 ? "its input" : "an input";
-    for (const auto& [name, value] : known) {
-        inputs.push_back(compose("{} is {:.6g}", name.empty() ? nameless : asCode(name), value));
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+        if (const auto value = elementAt(trace, operands[i], trace.ops[op].start, bad)) {
+            const std::string name = tensorName(trace, operands[i]);
+            const Message nameless = operands.size() == 1 ? "its input" : compose("input {}", i + 1);
+            inputs.push_back(compose("{} is {:.6g}", name.empty() ? nameless : asCode(name), *value));
+        }
     }
     const Message place =
         bad && !bad.sizes.empty() ? compose(" at element {}", positionText(bad.sizes, bad.position)) : "";
