@@ -291,7 +291,7 @@ private Q_SLOTS:
         QVERIFY(partition.fault);
         QCOMPARE(partition.fault->node, id);
         QCOMPARE(graph->gradients.at(partition.fault->gradient.value()).name, "x.grad");
-        QCOMPARE(partition.fault->finding.kind, "invalid-partition");
+        QCOMPARE(partition.fault->finding.kind, FindingKind::InvalidPartition);
         const Location cause = locate(*graph->trace, partition.fault->finding.causedAt);
         QVERIFY(QString::fromUtf8(graph->trace->sources().file(cause.file).line(cause.span.line)).contains(code));
         QVERIFY_THROWS_EXCEPTION(std::invalid_argument, execute(partition));
@@ -302,7 +302,7 @@ private Q_SLOTS:
         const JointId draw = graph->find("bernoulli");
         const Partition partition = cut(graph, {.budget = 0, .pins = {{draw, Pin::Recomputed}}});
         QVERIFY(partition.fault && partition.fault->node == draw);
-        QVERIFY(explain(partition, draw).find("random") != std::string::npos);
+        QVERIFY(explain(partition, draw).text().find("random") != std::string::npos);
     }
 
     void aCheckpointIsRecomputedAtAnyBudget() {
