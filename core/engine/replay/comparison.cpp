@@ -60,31 +60,31 @@ private:
 
 } // namespace
 
-void Comparison::differ(StackId stack, std::string what) {
+void ReplayComparison::differ(StackId stack, std::string what) {
     if (std::exchange(result_.agrees, false)) {
         result_.firstDifference = std::move(what);
         result_.firstDifferenceAt = stack;
     }
 }
 
-void Comparison::noteOtherError(const Instruction& instruction, const char* theirs, const char* ours) {
+void ReplayComparison::noteOtherError(const Instruction& instruction, const char* theirs, const char* ours) {
     errorDiffers_ = true;
     differ(instruction.stack, fmt::format("PyTorch raised {}, and the engine {}", quoted(theirs), quoted(ours)));
 }
 
-ReplayCheck Comparison::result() const {
+ReplayCheck ReplayComparison::result() const {
     ReplayCheck result = result_;
     result.opaqueOps.assign(opaqueOps_.begin(), opaqueOps_.end());
     result.gradientError = result.gradientError ? result.gradientError : gradCallError_;
     return result;
 }
 
-void Comparison::checkOperands(const Instruction& instruction, const Values& arguments) {
+void ReplayComparison::checkOperands(const Instruction& instruction, const Values& arguments) {
     forEachSeenVersion(*instruction.observation, arguments,
                        [&](const Tensor& tensor, std::int64_t seen) { checkVersion(instruction, tensor, seen); });
 }
 
-void Comparison::checkWrites(const Instruction& instruction) {
+void ReplayComparison::checkWrites(const Instruction& instruction) {
     for (const ObservedValues& target : instruction.observation->written) {
         if (const Tensor& tensor = registers_[target.tensor]; tensor && !target.seen.isInference) {
             checkVersion(instruction, tensor, target.seen.version);
@@ -92,7 +92,7 @@ void Comparison::checkWrites(const Instruction& instruction) {
     }
 }
 
-void Comparison::checkVersion(const Instruction& instruction, const Tensor& tensor, std::int64_t seen) {
+void ReplayComparison::checkVersion(const Instruction& instruction, const Tensor& tensor, std::int64_t seen) {
     const std::int64_t missed = links_.missedWrites(tensor, seen);
     if (missed != 0 && !links_.isFilledLater(tensor)) {
         differ(instruction.stack, fmt::format("at {}, a tensor is at version {} under PyTorch and at {} in the engine",
@@ -100,7 +100,7 @@ void Comparison::checkVersion(const Instruction& instruction, const Tensor& tens
     }
 }
 
-bool Comparison::accepts(const Instruction& instruction, const Tensors& outputs) {
+bool ReplayComparison::accepts(const Instruction& instruction, const Tensors& outputs) {
     const Observation& observation = *instruction.observation;
     for (std::size_t i = 0; i < observation.outputs.size() && observation.written.empty(); ++i) {
         const ObservedTensor& seen = observation.outputs[i];
@@ -124,8 +124,8 @@ bool Comparison::accepts(const Instruction& instruction, const Tensors& outputs)
     return true;
 }
 
-void Comparison::checkNodes(const Instruction& instruction, const Links::NodePairs& nodes, const TraceMark& mark,
-                            bool isRecomputed) {
+void ReplayComparison::checkNodes(const Instruction& instruction, const Links::NodePairs& nodes, const TraceMark& mark,
+                                  bool isRecomputed) {
     for (const auto& [seen, node] : nodes) {
         if (!node) {
             differ(instruction.stack, fmt::format("{} makes the node {} under PyTorch, and none in the engine",
@@ -150,7 +150,7 @@ void Comparison::checkNodes(const Instruction& instruction, const Links::NodePai
     }
 }
 
-bool Comparison::hasSameEdges(const ObservedNode& seen, NodeId node) const {
+bool ReplayComparison::hasSameEdges(const ObservedNode& seen, NodeId node) const {
     const std::span<const EdgeRecord> edges = trace_.edgesOf(node);
     const auto leadsOn = [](const EdgeRecord& edge) { return static_cast<bool>(edge.node); };
     auto ours = std::find_if(edges.begin(), edges.end(), leadsOn);
@@ -175,8 +175,8 @@ bool Comparison::hasSameEdges(const ObservedNode& seen, NodeId node) const {
     return ours == edges.end();
 }
 
-void Comparison::checkSlots(const Instruction& instruction, const ObservedNode& seen, NodeId node,
-                            const TraceMark& mark) {
+void ReplayComparison::checkSlots(const Instruction& instruction, const ObservedNode& seen, NodeId node,
+                                  const TraceMark& mark) {
     if (!seen.slots) {
         return;
     }
@@ -207,7 +207,7 @@ void Comparison::checkSlots(const Instruction& instruction, const ObservedNode& 
     }
 }
 
-void Comparison::checkOrder(const Instruction& instruction, const Links::Orders& orders) {
+void ReplayComparison::checkOrder(const Instruction& instruction, const Links::Orders& orders) {
     const std::size_t at = orders.agreeing;
     if (at == orders.ours.size() && at == orders.theirs.size()) {
         return;
@@ -219,7 +219,7 @@ void Comparison::checkOrder(const Instruction& instruction, const Links::Orders&
                                           at + 1, theirs.str(), ours.str()));
 }
 
-void Comparison::checkGradients(const Instruction& instruction, const Tensors& outputs) {
+void ReplayComparison::checkGradients(const Instruction& instruction, const Tensors& outputs) {
     const Observation& observation = *instruction.observation;
     if (observation.backward->reduced) {
         return;

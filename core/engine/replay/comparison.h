@@ -7,9 +7,9 @@
 namespace retrograde {
 
 /// Compares a replay with what PyTorch was seen to do, instruction by instruction. It changes nothing in the run.
-class Comparison {
+class ReplayComparison {
 public:
-    Comparison(const Trace& trace, const RegisterFile& registers, const Links& links)
+    ReplayComparison(const Trace& trace, const RegisterFile& registers, const Links& links)
         : trace_(trace), registers_(registers), links_(links) {}
 
     void checkOperands(const Instruction& instruction, const Values& arguments);

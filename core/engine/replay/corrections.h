@@ -4,8 +4,8 @@
 
 namespace retrograde {
 
-/// Puts what PyTorch was seen to do into the engine's state. It reports nothing: that is for Comparison, which must
-/// look first.
+/// Puts what PyTorch was seen to do into the engine's state. It reports nothing: that is for ReplayComparison, which
+/// must look first.
 class Corrections {
 public:
     Corrections(Runtime& runtime, const RegisterFile& registers, Links& links)

@@ -80,7 +80,7 @@ private:
     Corrections corrections_;
     RecordedErrors errors_;
     /// Set while it follows a recording.
-    std::optional<Comparison> comparison_;
+    std::optional<ReplayComparison> comparison_;
     const CheckOptions* checkOptions_ = nullptr;
     const std::set<std::string>* distrusted_ = nullptr;
     /// Ops whose derivatives the engine refused.
