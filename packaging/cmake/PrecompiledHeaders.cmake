@@ -22,4 +22,6 @@ endfunction()
 retrograde_precompile(plain)
 retrograde_precompile(numeric OPTIONS ${RETROGRADE_NUMERIC_OPTIONS})
 retrograde_precompile(qt HEADERS ${qt_headers} LINKS Qt6::Gui)
-retrograde_precompile(tests HEADERS <QtTest> LINKS Qt6::Test OPTIONS ${RETROGRADE_TEST_OPTIONS})
+# Not <QTest>, whose contents depend on macros that differ from test to test.
+retrograde_precompile(tests HEADERS <QCoreApplication> <QDebug> <QDir> <QJsonDocument> <QMetaEnum> <QProcess> <QUrl>
+    LINKS Qt6::Core OPTIONS ${RETROGRADE_TEST_OPTIONS})

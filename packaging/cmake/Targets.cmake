@@ -22,8 +22,6 @@ if(NOT RETROGRADE_SANITIZE STREQUAL thread)
 endif()
 # Tests spend their time in the libraries, so optimising them only slows the build.
 set(RETROGRADE_TEST_OPTIONS -O0 -UQT_NO_CAST_FROM_ASCII -DQT_RESTRICTED_CAST_FROM_ASCII)
-# Qt sets these for each folder, which would rule out a shared precompiled header.
-list(APPEND RETROGRADE_TEST_OPTIONS -UQT_TESTCASE_BUILDDIR -UQT_TESTCASE_SOURCEDIR)
 
 include(${CMAKE_CURRENT_LIST_DIR}/PrecompiledHeaders.cmake)
 
