@@ -92,7 +92,10 @@ void blameEarlierCall(const Trace& trace, const Failure& failure, CallId freeing
 
 Evidence graphFreed(const Trace& trace, const Failure& failure, Story& story) {
     const Message node = nodeName(trace, failure.node);
-    if (failure.node) {
+    const CallId freeing = freeingCall(trace, failure);
+    const Bridge bridge = freeing ? findBridge(trace, failure, freeing) : Bridge();
+    const bool isInLoop = bridge.older && isRepeatedCall(trace, freeing, outermostCall(trace, failure.call));
+    if (failure.node && !(isInLoop && trace.nodes[bridge.older].stack == trace.nodes[failure.node].stack)) {
         const NodeRecord& record = trace.nodes[failure.node];
         story.add(Role::Saved, compose("{} is made here, and saves what its derivative needs", node), record.stack,
                   record.born, failure.node, record.tensor);
@@ -101,14 +104,12 @@ Evidence graphFreed(const Trace& trace, const Failure& failure, Story& story) {
     story.note("backward frees what each node saved as it passes, unless it is given `retain_graph=True`. PyTorch says "
                "that this goes \"through the graph a second time\"");
 
-    const CallId freeing = freeingCall(trace, failure);
     evidence::GraphFreed found{{freeing, failure.run ? trace.runs[failure.run].call : CallId()}};
     if (!freeing) {
         story.say("{} needs tensors that an earlier backward has freed, and I cannot tell which", node);
         return found;
     }
-    const Bridge bridge = findBridge(trace, failure, freeing);
-    if (bridge.older && isRepeatedCall(trace, freeing, outermostCall(trace, failure.call))) {
+    if (isInLoop) {
         blameOldTensor(trace, failure, bridge, found, story);
     } else {
         blameEarlierCall(trace, failure, freeing, bridge, story);

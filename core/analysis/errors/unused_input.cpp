@@ -22,7 +22,7 @@ void explainUnrelatedInput(const Trace& trace, const Failure& failure, const Mes
     const TensorRecord& input = trace.tensors[failure.tensor];
     const std::vector<TensorId>& roots = trace.calls[failure.call].roots;
     const EventId computed = roots.empty() || !roots.front() ? EventId() : trace.tensors[roots.front()].born;
-    if (input.gradFn || input.source) {
+    if (input.gradFn || (input.source && !isFreshParameter(trace, failure.tensor))) {
         story.say("the gradient of {} is asked for, but {} was not computed from it", subject, outputs);
         story.addBirth(Role::Cause, "made here, as a new tensor that the output does not use", failure.tensor);
         story.note("slicing, reshaping, converting or copying a tensor makes a new one, after it in the graph. Ask for "

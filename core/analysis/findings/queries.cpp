@@ -106,6 +106,13 @@ TensorId tensorArgument(const Trace& trace, OpId op, std::size_t position) {
     return position < arguments.size() && arguments[position].isTensor() ? arguments[position].tensor() : TensorId();
 }
 
+bool isFreshParameter(const Trace& trace, TensorId tensor) {
+    const TensorRecord& record = trace.tensors[tensor];
+    const bool isLeaf = record.isParameter || (record.requiresGrad && !record.gradFn);
+    return isLeaf && record.origin == Origin::Detach && !trace.tensors[record.source].requiresGrad &&
+           trace.tensors[record.source].name.empty();
+}
+
 TensorId baseOf(const Trace& trace, TensorId tensor) {
     return trace.tensors[tensor].base ? trace.tensors[tensor].base : tensor;
 }

@@ -32,6 +32,9 @@ OpId makerOf(const Trace& trace, NodeId node);
 /// The tensor at a position among an op's arguments; none if something else stands there.
 TensorId tensorArgument(const Trace& trace, OpId op, std::size_t position);
 
+/// `nn.Parameter(torch.empty(...))` is a detached alias of a blank tensor, but nobody thinks of it so.
+bool isFreshParameter(const Trace& trace, TensorId tensor);
+
 /// A view's base, else the tensor itself.
 TensorId baseOf(const Trace& trace, TensorId tensor);
 

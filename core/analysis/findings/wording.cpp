@@ -1,5 +1,6 @@
 #include "core/analysis/findings/wording.h"
 
+#include "core/analysis/findings/queries.h"
 #include "core/analysis/findings/source_text.h"
 #include "core/ops/ops.h"
 
@@ -68,13 +69,6 @@ std::string aliasSuffix(const Trace& trace, const TensorRecord& record) {
     }
 }
 
-/// `nn.Parameter(torch.empty(...))` is a detached alias of a blank tensor, but nobody thinks of it so.
-bool isFreshLeaf(const Trace& trace, TensorId tensor) {
-    const TensorRecord& record = trace.tensors[tensor];
-    const bool isLeaf = record.isParameter || (record.requiresGrad && !record.gradFn);
-    return isLeaf && record.origin == Origin::Detach && tensorName(trace, record.source).empty();
-}
-
 /// Whether a library made it with an op that says nothing of what it is.
 bool isMadeBlank(const Trace& trace, const TensorRecord& record) {
     return record.op && factsOf(trace.ops[record.op].name).has(kFactory) &&
@@ -92,8 +86,8 @@ Message describeUnnamed(const Trace& trace, TensorId tensor) {
     if (record.op && trace.ops[record.op].phase == Phase::Derivative) {
         return "a gradient";
     }
-    if (isFreshLeaf(trace, tensor) || isMadeBlank(trace, record)) {
-        const char* noun = isFreshLeaf(trace, tensor) ? "parameter" : "tensor";
+    if (isFreshParameter(trace, tensor) || isMadeBlank(trace, record)) {
+        const char* noun = isFreshParameter(trace, tensor) ? "parameter" : "tensor";
         return compose("the {} {} from {}", typeText(trace.layoutOf(tensor)), noun, describePlace(trace, record.stack));
     }
     if (record.op) {
@@ -215,7 +209,7 @@ std::string tensorLabel(const Trace& trace, TensorId tensor) {
     if (record.origin == Origin::Number) {
         return "number";
     }
-    if (isFreshLeaf(trace, tensor)) {
+    if (isFreshParameter(trace, tensor)) {
         return "parameter";
     }
     if (record.op) {
@@ -236,7 +230,7 @@ Message describeTensor(const Trace& trace, TensorId tensor) {
             return relation + asCode(name);
         }
         const bool isFunctionResult = record.gradFn && trace.nodes[record.gradFn].function;
-        if (!record.source || isFunctionResult || isFreshLeaf(trace, tensor) || depth == kLongestAliasChain) {
+        if (!record.source || isFunctionResult || isFreshParameter(trace, tensor) || depth == kLongestAliasChain) {
             return relation + describeUnnamed(trace, tensor);
         }
         if (record.origin == Origin::Data) {
