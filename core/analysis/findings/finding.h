@@ -34,16 +34,47 @@ struct StoryStep {
     TensorId tensor;
 };
 
+/// What a fix was tried on.
+enum class Tried : std::uint8_t {
+    Not,
+    Replay,  ///< The recorded instructions, edited. That ranks a fix, and proves nothing of its patch.
+    Engine,  ///< The patched model file.
+    PyTorch, ///< The patched program, under the user's Python.
+};
+
+/// What a patch does to one file. The texts are UTF-8, with the file's own line ends.
+struct FileChange {
+    /// As the run knows it.
+    std::string path;
+    /// As the patch names it: relative to the folder in which the patch applies.
+    std::string name;
+    std::string before;
+    std::string after;
+};
+
+/// In fixes/plan.h.
+struct FixPlan;
+
 struct Fix {
     Message summary;
     /// How it changes the gradients, or that it only hides the error. Empty if there is nothing to say.
     Message caveat;
-    /// For a model file: a unified diff, and the whole file with it applied.
+    /// A unified diff of `changes`. Advice has neither.
     std::optional<std::string> patch;
+    std::vector<FileChange> changes;
+    /// For a model file: the whole file with the patch applied.
     std::optional<std::string> patchedSource;
-    /// The edited program was run, the finding is gone and no new one appears.
+    /// This very patch was run, the finding is gone and no new one appears.
     bool verified = false;
+    Tried tried = Tried::Not;
+    /// Whether the finding was gone, and no new one there, on what it was tried on.
+    bool worked = false;
+    /// What a trial under PyTorch needs to know. Null for advice.
+    std::shared_ptr<const FixPlan> plan;
 };
+
+/// A sentence on how far a fix can be trusted, such as "Verified by a run under PyTorch."
+Message standingOf(const Fix& fix);
 
 /// The window, the terminal and every report render this one value.
 struct Finding {
