@@ -11,8 +11,8 @@ import pytest
 PACKAGE = Path(__file__).resolve().parents[2] / "app/recorder/retrograde"
 # Each may import only those before it.
 LAYERS = [
-    *("version", "source", "output", "pytorch", "state", "observers", "encoding"),
-    *("observation", "session", "runner", "cli", "pytest_plugin", "__init__", "__main__"),
+    *("version", "options", "source", "output", "pytorch", "state", "ledger", "observers", "encoding"),
+    *("observation", "session", "signals", "runner", "cli", "pytest_plugin", "__init__", "__main__"),
 ]
 MODULES = sorted(path.relative_to(PACKAGE).with_suffix("").parts for path in PACKAGE.rglob("*.py"))
 

@@ -6,8 +6,9 @@ import argparse
 import sys
 from typing import NoReturn
 
+from .options import DEFAULT_VALUES, parse_iterations, parse_size
 from .runner import prepare_run
-from .session import DEFAULT_VALUES, Recording, RecordingError, parse_size
+from .session import Recording, RecordingError
 from .version import VERSION
 
 UNUSABLE_INPUT = 2
@@ -25,6 +26,12 @@ def _parser() -> argparse.ArgumentParser:
         metavar="SIZE",
         help="the budget for tensor values, such as 64MB, 2GB or 0 (default: %(default)s)",
     )
+    record.add_argument(
+        "--iterations", metavar="A:B|none", help="record ops only in these iterations; the ledger covers all"
+    )
+    record.add_argument(
+        "--own", action="append", default=[], metavar="PACKAGE", help="count an installed package as your own code"
+    )
     record.add_argument("--eager", action="store_true", help="run torch.compile regions uncompiled, to look inside")
     record.add_argument("-m", "--module", action="store_true", help="SCRIPT names a module, as in python -m")
     record.add_argument("--quiet", action="store_true", help="do not say where the recording was written")
@@ -39,11 +46,13 @@ def main() -> NoReturn:
     if not command_line:
         parser.error("name the script to record")
     try:
-        values = parse_size(options.values)
+        values, iterations = parse_size(options.values), parse_iterations(options.iterations)
     except ValueError as error:
         parser.error(str(error))
     try:
-        recording = Recording(options.output, values=values, eager=options.eager)
+        recording = Recording(
+            options.output, values=values, eager=options.eager, own=options.own, iterations=iterations
+        )
         launch = prepare_run(recording, command_line, is_module=options.module, announce=not options.quiet)
     except RecordingError as error:
         print(f"retrograde: {error}", file=sys.stderr)

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import _thread
 import os
-import sys
-import threading
-import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 
-from .encoding.encoder import Encoder
+from .encoding.contents import Contents
+from .encoding.stream import Stream
+from .ledger.observer import LedgerObserver
 from .observers.backward import BackwardObserver
 from .observers.compiler import CompilerObserver
 from .observers.functions import FunctionObserver
@@ -20,39 +19,66 @@ from .observers.hooks import HookObserver
 from .observers.methods import MethodObserver
 from .observers.ops import OpObserver
 from .observers.optimizers import OptimizerObserver
+from .observers.python import PythonObserver
 from .observers.saving import SavingObserver
-from .output.archive import Contents
+from .observers.scaler import ScalerObserver
+from .observers.unseen import UnseenObserver
+from .options import Options
+from .output.spool import Spool
 from .pytorch.patches import Patches
 from .pytorch.switch import set_tapping
 from .pytorch.tap import TAP
-from .source.stacks import hide_own_frames, is_own_file, outward
+from .source.files import Sources
+from .source.secrets import Secrets
 from .state.recorder import Recorder
+from .state.segments import MAX_SEGMENTS
 
 
 class Observation:
     _current: ClassVar[Observation | None] = None
 
-    def __init__(self, value_budget: int, *, eager: bool) -> None:
-        recorder = self.recorder = Recorder(value_budget)
-        patches = self._patches = Patches()
-        ops = OpObserver(recorder)
+    def __init__(
+        self, path: Path, options: Options, sources: Sources, secrets: Secrets, give_up: Callable[[Exception], None]
+    ) -> None:
+        """If it raises, PyTorch is as it was."""
+        recorder = self.recorder = Recorder(options.values, sources, secrets, options.limit())
+        self._path = path
+        self._process = os.getpid()
+        self._options = options
+        self._patches = Patches()
+        self._ops = OpObserver(recorder)
+        self._stoppable: list[Any] = []
+        self.stream: Stream | None = None
+        try:
+            self._install(give_up)
+        except Exception:
+            self.remove()
+            raise
+        fixed = {"command": secrets.command, "iterations": {"limit": options.limit_text()}}
+        self.contents = Contents(recorder, self._ledger.drain, Spool(path.parent), fixed)
+        if options.iterations is not None and (options.iterations.start or 0) < 0:
+            recorder.segments.recent_iterations = min(-options.iterations.start, MAX_SEGMENTS)
+        recorder.after_backward = self._after_backward
+        recorder.iterations.on_cut = self._pause_if_past_limit
+        Observation._current = self
+        self._switch_tap()
+
+    def _install(self, give_up: Callable[[Exception], None]) -> None:
+        recorder, patches, stoppable = self.recorder, self._patches, self._stoppable
         hooks = HookObserver(recorder)
-        MethodObserver(recorder, patches, ops, hooks)
+        MethodObserver(recorder, patches, self._ops, hooks)
         FunctionObserver(recorder, patches)
         SavingObserver(recorder, patches)
-        self._stoppable = (
-            BackwardObserver(recorder, patches, hooks),
-            OptimizerObserver(recorder),
-            CompilerObserver(recorder, patches, eager),
-        )
-        patches.wrap(threading.Thread, "_bootstrap_inner", _run_thread)
+        UnseenObserver(recorder, patches)
+        PythonObserver(recorder, patches)
+        stoppable.append(BackwardObserver(recorder, patches, hooks))
+        stoppable.append(optimizers := OptimizerObserver(recorder))
+        ScalerObserver(recorder, patches, optimizers)
+        self._ledger = LedgerObserver(recorder, patches)
+        stoppable.append(self._ledger)
+        stoppable.append(CompilerObserver(recorder, patches, self._options.eager, give_up))
         patches.wrap(torch._ops.OpOverloadPacket, "__init__", _look_up_op)
-        patches.wrap(warnings, "_showwarnmsg", _show_warning)
-        patches.wrap(threading, "excepthook", self._end_thread)
-        patches.wrap(sys, "unraisablehook", _repeat_interrupt)
-        Observation._current = self
-        TAP.connect(ops)
-        set_tapping(True)
+        TAP.register_all()
 
     @staticmethod
     def running() -> bool:
@@ -62,44 +88,60 @@ class Observation:
     def leave_in_child() -> None:
         """A forked child, such as a DataLoader worker, runs unrecorded."""
         if Observation._current is not None:
-            Observation._current._remove()
+            Observation._current.stream = None
+            Observation._current.remove()
 
-    def stop(self) -> Contents:
+    def is_in_this_process(self) -> bool:
+        return self._process == os.getpid()
+
+    def write_as_it_goes(self) -> None:
+        self.stream = Stream(self._path, self.recorder, self.contents)
+
+    def stop(self) -> None:
+        if self.stream is not None:
+            self.stream.stop()
+        recorder = self.recorder
+        with recorder.observing():
+            if recorder.ending.is_by_error():
+                recorder.copies.capture()
+            recorder.iterations.finish()
+            recorder.readings.settle()
         if Observation._current is self:
-            self._remove()
-        self.recorder.tensors.clear()
-        return Encoder(self.recorder).contents()
+            self.remove()
+        with recorder.observing():
+            if self._options.counts_from_end():
+                recorder.segments.keep_only(range(recorder.iterations.count)[self._options.iterations or slice(None)])
+            recorder.segments.finish()
+        recorder.tensors.clear()
 
-    def _end_thread(self, original: Callable[..., None], arguments: Any) -> None:
-        if isinstance(arguments.exc_value, Exception):
-            self.recorder.note_uncaught(arguments.exc_value)
-            hide_own_frames(arguments.exc_value)
-            arguments = type(arguments)([*arguments[:2], arguments.exc_value.__traceback__, arguments.thread])
-        original(arguments)
-
-    def _remove(self) -> None:
+    def remove(self) -> None:
         Observation._current = None
         TAP.listener = None
+        TAP.on_transform = lambda: None
         set_tapping(False)
-        self.recorder.active = False
         self.recorder.shared_memory.stop_tracing()
         for observer in self._stoppable:
-            observer.stop()
+            # A forked child must not wait for a lock that another thread held, or touch a device.
+            if self.is_in_this_process() or not isinstance(observer, LedgerObserver):
+                observer.stop()
+        self.recorder.active = False
         self._patches.suspend()
 
+    def _after_backward(self, is_incident: bool) -> None:
+        if self._options.iterations is not None:
+            self._switch_tap()
+        if self.stream is not None:
+            self.stream.note_backward(is_incident)
 
-def _run_thread(original: Callable[..., None], thread: threading.Thread) -> None:
-    set_tapping(TAP.listener is not None)
-    original(thread)
+    def _switch_tap(self) -> None:
+        if self.recorder.active:
+            TAP.listener = self._ops if self.recorder.iterations.wants_ops() else None
+            set_tapping(TAP.listener is not None)
 
-
-def _repeat_interrupt(original: Callable[..., None], unraisable: Any) -> None:
-    """Python drops a Ctrl-C that lands in a finalizer, and ours run all the time."""
-    traceback = unraisable.exc_traceback
-    if unraisable.exc_type is KeyboardInterrupt and traceback and is_own_file(traceback.tb_frame.f_code.co_filename):
-        _thread.start_new_thread(_thread.interrupt_main, ())
-    else:
-        original(unraisable)
+    def _pause_if_past_limit(self) -> None:
+        """This may be inside an op, so it is left to the tap to turn the thread's switch off."""
+        if not self.recorder.iterations.wants_ops():
+            TAP.listener = None
 
 
 def _look_up_op(original: Callable[..., None], packet: Any, *args: Any, **kwargs: Any) -> None:
@@ -109,23 +151,6 @@ def _look_up_op(original: Callable[..., None], packet: Any, *args: Any, **kwargs
     if not name.startswith("aten::"):
         for overload in packet._overload_names:
             TAP.register(f"{name}.{overload}" if overload else name)
-
-
-def _show_warning(original: Callable[..., None], warning: Any) -> None:
-    """PyTorch's warnings name the calling frame. Where that is ours, they are issued again for our caller."""
-    if not is_own_file(warning.filename):
-        original(warning)
-        return
-    frames = list(outward(sys._getframe()))
-    for frame in frames:
-        if is_own_file(frame.f_code.co_filename):
-            frame.f_globals.pop("__warningregistry__", None)
-    caller = next((frame for frame in frames if not is_own_file(frame.f_code.co_filename)), None)
-    if caller is not None:
-        scope = caller.f_globals
-        registry = scope.setdefault("__warningregistry__", {})
-        place = caller.f_code.co_filename, caller.f_lineno
-        warnings.warn_explicit(warning.message, warning.category, *place, scope.get("__name__", "<string>"), registry)
 
 
 if hasattr(os, "register_at_fork"):

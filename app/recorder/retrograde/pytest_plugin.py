@@ -10,7 +10,8 @@ from typing import Any
 
 import pytest
 
-from .session import DEFAULT_VALUES, Recording, RecordingError, parse_size, require_torch
+from .options import DEFAULT_VALUES, parse_size
+from .session import Recording, RecordingError, require_torch
 
 _PROPERTY = "retrograde_recording"
 _MAX_NAME = 150

@@ -5,16 +5,18 @@ from __future__ import annotations
 import atexit
 import builtins
 import contextlib
+import functools
 import importlib.machinery
 import os
 import runpy
 import signal
 import sys
 from collections.abc import Callable
-from types import FrameType, ModuleType
+from types import ModuleType
 from typing import NoReturn
 
 from .session import Recording, RecordingError, require_torch
+from .signals import EndingSignals
 from .source.imports import ImportWatcher
 
 
@@ -26,19 +28,25 @@ def prepare_run(
     recording.require_writable()
     target = command_line[0]
     source = b"" if is_module else _read(target)
+    if not is_module and recording.path.exists() and recording.path.samefile(target):
+        raise RecordingError(f"cannot write {recording.path}: it is the script")
+    if not getattr(sys.flags, "safe_path", False):
+        sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(target))
+    recording.prepare(command_line)
+    if not is_module:
+        recording.sources.loaded(os.path.abspath(target), source)
 
     def run() -> None:
         sys.argv = list(command_line)
-        if not getattr(sys.flags, "safe_path", False):
-            sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(target))
         main = sys.modules["__main__"] = ModuleType("__main__")
         vars(main)["__builtins__"] = builtins
         _save_at_exit(recording, announce)
         # Scripts set variables such as CUDA_VISIBLE_DEVICES before their import of PyTorch, so that import is theirs.
+        start = functools.partial(recording.start, as_it_goes=True)
         if "torch" in sys.modules:
-            recording.start()
+            start()
         else:
-            ImportWatcher("torch", after=recording.start).install()
+            ImportWatcher("torch", after=start).install()
         try:
             if is_module:
                 runpy._run_module_as_main(target)  # type: ignore[attr-defined]
@@ -85,30 +93,24 @@ def _save_at_exit(recording: Recording, announce: bool) -> None:
         saved = True
         with contextlib.suppress(ValueError):  # Not in the main thread.
             signal.signal(signal.SIGINT, signal.SIG_IGN)  # A second Ctrl-C must not cost the recording.
-        recording.stop()
         if recording.save() and announce:
-            print(f"retrograde: wrote {recording.path}", file=sys.stderr)
+            with contextlib.suppress(OSError, ValueError):
+                print(f"retrograde: wrote {recording.path}", file=sys.stderr)
 
     def save_and_exit(status: int) -> NoReturn:
-        save()
+        if os.getpid() == owner:
+            recording.note_exit(status)
+            save()
         exit_at_once(status)
 
-    def save_and_terminate(number: int, _frame: FrameType | None) -> None:
+    def save_for_signal(number: int) -> bool:
         if saved:
-            return  # The process is already on its way out, and the file may be half written.
+            return False  # The process is already on its way out, and the file may be half written.
         recording.note_signal(number)
         save()
-        signal.signal(number, signal.SIG_DFL)
-        os.kill(os.getpid(), number)
-
-    def restore_in_child() -> None:
-        if signal.getsignal(signal.SIGTERM) is save_and_terminate:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        return True
 
     # Registered first, so it runs after the script's threads have ended and its own exit handlers have run.
     atexit.register(save)
     os._exit = save_and_exit
-    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-        signal.signal(signal.SIGTERM, save_and_terminate)
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=restore_in_child)
+    EndingSignals(save_for_signal, recording.save_from_aside)

@@ -2,36 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import os
 import re
 import sys
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-from .output.archive import Contents, write_archive
+from .options import DEFAULT_VALUES, Options, parse_iterations, parse_size
+from .output.archive import Entry, manifest_entry, values_entry, write_archive
+from .output.destination import path_for_rank, require_replaceable
+from .output.progress import Progress
+from .pytorch.private_names import NAMES, MissingName, require
+from .source.files import Sources, adopt_packages
+from .source.secrets import Secrets
 from .source.stacks import hide_own_frames
-from .version import OLDEST_TORCH
+from .version import OLDEST_TORCH, VERSION
 
 if TYPE_CHECKING:
     from .observation import Observation
 
-DEFAULT_VALUES = "512MB"
-_UNITS = {"b": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
-
 
 class RecordingError(RuntimeError):
     """A recording cannot start."""
-
-
-def parse_size(text: str) -> int:
-    """The bytes in a size such as "64MB". A bare number is in bytes."""
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmg])i?b?|b)?", text.strip().lower())
-    if match is None:
-        raise ValueError(f"{text!r} is not a size: write it like 512MB, 2GB or 0")
-    return int(float(match[1]) * _UNITS[match[2] or "b"])
 
 
 def require_torch() -> None:
@@ -56,96 +53,177 @@ def _installed_version(file: Path) -> str:
     return match[1] if match else ""
 
 
-def _path_for_rank(path: Path) -> Path:
-    """Under torchrun every rank gets the same command line, so each adds its number to the name."""
-    rank = os.environ.get("RANK", "")
-    if not rank.isdigit() or os.environ.get("WORLD_SIZE", "1") == "1" or path.stem.endswith(f".rank{rank}"):
-        return path
-    return path.with_name(f"{path.stem}.rank{rank}{path.suffix}")
+def _say(text: str) -> None:
+    with contextlib.suppress(OSError, ValueError):  # The script may have closed it, or the terminal be gone.
+        print(f"retrograde: {text}", file=sys.stderr)
 
 
 class Recording:
-    """One recording. Use it as a context manager, or call start(), stop() and save()."""
+    """One recording. Use it as a context manager, or call start(), stop() and save().
 
-    def __init__(self, path: str | os.PathLike[str], *, values: int, eager: bool = False) -> None:
-        self.path = _path_for_rank(Path(path).absolute())
-        self._values = values
-        self._eager = eager
+    As a context manager it also writes the file as it goes, so that a killed process leaves one.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        values: int,
+        eager: bool = False,
+        own: str | Iterable[str] = (),
+        iterations: str | slice | None = None,
+    ) -> None:
+        self.path = path_for_rank(Path(path).absolute())
+        self.sources = Sources()
+        packages = (own,) if isinstance(own, str) else tuple(own)
+        self._options = Options(values, eager, packages, parse_iterations(iterations))
+        self._secrets: Secrets | None = None
         self._observation: Observation | None = None
-        self._contents = Contents()
+        self._is_running = False
+        self._is_refused = False
+        self._has_failed = False
 
     def require_writable(self) -> None:
-        """Raises RecordingError now for a path that would fail at the end of a long run."""
-        if self.path.is_dir():
-            raise RecordingError(f"cannot write {self.path}: it is a folder")
-        if not self.path.parent.is_dir():
-            raise RecordingError(f"cannot write {self.path}: its folder does not exist")
-        if not os.access(self.path.parent, os.W_OK):
-            raise RecordingError(f"cannot write {self.path}: its folder is not writable")
+        """Raises RecordingError now for a path that would fail at the end of a long run, or must not be replaced."""
+        try:
+            require_replaceable(self.path)
+        except OSError as error:
+            raise RecordingError(f"cannot write {self.path}: {error.strerror}") from None
 
-    def start(self) -> bool:
-        """Starts observing. Returns False, with a warning, inside another recording, which simply goes on."""
+    def prepare(self, command: list[str]) -> None:
+        """Does what need not wait for PyTorch to be imported."""
+        try:
+            adopt_packages(self._options.own)
+        except ValueError as error:
+            raise RecordingError(str(error)) from None
+        self._secrets = Secrets(command)
+        self.sources.watch_imports()
+
+    def start(self, *, as_it_goes: bool = False) -> bool:
+        """Starts observing. Returns False, and says why, inside another recording or under an unsupported PyTorch."""
         require_torch()
-        from .observation import Observation
-
+        try:
+            require(NAMES)
+            from .observation import Observation
+        except Exception as error:
+            self._give_up(error)
+            return False
         if Observation.running():
             warnings.warn(f"{self.path.name} is not recorded: another recording is running", stacklevel=3)
             return False
-        self._observation = Observation(self._values, eager=self._eager)
+        if self._secrets is None:
+            self.prepare(sys.argv)
+        assert self._secrets is not None
+        try:
+            self._observation = Observation(self.path, self._options, self.sources, self._secrets, self._give_up)
+        except Exception as error:
+            self._give_up(error)
+            return False
+        self._is_running = True
+        if as_it_goes:
+            self._observation.write_as_it_goes()
         return True
 
     def note_end(self, error: BaseException | None, variables: dict[str, Any] | None = None) -> None:
         """Says how the recorded code ended. `variables` give names to the tensors that are still alive."""
-        if self._observation is not None:
+        if self._observation is not None and self._is_running:
             self._observation.recorder.note_end(error, variables)
         if error is not None:
+            self._has_failed = not isinstance(error, SystemExit) or bool(error.code)
             hide_own_frames(error)
 
+    def note_exit(self, status: int) -> None:
+        """The process is about to leave through os._exit."""
+        if self._observation is not None and self._is_running:
+            with self._observation.recorder.observing():
+                self._observation.recorder.ending.note_exit(status, sys.exc_info()[1])
+
     def note_signal(self, number: int) -> None:
+        self._has_failed = True
         if self._observation is not None:
-            self._observation.recorder.ending = {"how": "signal", "signal": number}
+            self._observation.recorder.ending.note_signal(number)
+
+    def save_from_aside(self, signal: int) -> None:
+        """Brings the unfinished file up to date. Any thread may call it."""
+        if self._observation is not None and self._observation.stream is not None:
+            self._observation.stream.write_last({"how": "signal", "signal": signal})
 
     def stop(self) -> None:
-        if self._observation is not None:
-            self._contents = self._observation.stop()
-            self._observation = None
+        self.sources.stop_watching()
+        if self._observation is not None and self._is_running:
+            self._is_running = False
+            self._observation.stop()
 
     def failed_in_autograd(self) -> bool:
         """Whether the stopped recording ends in an error that came out of autograd."""
-        return self._contents.failed_in_autograd
+        return self._observation is not None and self._observation.recorder.ending.failed_in_autograd
 
     def save(self) -> bool:
         """Writes the file, whole or not at all. A failure is reported on standard error and never raised."""
+        self.stop()
+        observation, self._observation = self._observation, None
+        has_ops = observation is not None and observation.recorder.has_ops()
+        progress = Progress(f"saving {self.path.name}")
         try:
-            write_archive(self.path, self._contents)
-        except (OSError, MemoryError) as error:
-            reason = getattr(error, "strerror", None) or type(error).__name__
-            print(f"retrograde: cannot write {self.path}: {reason}", file=sys.stderr)
+            if self._is_refused:
+                return False
+            if self._has_failed and not has_ops and self.path.exists() and self.path.stat().st_size:
+                _say(f"{self.path.name} is left as it was, since the script ended before its first op")
+                return False
+            entries = observation.contents.finished_entries(progress.show) if observation else self._no_entries()
+            write_archive(self.path, entries)
+        except Exception as error:
+            _say(f"cannot write {self.path}: {getattr(error, 'strerror', None) or repr(error)}")
             return False
         finally:
-            self._contents = Contents()
+            progress.clear()
+            if observation is not None:
+                observation.contents.release()
         return True
+
+    def _no_entries(self) -> list[Entry]:
+        """Those of a script that never imported PyTorch."""
+        tables = {"files": [], "frames": [], "stacks": [], "names": {}, "parameters": {}, "problems": []}
+        ending = {"how": "exit", "status": 1} if self._has_failed else {"how": "finished"}
+        manifest = {"command": self._secrets.command if self._secrets else [], "ending": ending, **tables}
+        return [Entry("events.jsonl", []), values_entry("values.safetensors", {}), manifest_entry(manifest)]
+
+    def _give_up(self, error: Exception) -> None:
+        """The program must not die of a PyTorch that has changed under the recorder."""
+        reason = str(error) if isinstance(error, MissingName) else f"the recorder meets {error!r}"
+        version = getattr(sys.modules.get("torch"), "__version__", "")
+        _say(f"PyTorch {version} is not supported by Retrograde {VERSION}: {reason}. The program goes on unrecorded.")
+        self._is_refused = self._observation is None or not self._observation.recorder.has_ops()
+        if self._observation is not None:
+            self._observation.recorder.problems.append(f"it stopped early, since {reason}")
+        self.stop()
 
     def __enter__(self) -> Recording:
         self.require_writable()
-        self.start()
+        self.start(as_it_goes=True)
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if self._observation is not None:
+        if self._observation is not None and self._observation.is_in_this_process():
             self.note_end(error)
-            self.stop()
             self.save()
 
 
 def record(
-    path: str | os.PathLike[str] = "run.rgz", *, values: int | str = DEFAULT_VALUES, eager: bool = False
+    path: str | os.PathLike[str] = "run.rgz",
+    *,
+    values: int | str = DEFAULT_VALUES,
+    eager: bool = False,
+    own: str | Iterable[str] = (),
+    iterations: str | slice | None = None,
 ) -> Recording:
     """Records the body of a `with` statement into `path`, whether it ends well or raises.
 
     `values` is the budget for tensor values: bytes, or a size such as "64MB". `eager` runs `torch.compile` regions
-    uncompiled, so that the recording shows their ops.
+    uncompiled, so that the recording shows their ops. `own` names installed packages that count as your code.
+    `iterations` limits the recording of ops to a range such as "300:310", or to "none".
     """
-    return Recording(path, values=parse_size(values) if isinstance(values, str) else values, eager=eager)
+    budget = parse_size(values) if isinstance(values, str) else values
+    return Recording(path, values=budget, eager=eager, own=own, iterations=iterations)

@@ -1,4 +1,4 @@
-"""Turns the events that were kept into the JSON objects of the format. None of this costs time during the run."""
+"""Turns events into the JSON objects of the format. None of this is done by the thread that trains."""
 
 from __future__ import annotations
 
@@ -9,21 +9,21 @@ from typing import Any
 
 import torch
 
-from ..observers.ops import MadeNode, OpEvent, Output, flatten
-from ..output.archive import Contents
+from ..output.archive import StoredTensor
+from ..source.files import Sources, is_user_file
 from ..source.provenance import Provenance
-from ..source.stacks import Frame, Stack, is_user_file
+from ..source.stacks import Frame, Stack
+from ..state.events import Event, Layout, MadeNode, OpEvent, Output, flatten, nested
+from ..state.flags import FLAG_NAMES
 from ..state.names import ModuleName
-from ..state.recorder import Recorder
-from ..state.steps import MAX_EVENTS, MAX_STEPS, Event
-from ..state.tensors import Layout, Tracked
+from ..state.tracked import Tracked
 from ..state.values import Values
 
 Json = dict[str, Any]
 
 # What a block learns while it runs goes on its closing line.
 _CLOSING_FIELDS = frozenset(
-    "error gradients materialize node_gradients nodes non_finite order outputs reduced results return_stack "
+    "error flags gradients materialize node_gradients nodes order outputs reduced results return_stack "
     "returned saved written".split()
 )
 _ENUMS = {torch.dtype: "dtype", torch.layout: "layout", torch.memory_format: "memory_format", torch.device: "device"}
@@ -59,47 +59,68 @@ def _edges(edges: list[tuple[int, type, int] | None]) -> list[Any]:
     return [None if edge is None else [edge[0], edge[1].__name__, edge[2]] for edge in edges]
 
 
-class Encoder:
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
-        self._contents = Contents(failed_in_autograd=recorder.failed_in_autograd)
-        self._provenance = Provenance(recorder.stacks.sources)
+def _flag(flag: int) -> Json:
+    return {"non_finite": True, str(FLAG_NAMES[flag]): True} if flag else {}
+
+
+class Tables:
+    """The files, frames and stacks that events refer to by number. They only grow."""
+
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
         self._files: dict[str, int] = {}
-        self._frames: dict[Frame, int] = {}
+        self._frames: dict[tuple[int, int], int] = {}
         self._stacks: dict[Stack, int] = {}
-        self._value_keys: dict[int, str] = {}
-        self._tables: Json = {"files": [], "frames": [], "stacks": [], "names": {}, "parameters": {}}
+        self._rows: dict[str, list[Any]] = {"frames": [], "stacks": []}
 
-    def contents(self) -> Contents:
-        self._contents.events = self._all_events()
-        return self._contents
+    def stack(self, stack: Stack) -> int:
+        if stack not in self._stacks:
+            self._rows["stacks"].append([self._frame(frame) for frame in stack.frames])
+            self._stacks[stack] = len(self._stacks)
+        return self._stacks[stack]
 
-    def _all_events(self) -> Iterator[Json]:
-        recorder = self._recorder
-        kept = recorder.steps.kept()
-        expected = 0
-        for step in kept:
-            yield {"e": "cut", "step": step.number, "dropped": step.number - expected}
-            expected = step.number + 1
-            self._provenance.forget_old_reads()
-            yield from self._events(list(step.events))
-        self._contents.manifest = {
-            "torch": str(torch.__version__),
-            "ending": self._fields(recorder.ending),
-            "steps": {"run": expected, "kept": len(kept), "cut_live_graph": recorder.steps.cut_live_graph},
-            "caps": {"steps": MAX_STEPS, "events": MAX_EVENTS},
-            "values": {"budget": recorder.budget.total, "exceeded": recorder.budget.exceeded},
-            "problems": recorder.problems,
-            **self._tables,
-        }
-        # Hooks and marks that outlive the recording refer to the recorder, and must not keep all this alive.
-        for step in kept:
-            step.events = []
-            step.release_values()
+    def fields(self) -> Json:
+        texts = self.texts()
+        files = []
+        for path, number in self._files.items():
+            entry = {"path": os.path.abspath(path) if os.path.exists(path) else path, "user": is_user_file(path)}
+            name = f"sources/{number}.py"
+            files.append({**entry, "source": name} if name in texts else entry)
+        return {"files": files, **self._rows}
 
-    def _events(self, events: list[Event]) -> Iterator[Json]:
+    def texts(self) -> dict[str, str]:
+        """By the names of their entries."""
+        return {f"sources/{n}.py": text for path, n in self._files.items() if (text := self._sources.get(path))}
+
+    def _frame(self, frame: Frame) -> int:
+        key = id(frame.code), frame.offset
+        if key not in self._frames:
+            path = frame.code.co_filename
+            file = self._files.setdefault(path, len(self._files))
+            fields = {"file": file, "function": frame.code.co_name, **frame.position()._asdict()}
+            fields["assigns"] = frame.assigned_name() if is_user_file(path) else None
+            self._rows["frames"].append({key: value for key, value in fields.items() if value is not None})
+            self._frames[key] = len(self._frames)
+        return self._frames[key]
+
+
+class Encoder:
+    """Encodes one segment, and collects what its events refer to."""
+
+    def __init__(self, tables: Tables, provenance: Provenance, last_dropped: int = -1, last_lossy: int = -1) -> None:
+        self._stack = tables.stack
+        self._provenance = provenance
+        # The numbers of the last earlier segments that the file lacks, and that it lacks or has without all values.
+        self._last_dropped = last_dropped
+        self._last_lossy = last_lossy
+        self.values: dict[str, StoredTensor] = {}
+        self.tensors: set[Tracked] = set()  # Those that have a name, or may yet get one.
+        self.modules: dict[ModuleName, str] = {}
+        self.awaits_values = False
+
+    def events(self, events: list[Event]) -> Iterator[Json]:
         deaths: list[int] = []
-        for event in events:
+        for event, is_end in nested(events):
             if type(event) is int:
                 deaths.append(event)
                 continue
@@ -109,13 +130,28 @@ class Encoder:
             if type(event) is OpEvent:
                 yield self._op(event)
             elif "body" in event:
-                yield self._fields({k: v for k, v in event.items() if k not in _CLOSING_FIELDS and k != "body"})
-                yield from self._events(event["body"])
-                yield {"e": "end", **self._fields({k: v for k, v in event.items() if k in _CLOSING_FIELDS})}
-            else:
+                fields = {k: v for k, v in list(event.items()) if (k in _CLOSING_FIELDS) == is_end and k != "body"}
+                yield {"e": "end", **self.fields(fields)} if is_end else self.fields(fields)
+            elif "used_in" in event:
+                yield from self._declared_again(event)
+            elif event["e"] is not None:
                 yield self._simple(event)
         if deaths:
             yield self._deaths(deaths)
+
+    def _declared_again(self, event: Json) -> Iterator[Json]:
+        fields = dict(event)
+        is_resumed = fields.pop("used_in") <= self._last_dropped
+        gradient = fields.pop("held_grad", None)
+        if fields.pop("valued_in") > self._last_lossy:
+            fields["values"] = None  # The replay has computed them.
+        fields.update(resumed=is_resumed or None, part=fields["part"] or None)
+        if not is_resumed or gradient is None:
+            yield self.fields(fields)
+            return
+        yield self.fields(gradient)
+        yield self.fields({**fields, "grad": gradient["tensor"]})
+        yield self._deaths([gradient["tensor"]])
 
     @staticmethod
     def _deaths(numbers: list[int]) -> Json:
@@ -126,12 +162,18 @@ class Encoder:
             self._provenance.note_read(event["stack"], event["id"], event.get("value"))
         elif event.get("fresh") and not event["from"]:
             event = {**event, "from": self._provenance.sources_of(event["stack"], None) or None}
-        return self._fields(event)
+        return self.fields(event)
 
-    def _fields(self, fields: Json) -> Json:
+    def fields(self, fields: Json) -> Json:
         encoded: Json = {}
-        for key, value in fields.items():
-            if key == "layout":
+        for key, value in list(fields.items()):
+            if type(value) is str:
+                encoded[key] = value
+            elif key == "non_finite":
+                encoded.update(_flag(value))
+            elif key == "flags":
+                encoded.update({name: flags for name, flags in value().items() if flags is not None})
+            elif key == "layout":
                 encoded.update(_layout(value))
             elif key == "edges":
                 encoded[key] = _edges(value)
@@ -147,11 +189,11 @@ class Encoder:
         if isinstance(value, Stack):
             return self._stack(value)
         if isinstance(value, ModuleName):
-            return value.path
+            return self._module(value)
         if isinstance(value, Values):
             return self._values(value)
         if isinstance(value, dict):
-            return self._fields(value)
+            return self.fields(value)
         if isinstance(value, (list, tuple)):
             return [self._field(item) for item in value]
         return _number(value)
@@ -171,7 +213,7 @@ class Encoder:
             # The default type is a setting of the process, which the replay does not have.
             encoded["args"][schema.argument_names.index("dtype")] = self._argument(event.outputs[0].layout[3])
         if event.module is not None:
-            encoded["module"] = event.module.path
+            encoded["module"] = self._module(event.module)
         if schema.written:
             encoded["writes"] = schema.written
         if event.written:
@@ -183,7 +225,7 @@ class Encoder:
         if event.nodes:
             encoded["nodes"] = [self._node(node) for node in event.nodes]
         if event.error is not None:
-            encoded["error"] = self._fields(event.error)
+            encoded["error"] = self.fields(event.error)
         numbers = [value for value in flatten(event.args) if type(value) is float]
         if numbers and (reads := self._provenance.sources_of(event.stack, numbers)):
             encoded["from"] = reads
@@ -201,8 +243,8 @@ class Encoder:
     def _output(self, output: Output) -> Json:
         encoded = {"tensor": self._tensor(output.tracked), **_layout(output.layout)}
         values = output.values and self._values(output.values)
-        optional = {"requires_grad": output.requires_grad, "node": output.node, "non_finite": output.non_finite}
-        encoded.update({key: value for key, value in {**optional, "values": values}.items() if value})
+        optional = {"requires_grad": output.requires_grad, "node": output.node, "values": values}
+        encoded.update({key: value for key, value in optional.items() if value}, **_flag(output.non_finite))
         if output.version is not None:
             encoded["version"] = output.version
         return encoded
@@ -214,39 +256,18 @@ class Encoder:
         return encoded
 
     def _tensor(self, tracked: Tracked) -> int:
-        if tracked.name is not None:
-            self._tables["parameters" if tracked.is_parameter else "names"][str(tracked.id)] = tracked.name
+        if tracked.name is not None or tracked.is_alive():
+            self.tensors.add(tracked)
         return tracked.id
+
+    def _module(self, module: ModuleName) -> str:
+        return self.modules.setdefault(module, module.path)
 
     def _values(self, values: Values) -> str | None:
         snapshot = values.snapshot
-        if snapshot is None:
+        stored = None if snapshot is None else snapshot.stored
+        if snapshot is None or stored is None:
+            self.awaits_values = self.awaits_values or (snapshot is not None and snapshot.size > 0)
             return None
-        key = self._value_keys.setdefault(id(snapshot.stored), str(len(self._value_keys)))
-        self._contents.values[key] = snapshot.stored
-        return key
-
-    def _stack(self, stack: Stack) -> int:
-        if stack not in self._stacks:
-            self._stacks[stack] = len(self._stacks)
-            self._tables["stacks"].append([self._frame(frame) for frame in stack.frames])
-        return self._stacks[stack]
-
-    def _frame(self, frame: Frame) -> int:
-        if frame not in self._frames:
-            self._frames[frame] = len(self._frames)
-            path = frame.code.co_filename
-            fields = {"file": self._file(path), "function": frame.code.co_name, **frame.position()._asdict()}
-            fields["assigns"] = frame.assigned_name() if is_user_file(path) else None
-            self._tables["frames"].append({key: value for key, value in fields.items() if value is not None})
-        return self._frames[frame]
-
-    def _file(self, path: str) -> int:
-        if path not in self._files:
-            number = self._files[path] = len(self._files)
-            entry: Json = {"path": os.path.abspath(path) if os.path.exists(path) else path, "user": is_user_file(path)}
-            if text := self._recorder.stacks.sources.get(path):
-                entry["source"] = f"sources/{number}.py"
-                self._contents.sources[entry["source"]] = text
-            self._tables["files"].append(entry)
-        return self._files[path]
+        self.values[snapshot.key] = stored
+        return snapshot.key

@@ -5,44 +5,29 @@ The ops of built-in nodes are not recorded, since the engine has derivatives of 
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from ..pytorch.nodes import AccumulateGrad, Node, walk
 from ..pytorch.patches import Patches
-from ..pytorch.switch import Tapping, is_recording, native
+from ..pytorch.switch import Tapping, is_recording
+from ..pytorch.tap import TAP
+from ..source.stacks import Stack
+from ..state.flags import FLAG_NAMES, NAN, scan
 from ..state.recorder import BackwardCall, Recorder
-from ..state.tensors import Tracked, layout_of, read_grad
-from ..state.values import is_non_finite
+from ..state.tensors import read_grad
+from ..state.tracked import Tracked
 from .hooks import HookObserver
+from .node_runs import OWN_HOOKS, NodeObserver
 
 _ENGINE_ARGUMENTS = ("tensors", "grad_tensors", "keep_graph", "create_graph", "inputs", "allow_unreachable")
-_NAMED_STEPS = 4
-_OWN_HOOK = -1  # The key of our hook in a node's dict of hooks. PyTorch's keys count up from 0.
-
-
-class _NodeWatcher:
-    """The hooks on nodes. They may outlive a recording, so they refer to the running one only through this."""
-
-    observer: BackwardObserver | None = None
-
-    def entered(self, gradients: tuple[torch.Tensor | None, ...]) -> None:
-        if self.observer is not None:
-            self.observer.node_entered(gradients)
-
-    def left(self, gradients: tuple[torch.Tensor | None, ...], _received: object) -> None:
-        if self.observer is not None:
-            self.observer.node_left(gradients)
-
-
-_WATCHER = _NodeWatcher()
-_watch_entry = _WATCHER.entered
-# The hook for a node that the engine cannot differentiate, and so needs PyTorch's gradients for.
-watch_gradients = _WATCHER.left
+_NAMED_SEGMENTS = 4
+_OWN_FRAMES = 32  # More than the recorder puts between a backward call and one inside it.
 
 
 class _EngineProxy:
@@ -70,21 +55,24 @@ class BackwardObserver:
         patches.replace(variable, "_execution_engine", _EngineProxy(variable._execution_engine, self, hooks))
         patches.wrap(torch.autograd, "_make_grads", self._make_seeds)
         # Nodes of every type send their hook registrations through this function.
-        patches.wrap(torch.autograd.Function, "_register_hook", self._register_node_hook)
-        _WATCHER.observer = self
+        self._register = torch.autograd.Function._register_hook
+        patches.replace(torch.autograd.Function, "_register_hook", staticmethod(self._register_node_hook))
+        self._nodes = NodeObserver(recorder)
 
     def stop(self) -> None:
-        _WATCHER.observer = None
+        self._nodes.stop()
 
-    def _register_node_hook(self, original: Callable[..., Any], hooks: Any, hook: Any) -> Any:
-        if hook is not _watch_entry and hook is not watch_gradients:
-            return original(hooks, self._hooks.wrap("node", hook))
+    def _register_node_hook(self, hooks: Any, hook: Any) -> Any:
+        key = OWN_HOOKS.get(id(hook))
+        if key is None:
+            return self._register(hooks, self._hooks.wrap("node", hook) if self._recorder.active else hook)
         hooks = OrderedDict() if hooks is None else hooks
-        if hooks and _OWN_HOOK not in hooks:
-            others = list(hooks.items())
+        others = list(hooks.items()) if hooks and key not in hooks else ()
+        if others:  # Ours come first. PyTorch reads the dict in the order of insertion, whatever an OrderedDict says.
             hooks.clear()
-            hooks.update([(_OWN_HOOK, hook), *others])
-        hooks[_OWN_HOOK] = hook
+        hooks[key] = hook
+        if others:
+            hooks.update(others)
         return hooks, None
 
     def _make_seeds(self, original: Callable[..., Any], roots: Any, seeds: Any, *args: Any, **kwargs: Any) -> Any:
@@ -97,6 +85,7 @@ class BackwardObserver:
                 made = original(roots, seeds, *args, **kwargs)
         except Exception as error:
             with recorder.observing():
+                recorder.arrive()
                 caller = sys._getframe(2)
                 options = caller.f_locals
                 event = self._call_event(
@@ -117,37 +106,65 @@ class BackwardObserver:
 
     def run(self, run_backward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         recorder = self._recorder
-        call = BackwardCall(is_recorded=False)
         outer_call = recorder.thread.backward
+        is_outermost = outer_call is None and recorder.thread.body is None
+        options = {**dict(zip(_ENGINE_ARGUMENTS, args)), **kwargs}
+        call = BackwardCall(None if is_outermost else outer_call or recorder.running_call())
         event: dict[str, Any] = {}
-        if recorder.active and is_recording():
+        stack = None
+        if recorder.is_watching() and (is_recording() or TAP.listener is None):
+            is_tapped = is_recording() and not self._is_compiled()
             with recorder.observing():
-                event = self._begin(call, {**dict(zip(_ENGINE_ARGUMENTS, args)), **kwargs})
+                stack = recorder.here()
+                event = self._begin(call, options, stack, is_outermost, is_tapped)
         recorder.thread.backward = call
-        if not call.is_recorded:
-            try:
-                with Tapping(False):
-                    return run_backward(*args, **kwargs)
-            finally:
-                recorder.thread.backward = outer_call
-        outer_block = recorder.open_block()
-        recorder.block.events = call.events
-        recorder.backward_calls.append(call)
+        outer_block = None
+        if call.is_recorded:
+            outer_block = recorder.open_block()
+            recorder.block.events = call.events
+            recorder.backward_calls.append(call)
+        first_new_tensor = next(recorder.tensors.numbers)
         results = None
+        has_failed = False
         try:
-            with Tapping(False):
+            with Tapping(False), contextlib.nullcontext() if is_outermost else _room_to_recurse():
                 results = run_backward(*args, **kwargs)
             return results
         except BaseException as error:
-            event["error"] = recorder.failure(error, in_autograd=True)
+            has_failed = True
+            if stack is not None:
+                event["error"] = recorder.failure(error, in_autograd=True)
             raise
         finally:
             recorder.thread.backward = outer_call
-            recorder.backward_calls.remove(call)
-            with recorder.observing():
-                self._end(call, event, results, is_outermost=outer_call is None)
-            event["body"] = recorder.close_block(outer_block)
-            recorder.emit(event)
+            if outer_call is not None and options.get("accumulate_grad") and not call.is_recorded:
+                outer_call.leaves.update(call.leaves)
+            if stack is not None and is_outermost:
+                with recorder.observing():
+                    self._tell_listeners(call, options, stack, has_failed)
+            if call.is_recorded:
+                recorder.backward_calls.remove(call)
+                with recorder.observing():
+                    self._end(call, event, results, is_outermost)
+                self._emit(call, event, recorder.close_block(outer_block), first_new_tensor)
+            if stack is not None and is_outermost:
+                recorder.scaled = False
+                recorder.after_backward(has_failed or bool(call.leaf_flags))
+
+    def _is_compiled(self) -> bool:
+        """Compiled autograd would trace the recorder's hooks."""
+        compiler = sys.modules.get("torch._dynamo.compiled_autograd")
+        is_enabled = bool(getattr(compiler, "compiled_autograd_enabled", False))
+        if is_enabled:
+            self._recorder.note_unseen("compiled_autograd")
+        return is_enabled
+
+    def _emit(self, call: BackwardCall, event: dict[str, Any], body: list[Any], first_new_tensor: int) -> None:
+        """Only the graph held a tensor that died during the pass. The replay's graph must be its last holder too."""
+        is_early = [type(each) is int and 0 < each < first_new_tensor for each in body]
+        event["body"] = [each for each, early in zip(body, is_early) if not early]
+        for each in [*call.events_before, *(each for each, early in zip(body, is_early) if early), event]:
+            self._recorder.emit(each)
 
     def _call_event(self, options: dict[str, Any]) -> dict[str, Any]:
         tensors = self._recorder.tensors
@@ -173,81 +190,146 @@ class BackwardObserver:
             return {"tensor": self._recorder.tensors.use(value.node.variable)}
         return {"node": self._recorder.node_id(value.node), "output": value.output_nr}
 
-    def _begin(self, call: BackwardCall, options: dict[str, Any]) -> dict[str, Any]:
+    def _begin(
+        self, call: BackwardCall, options: dict[str, Any], stack: Stack, is_outermost: bool, is_tapped: bool
+    ) -> dict[str, Any]:
         recorder = self._recorder
-        recorder.shared_memory.before_backward()
-        event = self._call_event(options)
-        for node in walk([node for root in options["tensors"] if (node := _root_node(root)) is not None]):
-            node.register_prehook(_watch_entry)
-            if type(node) is AccumulateGrad:
-                call.leaves[id(node.variable)] = node.variable
-                recorder.tensors.use(node.variable)
-        if recorder.steps.current.number < _NAMED_STEPS:
-            recorder.names.search_stack(sys._getframe())
-        call.is_recorded = True
+        accumulates = bool(options.get("accumulate_grad"))
+        if is_outermost:
+            recorder.iterations.begin_backward(stack, accumulates)
+        event = {}
+        if is_tapped:
+            recorder.shared_memory.before_backward()
+            event = {**self._call_event(options), "scaled": recorder.scaled or None}
+        roots = _tensors_among(options["tensors"])
+        nodes = walk([node for root in options["tensors"] if (node := _root_node(root)) is not None])
+        leaves = [node.variable for node in nodes if type(node) is AccumulateGrad]
+        call.leaves = {id(leaf): leaf for leaf in leaves}
+        if is_tapped:
+            self._nodes.watch(nodes)
+            recorder.tensors.use_all(leaves)
+            for root in roots:
+                scan(recorder.readings, root, _flag_root, call)
+        if is_outermost:
+            if recorder.segments.current.number < _NAMED_SEGMENTS:
+                recorder.names.search_stack(sys._getframe())
+            for listener in recorder.iterations.listeners:
+                listener.backward_begins(roots, nodes, _asked_for(call, options), accumulates, stack)
+        call.is_recorded = is_tapped
         return event
 
-    def node_entered(self, gradients: tuple[torch.Tensor | None, ...]) -> None:
+    def _tell_listeners(self, call: BackwardCall, options: dict[str, Any], stack: Stack, has_failed: bool) -> None:
         recorder = self._recorder
-        call = recorder.running_call()
-        if call is None:
-            return
-        try:
-            node = native._current_autograd_node()
-            call.order.append((recorder.node_id(node), type(node)))
-            with native.DisableTorchFunction():
-                for gradient in gradients:
-                    if gradient is not None and is_non_finite(gradient):
-                        call.non_finite.append(len(call.order) - 1)
-                        if type(node) is AccumulateGrad:
-                            call.non_finite_leaves.add(id(node.variable))
-                        break
-        except Exception:
-            recorder.note_problem()
-
-    def node_left(self, gradients: tuple[torch.Tensor | None, ...]) -> None:
-        recorder = self._recorder
-        call = recorder.running_call()
-        if call is None:
-            return
-        with recorder.observing():
-            copy = recorder.tensors.copy_values
-            given = [None if each is None else {"layout": layout_of(each), "values": copy(each)} for each in gradients]
-            call.node_gradients.append({"node": recorder.node_id(native._current_autograd_node()), "gradients": given})
+        if not has_failed:
+            recorder.ending.note_progress()
+        roots = _tensors_among(options["tensors"])
+        leaves = [] if has_failed else _asked_for(call, options)
+        for listener in recorder.iterations.listeners:
+            listener.backward_ended(roots, leaves, bool(options.get("accumulate_grad")), stack)
+        if not call.is_recorded:
+            recorder.readings.settle()
 
     def _end(self, call: BackwardCall, event: dict[str, Any], results: Any, is_outermost: bool) -> None:
         recorder = self._recorder
-        event.update(order=call.order, non_finite=call.non_finite, node_gradients=call.node_gradients)
-        recorder.steps.current.nested_events += len(call.order) // 8
-        if call.non_finite_leaves:
-            recorder.steps.pin_first_non_finite()
-        if is_outermost:
-            recorder.step_is_over = True
-            recorder.shared_memory.after_backward(event["keep_graph"])
-        if "error" in event:
+        segment = recorder.segments.current
+        event.update(order=call.order, node_gradients=call.node_gradients, flags=lambda: _flags_of(call))
+        segment.nested_events += len(call.order) // 8
+        outer_call = call.outer
+        is_complete = "error" not in event
+        if not is_complete:
             recorder.names.search_stack(sys._getframe())
         elif not event["accumulate"]:
             event["results"] = [None if each is None else self._result(each, event) for each in results]
-        elif is_outermost or recorder.thread.backward is None:
-            event["gradients"] = [entry for leaf in call.leaves.values() if (entry := self._leaf_gradient(call, leaf))]
+        elif outer_call is not None:
+            outer_call.leaves.update(call.leaves)
+        gives_gradients = is_complete and event["accumulate"] and outer_call is None
+        gradients = self._leaf_gradients(call) if gives_gradients else []
+        has_copied = segment.copies_all
+        if has_copied:
+            self._copy_gradients(gradients)
+        if is_outermost:
+            recorder.shared_memory.after_backward(event["keep_graph"])
+            recorder.readings.settle()
+            self._judge(call)
+        if segment.copies_all and not has_copied:
+            self._copy_gradients(gradients)
+        if gives_gradients:
+            event["gradients"] = [entry for entry, _, _ in gradients]
             event["reduced"] = _is_distributed()
-        else:
-            recorder.thread.backward.leaves.update(call.leaves)
-            recorder.thread.backward.non_finite_leaves.update(call.non_finite_leaves)
+        for entry, leaf, gradient in gradients:
+            entry["non_finite"] = call.leaf_flags.get(id(leaf))
+            segment.wanted_bytes += 0 if "values" in entry else gradient.numel() * gradient.element_size()
+        call.leaves = {}
+
+    def _judge(self, call: BackwardCall) -> None:
+        """The flags are in, and the weights are still unchanged."""
+        recorder = self._recorder
+        segment = recorder.segments.current
+        if not call.root_flag and not call.leaf_flags and not _births(call):
+            return
+        births = tuple((call.places[position], edge, flag) for position, edge, flag in _births(call)[:2])
+        segment.backward_incidents.append((call.root_flag, bool(call.leaf_flags), births))
+        begins_with_overflow = not call.root_flag and (not births or births[0][2] != NAN)
+        segment.is_overflow = segment.is_overflow and recorder.scaled and begins_with_overflow
+        recorder.copies.flag_parameters()
+        if recorder.segments.wants_values_of_incident():
+            recorder.copies.capture()
+        recorder.readings.settle()
 
     def _result(self, gradient: torch.Tensor, event: dict[str, Any]) -> dict[str, Any]:
         tensors = self._recorder.tensors
         tracked: Tracked = tensors.known.get(id(gradient)) or tensors.bind(gradient, event["stack"])
-        return {**tensors.describe(gradient, tracked), "values": tensors.copy_values(gradient)}
+        return {**tensors.describe(gradient, tracked), "values": tensors.copies.of(gradient)}
 
-    def _leaf_gradient(self, call: BackwardCall, leaf: torch.Tensor) -> dict[str, Any] | None:
-        tensors = self._recorder.tensors
-        gradient = read_grad(leaf)
-        tracked = tensors.known.get(id(leaf))
-        if gradient is None or tracked is None:
-            return None
-        non_finite = id(leaf) in call.non_finite_leaves
-        return {"tensor": tracked, "values": tensors.copy_values(gradient), "non_finite": non_finite}
+    def _leaf_gradients(self, call: BackwardCall) -> list[tuple[dict[str, Any], torch.Tensor, torch.Tensor]]:
+        known = self._recorder.tensors.known
+        found = ((leaf, read_grad(leaf)) for leaf in call.leaves.values() if id(leaf) in known)
+        return [({"tensor": known[id(leaf)]}, leaf, gradient) for leaf, gradient in found if gradient is not None]
+
+    def _copy_gradients(self, gradients: list[tuple[dict[str, Any], torch.Tensor, torch.Tensor]]) -> None:
+        for entry, _, gradient in gradients:
+            entry["values"] = self._recorder.copies.of(gradient)
+
+
+@contextlib.contextmanager
+def _room_to_recurse() -> Iterator[None]:
+    """Backward calls may nest hundreds deep, and the recorder's frames must not use up the program's allowance."""
+    sys.setrecursionlimit(sys.getrecursionlimit() + _OWN_FRAMES)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(RecursionError, ValueError):
+            sys.setrecursionlimit(sys.getrecursionlimit() - _OWN_FRAMES)
+
+
+def _tensors_among(values: Any) -> list[torch.Tensor]:
+    return [each for each in values or () if isinstance(each, torch.Tensor)]
+
+
+def _asked_for(call: BackwardCall, options: dict[str, Any]) -> list[torch.Tensor]:
+    inputs = {id(each) for each in _tensors_among(options.get("inputs"))}
+    return [leaf for key, leaf in call.leaves.items() if not inputs or key in inputs]
+
+
+def _flag_root(flag: int, call: BackwardCall) -> None:
+    call.root_flag = max(call.root_flag, flag)
+
+
+def _births(call: BackwardCall) -> list[tuple[int, int, int]]:
+    """The gradients that are worse than any that their node received: its position, the edge and the flag."""
+    sent = sorted(call.sent.items())
+    return [(position, edge, flag) for (position, edge), flag in sent if flag > call.received.get(position, 0)]
+
+
+def _flags_of(call: BackwardCall) -> dict[str, Any]:
+    """Asked for by the encoder, since those of a call inside another come from the device after it has ended."""
+    received = sorted(call.received.items())
+    return {
+        "non_finite": [position for position, _ in received],
+        "nan": [position for position, flag in received if flag == NAN] or None,
+        "born": [[position, edge, FLAG_NAMES[flag]] for position, edge, flag in _births(call)] or None,
+        "root_non_finite": FLAG_NAMES[call.root_flag],
+    }
 
 
 def _root_node(root: Any) -> Node:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
+import threading
 from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any
@@ -16,19 +17,25 @@ from typing import Any
 import torch
 
 from ..pytorch.patches import Patches
-from ..pytorch.switch import Tapping, is_recording, set_tapping
+from ..pytorch.private_names import DYNAMO_NAMES, require
+from ..pytorch.switch import Tapping, is_recording, is_tapping, set_tapping
+from ..source.files import is_own_file
 from ..source.imports import ImportWatcher
-from ..source.stacks import is_own_file
+from ..state.events import flatten
 from ..state.recorder import Recorder
-from ..state.tensors import version_of
-from ..state.values import is_non_finite
-from .ops import flatten
+from ..state.tracked import version_of
 
 _PACKAGE = __name__.partition(".")[0]
 
 
+class _Compiling(threading.local):
+    was_tapping: bool | None = None  # Where the compiled function was called.
+
+
 class CompilerObserver:
-    def __init__(self, recorder: Recorder, patches: Patches, eager: bool) -> None:
+    def __init__(self, recorder: Recorder, patches: Patches, eager: bool, give_up: Callable[[Exception], None]) -> None:
+        self._give_up = give_up
+        self._compiling = _Compiling()
         self._recorder = recorder
         self._patches = patches
         self._own_patches = Patches()  # These stay while the others are suspended.
@@ -53,11 +60,14 @@ class CompilerObserver:
 
     def _after_import(self) -> None:
         self._patches.resume()
-        with self._recorder.observing():
-            self._attach()
         set_tapping(self._was_tapping)
+        try:
+            self._attach()
+        except Exception as error:
+            self._give_up(error)
 
     def _attach(self) -> None:
+        require(DYNAMO_NAMES)
         dynamo: Any = sys.modules["torch._dynamo"]
         if self._eager:
             self._stance.enter_context(dynamo.set_stance("force_eager"))
@@ -65,15 +75,24 @@ class CompilerObserver:
         for code in _own_code():
             dynamo.eval_frame.skip_code(code)
         self._own_patches.wrap(dynamo.convert_frame, "_compile", self._compile)
+        self._own_patches.wrap(dynamo.guards.CheckFunctionManager, "__init__", self._build_guards)
         self._own_patches.wrap(dynamo.output_graph.OutputGraph, "call_user_compiler", self._call_backend)
 
     def _compile(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        outer, self._compiling.was_tapping = self._compiling.was_tapping, is_tapping()
         self._patches.suspend()
         try:
             with Tapping(False):
                 return original(*args, **kwargs)
         finally:
             self._patches.resume()
+            self._compiling.was_tapping = outer
+
+    def _build_guards(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """A tensor's guard includes the thread's dispatch keys, which must be as they will be when it is checked."""
+        was_tapping = self._compiling.was_tapping
+        with Tapping(is_tapping() if was_tapping is None else was_tapping):
+            return original(*args, **kwargs)
 
     def _call_backend(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         compiled = original(*args, **kwargs)
@@ -95,6 +114,7 @@ class CompilerObserver:
         given = [each for each in inputs if isinstance(each, torch.Tensor)]
         event: dict[str, Any] = {}
         with recorder.observing():
+            recorder.arrive()
             event = recorder.event("function", name="CompiledFunction", inputs=tensors.use_all(given), compiled=True)
             event.update(call=next(recorder.numbers), versions=[version_of(each) for each in given], body=[])
         with Tapping(False):
@@ -110,8 +130,7 @@ class CompilerObserver:
     def _describe(self, tensor: torch.Tensor, event: dict[str, Any]) -> dict[str, Any]:
         tensors = self._recorder.tensors
         tracked = tensors.known.get(id(tensor)) or tensors.bind(tensor, event["stack"])
-        described = tensors.describe(tensor, tracked)
-        return {**described, "values": tensors.copy_values(tensor), "non_finite": is_non_finite(tensor)}
+        return tensors.describe_with_values(tensor, tracked)
 
 
 @functools.cache

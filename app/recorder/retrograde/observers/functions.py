@@ -18,9 +18,8 @@ from ..pytorch.patches import Patches
 from ..pytorch.switch import Tapping, is_recording, is_tapping, native, set_tapping
 from ..source.stacks import Frame, Stack
 from ..state.recorder import Recorder
-from ..state.tensors import version_of
-from ..state.values import is_non_finite
-from .backward import watch_gradients
+from ..state.tracked import version_of
+from .node_runs import watch_gradients
 
 _COMPILED_FUNCTIONS = ("CompiledFunction", "CompiledFunctionBackward")
 
@@ -99,8 +98,9 @@ class FunctionObserver:
         is_compiled = cls.__name__ in _COMPILED_FUNCTIONS and cls.__module__.startswith("torch._functorch")
         event: dict[str, Any] = {}
         with recorder.observing():
+            recorder.arrive()
             if torch.is_grad_enabled():
-                recorder.begin_forward()
+                recorder.iterations.begin_forward()
             given = [*args, *kwargs.values()]
             inputs = recorder.tensors.use_all(given)
             versions = [version_of(each) for each in given if isinstance(each, torch.Tensor)]
@@ -192,21 +192,21 @@ class FunctionObserver:
                 continue
             tracked = tensors.known.get(id(result)) or tensors.bind(result, event["stack"])
             tracked.requires_grad = result.requires_grad
-            output = tensors.describe(result, tracked)
+            output = (tensors.describe_with_values if event["compiled"] else tensors.describe)(result, tracked)
             outputs.append(output)
-            if event["compiled"]:
-                output.update(values=tensors.copy_values(result), non_finite=is_non_finite(result))
             node = result.grad_fn if result.requires_grad and event["mode"] == "grad" else None
             if isinstance(node, BackwardCFunction):
                 if "nodes" not in event and not recorder.node_id(node):
                     event["nodes"] = [self._describe_node(event, node)]
+                tracked.note_change()
                 output["node"] = recorder.node_id(node)
         event["outputs"] = outputs
 
     def _describe_node(self, event: dict[str, Any], node: Any) -> dict[str, Any]:
         if event["compiled"]:
             node.register_hook(watch_gradients)
-        return {"id": self._recorder.mark(node), "name": type(node).__name__, "edges": self._recorder.edges_of(node)}
+        number = self._recorder.mark(node, event["stack"])
+        return {"id": number, "name": type(node).__name__, "edges": self._recorder.edges_of(node)}
 
     def _run_backward(self, original: Callable[..., Any], context: Any, *gradients: Any) -> Any:
         recorder = self._recorder

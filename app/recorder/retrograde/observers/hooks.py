@@ -10,6 +10,7 @@ import torch
 from ..pytorch.nodes import AccumulateGrad
 from ..pytorch.switch import native
 from ..state.recorder import Recorder
+from ..state.segment import EndedHook
 
 
 class Hook:
@@ -20,6 +21,7 @@ class Hook:
         self._recorder = recorder
         self._kind = kind
         self.id = next(recorder.numbers)
+        self._born = recorder.segments.current
 
     def __getattr__(self, name: str) -> Any:
         if name == "__wrapped__":
@@ -52,6 +54,8 @@ class Hook:
     def __del__(self) -> None:
         if self._kind == "tensor":
             self._recorder.emit({"e": "remove_hook", "hook": self.id})
+            if self._recorder.active and self._born is not self._recorder.segments.current:
+                self._recorder.segments.current.ended.append(EndedHook(self.id, self._born))
 
     def is_from(self, recorder: Recorder) -> bool:
         return self._recorder is recorder

@@ -11,12 +11,14 @@ from typing import Any
 import torch
 
 from ..pytorch.patches import Patches, forget_cached_descriptors
-from ..pytorch.schemas import OpSchema
+from ..pytorch.schemas import OpSchema, Reads
 from ..pytorch.switch import Tapping, grad_mode, is_recording, is_tapping, native
+from ..state.events import flatten
 from ..state.recorder import Recorder
-from ..state.tensors import read_grad, read_grad_fn, version_of
+from ..state.tensors import read_grad, read_grad_fn
+from ..state.tracked import layout_of, version_of
 from .hooks import HookObserver
-from .ops import OpObserver, flatten
+from .ops import OpObserver
 
 Tensor = torch.Tensor
 _BASE = native.TensorBase
@@ -57,8 +59,9 @@ class MethodObserver:
         event = None
         with recorder.observing():
             use = self._tensors.use
+            place = recorder.event(kind)
             fields = {name: use(value) if isinstance(value, Tensor) else value for name, value in fields.items()}
-            event = recorder.event(kind, tensor=use(tensor, reads=False), **fields)
+            event = {**place, "tensor": use(tensor, reads=False), **fields}
         try:
             with Tapping(False):
                 result = action()
@@ -74,21 +77,30 @@ class MethodObserver:
 
     def _complete(self, event: dict[str, Any], tensor: Tensor, result: Any) -> None:
         tracked = event["tensor"]
-        tracked.requires_grad = tensor.requires_grad
+        if tracked.requires_grad is not tensor.requires_grad:
+            tracked.requires_grad = tensor.requires_grad
+            tracked.note_change()
         if event["e"] == "get_data":
             event["result"] = self._tensors.bind(result, event["stack"])
-            event["result"].unread = tracked.unread
+            event["result"].view(tracked)
+            event["result"].is_hidden = True
         elif event["e"] == "set_grad":
             tracked.grad = event["value"]
         elif event["e"] == "set_data":
             tracked.unread = False
+            tracked.source = tracked.postponed = None
+            tracked.gain_values()
+            if event.pop("moves"):
+                tracked.note_change()
 
     def _get_data(self, tensor: Tensor) -> Any:
         return self._perform("get_data", lambda: _BASE.data.__get__(tensor), tensor)
 
     def _set_data(self, tensor: Tensor, value: Any) -> None:
         given = value if isinstance(value, Tensor) else None
-        self._perform("set_data", lambda: _BASE.data.__set__(tensor, value), tensor, value=given)
+        with native.DisableTorchFunction():
+            moves = given is None or layout_of(given) != layout_of(tensor)
+        self._perform("set_data", lambda: _BASE.data.__set__(tensor, value), tensor, value=given, moves=moves)
 
     def _get_grad(self, tensor: Tensor) -> Any:
         grad = read_grad(tensor)
@@ -97,13 +109,17 @@ class MethodObserver:
         known = self._tensors.known
         tracked, tracked_grad = known.get(id(tensor)), known.get(id(grad))
         # Optimizers ask several times for each parameter, and only a new answer is an event.
-        is_news = tracked is None or tracked_grad is None or tracked.grad is not tracked_grad
         recorder = self._recorder
+        is_current = tracked is not None and tracked.segment is recorder.segments.current
+        is_news = tracked is None or tracked_grad is None or tracked.grad is not tracked_grad or not is_current
         if is_news and recorder.active and is_recording():
             with recorder.observing():
-                tracked = self._tensors.use(tensor, reads=False)
-                event = recorder.event("get_grad", tensor=tracked)
+                event = recorder.event("get_grad")
+                tracked = event["tensor"] = self._tensors.use(tensor, reads=False)
                 tracked.grad = known.get(id(grad)) or self._tensors.bind(grad, event["stack"])
+                if tracked.grad.segment is not tracked.segment:
+                    tracked.grad.enter(tracked.segment)  # This event gives it to the replay, values and all.
+                    tracked.grad.gain_values()
                 event["result"] = self._tensors.describe(grad, tracked.grad)
                 recorder.emit(event)
         return grad
@@ -153,10 +169,11 @@ class MethodObserver:
             return original(tensor, *args, **kwargs)
         result = _unobserved(original, tensor, *args, **kwargs)
         with recorder.observing():
-            tracked = self._tensors.use(tensor)
-            recorder.emit(recorder.event("item", id=next(recorder.numbers), how=how, tensor=tracked))
+            event = recorder.event("item", id=next(recorder.numbers), how=how)
+            tracked = event["tensor"] = self._tensors.use(tensor, Reads.PART)
+            recorder.emit(event)
             if how == "numpy":
-                recorder.shared_memory.watch(tensor, tracked, may_be_saved=recorder.steps.current.live_nodes > 0)
+                recorder.shared_memory.watch(tensor, tracked, may_be_saved=recorder.segments.current.live_nodes > 0)
         return result
 
     def _construct(self, original: Callable[..., Any], cls: type, *args: Any, **kwargs: Any) -> Any:
@@ -165,12 +182,12 @@ class MethodObserver:
         recorder = self._recorder
         if cls is Tensor and args and type(args[0]) in (list, tuple) and recorder.active and is_recording():
             with recorder.observing():
+                stack, module = recorder.place(sys._getframe())
                 reads = []
                 for item in flatten(args[0]):
                     if isinstance(item, Tensor):
                         reads.append(next(recorder.numbers))
                         recorder.emit(recorder.event("item", id=reads[-1], how="item", tensor=self._tensors.use(item)))
-                stack, module = recorder.place(sys._getframe())
                 self._tensors.declare_new(result, stack, module=module, mode=grad_mode(), **{"from": reads})
         return result
 

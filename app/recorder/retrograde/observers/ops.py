@@ -3,70 +3,33 @@
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from ..pytorch.nodes import Node, saved_tensors
 from ..pytorch.schemas import OpSchema
 from ..pytorch.switch import grad_mode
-from ..source.stacks import Stack
-from ..state.names import ModuleName
+from ..state.events import MadeNode, OpEvent, Output, flatten
+from ..state.flags import NAN, scan
+from ..state.iterations import MAX_EVENTS_IN_SEGMENT
 from ..state.recorder import Recorder
-from ..state.tensors import Layout, Tracked, layout_of, read_grad_fn, version_of
-from ..state.values import Values, is_non_finite, is_readable
-from .backward import watch_gradients
+from ..state.segment import Segment
+from ..state.tensors import LARGE, read_grad_fn
+from ..state.tracked import Tracked, layout_of, version_of
+from ..state.values import Values, is_readable
+from .node_runs import watch_gradients
 
 Tensor = torch.Tensor
-
-
-class Output(NamedTuple):
-    tracked: Tracked
-    layout: Layout
-    version: int | None
-    requires_grad: bool
-    node: int
-    non_finite: bool
-    values: Values | None
-
-
-class MadeNode(NamedTuple):
-    id: int
-    kind: type
-    edges: list[tuple[int, type, int] | None]
-    slots: list[tuple[str, Tracked | None, int | None]] | None  # None if they cannot be read.
-
-
-class OpEvent:
-    __slots__ = (
-        *("args", "error", "is_exotic", "mode", "module", "nodes"),
-        *("outputs", "schema", "stack", "versions", "written"),
-    )
-
-    def __init__(self, schema: OpSchema, stack: Stack, module: ModuleName | None) -> None:
-        self.schema = schema
-        self.stack = stack
-        self.module = module
-        self.mode = grad_mode()
-        self.is_exotic = False
-        self.args: list[Any] = []
-        self.versions: list[int | None] = []
-        self.outputs: list[Output | None] = []
-        self.written: list[Output] | None = None  # Arguments that the op writes to and does not return.
-        self.nodes: list[MadeNode] = []
-        self.error: dict[str, Any] | None = None
-
-
-def flatten(value: Any) -> list[Any]:
-    if not isinstance(value, (tuple, list)):
-        return [value]
-    return [item for part in value for item in (part if isinstance(part, (tuple, list)) else (part,))]
+_BUILD_NO_GRAPH = ("_local_scalar_dense", "detach")
+_MAX_SHOWN_BIRTHS = 3  # At one place. A mask's infinities are born again at every iteration.
 
 
 def _identify_saved_outputs(event: OpEvent, node: Node, results: Any) -> None:
     """A saved output is another tensor object on the same memory."""
-    slots = event.nodes[-1].slots
+    slots = event.nodes[-1].slots if event.nodes else None
     outputs = [(each, output.tracked) for each, output in zip(results, event.outputs) if output and is_readable(each)]
     for index, (name, saved) in enumerate(saved_tensors(node, slots is None)):
         if slots and slots[index][1] is None and is_readable(saved) and saved.numel():
@@ -80,6 +43,10 @@ class OpObserver:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._tensors = recorder.tensors
+        self._segments = recorder.segments
+        self._iterations = recorder.iterations
+        self._births: Counter[object] = Counter()
+        self._hidden_writes: set[object] = set()
         self._special: dict[str, Callable[[OpEvent, list[Any], Any], None]] = {
             "_local_scalar_dense": self._item,
             "detach_": self._detach_in_place,
@@ -117,64 +84,110 @@ class OpObserver:
 
     def _before(self, schema: OpSchema, values: list[Any]) -> tuple[OpEvent, list[Tensor]]:
         recorder = self._recorder
-        event = OpEvent(schema, *recorder.place(sys._getframe(3)))
-        if recorder.step_is_over and event.mode == "grad" and schema.base not in ("_local_scalar_dense", "detach"):
-            if any(isinstance(value, Tensor) and value.requires_grad for value in flatten(values)):
-                recorder.begin_forward()
-        recorder.limit_step()
+        stack, module = recorder.place(sys._getframe(3))
+        args = values.copy()
+        event = OpEvent(schema, stack, module, grad_mode(), args)
+        if not self._iterations.is_building and (event.mode == "grad" or module is not None):
+            self._notice_phase(event, values)
+        if len(self._segments.current.events) > MAX_EVENTS_IN_SEGMENT:
+            self._iterations.cut()
         use = self._tensors.use
         tensors = []
-        args = event.args = values.copy()
+        identities = event.tensors
         for position, reads in schema.tensors:
             value = values[position]
             if isinstance(value, Tensor):
                 tracked = args[position] = use(value, reads)
-                event.is_exotic |= tracked.is_exotic
+                identities.append(tracked)
                 tensors.append(value)
             elif type(value) is list:
                 items = flatten(value)
                 args[position] = [use(item, reads) if isinstance(item, Tensor) else None for item in items]
-                event.is_exotic |= any(each.is_exotic for each in args[position] if each is not None)
+                identities += [each for each in args[position] if each is not None]
                 tensors += [item for item in items if isinstance(item, Tensor)]
         for position in schema.foreign:
             args[position] = None
-        event.versions = [version_of(tensor) for tensor in tensors]
+        for tracked in identities:
+            if tracked.is_exotic:
+                event.is_exotic = True
+        event.versions = list(map(version_of, tensors))
+        if schema.written:
+            self._before_write(event)
         return event, tensors
+
+    def _notice_phase(self, event: OpEvent, values: list[Any]) -> None:
+        may_build = event.mode == "grad" and event.schema.base not in _BUILD_NO_GRAPH
+        if may_build and any(isinstance(value, Tensor) and value.requires_grad for value in flatten(values)):
+            self._iterations.begin_forward()
+        elif event.module is not None:
+            self._iterations.note_module_without_graph()
+
+    def _before_write(self, event: OpEvent) -> None:
+        segment = self._segments.current
+        for position in event.schema.written:
+            for target in flatten(event.args[position]):
+                if target is None:
+                    continue
+                # Nothing raises for a write through `.data` to what a graph has saved, so this is the incident.
+                if target.is_hidden and self._iterations.is_building and event.stack not in self._hidden_writes:
+                    self._hidden_writes.add(event.stack)
+                    self._recorder.copies.capture()
+                while target is not None:
+                    target.postponed = None
+                    # The graph of the last segment to use it may have saved it, and fail much later.
+                    earlier = target.used_before if target.segment is segment else target.segment
+                    if earlier is not None and earlier.live_nodes and not earlier.is_dropped:
+                        earlier.needs.add(segment)
+                    target = target.source
 
     def _after(self, event: OpEvent, values: list[Any], result: Any) -> None:
         schema = event.schema
-        results = (result,) if isinstance(result, Tensor) else flatten(result)
         targets = flatten([values[position] for position in schema.written]) if schema.written else ()
         made: dict[Node, int] = {}
-        event.outputs = [
-            self._output(event, each, made, targets) if isinstance(each, Tensor) else None for each in results
-        ]
-        if targets:
+        if isinstance(result, Tensor):
+            results: Any = (result,)
+            event.outputs = [self._output(event, result, made, targets, values)]
+        else:
+            results = flatten(result)
+            event.outputs = [
+                self._output(event, each, made, targets, values) if isinstance(each, Tensor) else None
+                for each in results
+            ]
+        if targets and (len(targets) > 1 or targets[0] is not result):
             unreturned = [t for t in targets if isinstance(t, Tensor) and not any(t is each for each in results)]
-            event.written = [self._output(event, tensor, made, targets) for tensor in unreturned]
-        for node, number in made.items():
-            event.nodes.append(self._describe_node(node, number))
-            if schema.is_opaque or event.is_exotic:
-                _identify_saved_outputs(event, node, results)
-                node.register_hook(watch_gradients)
-        if schema.is_uninitialised or schema.is_collective or schema.is_view:
+            event.written = [self._output(event, tensor, made, targets, values) for tensor in unreturned]
+        if made:
+            event.nodes = []
+            for node, number in made.items():
+                event.nodes.append(self._describe_node(node, number))
+                if schema.is_opaque or event.is_exotic:
+                    _identify_saved_outputs(event, node, results)
+                    node.register_hook(watch_gradients)
+        if schema.is_uninitialised or schema.is_collective:
             self._mark_unread(event)
         if schema.tensors or any(event.outputs):
             self._recorder.emit(event)
 
-    def _output(self, event: OpEvent, tensor: Tensor, made: dict[Node, int], targets: Any) -> Output:
+    def _output(self, event: OpEvent, tensor: Tensor, made: dict[Node, int], targets: Any, values: list[Any]) -> Output:
         recorder = self._recorder
         schema = event.schema
         tracked = self._tensors.known.get(id(tensor))
         is_fresh = tracked is None
         if tracked is None:
             tracked = self._tensors.bind(tensor, event.stack)
+            if schema.is_view and event.tensors:
+                tracked.view(event.tensors[0])
+            elif schema.selects and event.tensors[0].ready is not tracked.segment:
+                tracked.derive_from(event.tensors[0])
+                tracked.unread = False
         else:
-            tracked = self._tensors.use(tensor, False) if tracked.step is not recorder.steps.current else tracked
+            if tracked.segment is not self._segments.current:
+                tracked = self._tensors.use(tensor, False)
             tracked.requires_grad = tensor.requires_grad
             if targets:
-                self._mark_written(tensor, tracked)
-        event.is_exotic |= tracked.is_exotic
+                self._mark_written(event, tracked)
+        if tracked.is_exotic:
+            event.is_exotic = True
         number = 0
         # The grad_fn of a view that this op did not make or write may be stale, and reading that has effects.
         if tracked.requires_grad and event.mode == "grad" and (is_fresh or targets):
@@ -182,43 +195,86 @@ class OpObserver:
             if node is not None:
                 number = made.get(node) or recorder.node_id(node)
                 if not number:
-                    number = made[node] = recorder.mark(node)
-        layout = layout_of(tensor)
-        values = None
-        non_finite = False
+                    result = None if recorder.thread.saved_hooks else tracked
+                    number = made[node] = recorder.mark(node, event.stack, result)
+                    for each in () if is_fresh else (tracked, *tracked.sources()):
+                        each.note_change()
+        output = Output(tracked, layout_of(tensor), version_of(tensor), number)
         if schema.makes_values:
             # What an optimizer spoils shows in the next forward pass, and its tensors are too large to scan for nothing.
-            non_finite = (event.mode == "grad" or not recorder.thread.in_optimizer) and is_non_finite(tensor)
-            if schema.is_random or schema.is_opaque or event.is_exotic:
-                values = self._tensors.copy_values(tensor, tracked if targets else None)
-        return Output(tracked, layout, version_of(tensor), tracked.requires_grad, number, non_finite, values)
+            if event.mode == "grad" or not recorder.copies.thread.in_optimizer:
+                operands = values if tensor.is_cpu and is_fresh else ()
+                scan(recorder.readings, tensor, self._found, event, output, self._segments.current, operands)
+            if schema.keeps_results or event.is_exotic:
+                self._keep_values(event, output, tensor, is_fresh)
+        return output
+
+    def _keep_values(self, event: OpEvent, output: Output, tensor: Tensor, is_fresh: bool) -> None:
+        tracked = output.tracked
+        owns_memory = tracked.source is None or not any(each.is_alive() for each in tracked.sources())
+        is_filled = event.schema.is_random and len(event.tensors) == (0 if is_fresh else 1) and owns_memory
+        if is_filled and tensor.numel() > LARGE:
+            # It may be a data set, or weights that are about to be initialised again. See "Values on demand".
+            output.values = Values()
+            tracked.lose_values()
+            tracked.owed = output, output.version
+        else:
+            output.values = self._recorder.copies.of(tensor, None if is_fresh else tracked)
+
+    def _found(self, flag: int, event: OpEvent, output: Output, segment: Segment, operands: list[Any]) -> None:
+        """A result is not finite. On the CPU that is known at once, while the op's operands are still there."""
+        is_first = not any(worst >= flag for _, worst in segment.non_finite)
+        output.non_finite = flag
+        segment.non_finite.add((event.stack, flag))
+        segment.revision += 1
+        if not is_first or not operands:
+            return
+        recorder = self._recorder
+        self._births[event.stack, flag] += 1
+        is_news = self._births[event.stack, flag] <= _MAX_SHOWN_BIRTHS
+        if flag == NAN or is_news:
+            recorder.copies.flag_parameters()
+        if flag == NAN and self._births[event.stack, flag] == 1 and not self._segments.is_after_incident():
+            recorder.copies.capture()  # A guard may skip backward.
+        if is_news and recorder.budget.exceeded:
+            for tensor, tracked in zip((each for each in flatten(operands) if isinstance(each, Tensor)), event.tensors):
+                if tracked.ready is segment:
+                    recorder.emit(self._tensors.shown(tensor, tracked))
 
     def _describe_node(self, node: Node, number: int) -> MadeNode:
         recorder = self._recorder
-        known = self._tensors.known
-        under_hooks = recorder.thread.saved_hooks > 0
-        slots = [(name, known.get(id(saved)), version_of(saved)) for name, saved in saved_tensors(node, under_hooks)]
-        return MadeNode(number, type(node), recorder.edges_of(node), None if under_hooks else slots)
+        slots = None
+        if not recorder.thread.saved_hooks:
+            known = self._tensors.known
+            slots = [(name, known.get(id(saved)), version_of(saved)) for name, saved in saved_tensors(node, False)]
+        return MadeNode(number, type(node), recorder.edges_of(node), slots)
 
     def _mark_unread(self, event: OpEvent) -> None:
-        schema = event.schema
-        source = event.args[0] if event.args else None
-        unread = isinstance(source, Tracked) and source.unread if schema.is_view else True
-        for output in event.outputs if unread else ():
+        for output in event.outputs:
             if output is not None:
-                output.tracked.unread = unread
+                output.tracked.mark_unread(True)
         # A collective writes to its first argument, at some time after it has returned.
-        if schema.is_collective and schema.base.endswith("_"):
-            for tracked in flatten(source):
+        if event.schema.is_collective and event.schema.base.endswith("_"):
+            for tracked in flatten(event.args[0]):
                 if isinstance(tracked, Tracked):
-                    tracked.unread = event.stack
+                    tracked.mark_unread(event.stack)
 
-    def _mark_written(self, tensor: Tensor, tracked: Tracked) -> None:
+    def _mark_written(self, event: OpEvent, tracked: Tracked) -> None:
+        if event.schema.only_changes_layout:
+            tracked.note_change()
+            return
         if tracked.unread:
-            tracked.unread = False
-            base = self._tensors.known.get(id(tensor._base))
-            if base is not None:
-                base.unread = False
+            for filled in (tracked, *tracked.sources()):
+                filled.unread = False
+                filled.gain_values()
+        elif tracked.source is None and event.schema.overwrites:
+            tracked.gain_values()
+        # The replay can write only to memory that it has values for, so the rest are copied again when they are read.
+        each: Tracked | None = tracked
+        while each is not None:
+            if each.ready is not each.segment:
+                each.lose_values()
+            each = each.source
 
     def _item(self, event: OpEvent, _values: list[Any], result: Any) -> None:
         fields = {"stack": event.stack, "module": event.module, "tensor": event.args[0], "value": result}
@@ -248,7 +304,7 @@ class OpObserver:
     def _take_back_allocation(self, tracked: Tracked | None) -> list[int]:
         """torch.tensor([a, b]) allocates, reads each element with item(), and fills. Returns the ids of those reads."""
         events = self._recorder.block.events
-        events = self._recorder.steps.current.events if events is None else events
+        events = self._segments.current.events if events is None else events
         items: list[int] = []
         for index in range(len(events) - 1, -1, -1) if tracked is not None and tracked.unread else ():
             event = events[index]

@@ -15,7 +15,8 @@ from ..state.tensors import read_grad
 class OptimizerObserver:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        # For each optimizer: its id, and the parameters that had a gradient at some step, which dropped steps
+        self.steps = 0
+        # For each optimizer: its id, and the parameters that had a gradient at some step, which dropped segments
         # could no longer show.
         self._optimizers: weakref.WeakKeyDictionary[Optimizer, tuple[int, set[int]]] = weakref.WeakKeyDictionary()
         self._handles = [register_optimizer_step_pre_hook(self._before), register_optimizer_step_post_hook(self._after)]
@@ -26,6 +27,12 @@ class OptimizerObserver:
 
     def _before(self, optimizer: Optimizer, _args: Any, _kwargs: Any) -> None:
         recorder = self._recorder
+        if not recorder.is_watching():
+            return
+        self.steps += 1
+        stack = recorder.arrive()
+        with recorder.observing():
+            recorder.iterations.begin_update(stack)
         if not is_recording():
             return
         with recorder.observing():
@@ -39,9 +46,9 @@ class OptimizerObserver:
             trained |= has_gradient
             name = type(optimizer).__name__
             recorder.emit(recorder.event("step", optimizer=number, name=name, parameters=held, resting=resting))
-            recorder.thread.in_optimizer = True
+            recorder.copies.thread.in_optimizer = True
 
     def _after(self, optimizer: Optimizer, _args: Any, _kwargs: Any) -> None:
-        self._recorder.thread.in_optimizer = False
+        self._recorder.copies.thread.in_optimizer = False
         if is_recording() and optimizer in self._optimizers:
             self._recorder.emit({"e": "step_end", "optimizer": self._optimizers[optimizer][0]})

@@ -43,7 +43,8 @@ class SavingObserver:
     def _save_inputs(self, original: Callable[..., None], frame: Any, *args: Any) -> None:
         if is_recording():
             with self._recorder.observing():
-                self._recorder.begin_forward()
+                self._recorder.arrive()
+                self._recorder.iterations.begin_forward()
                 self._inputs[frame] = [each for each in self._recorder.tensors.use_all(args) if each is not None]
             frame.recompute_fn = functools.partial(self._recompute, frame.recompute_fn)
         with Tapping(False):

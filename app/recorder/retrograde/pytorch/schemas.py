@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import pkgutil
 from typing import Any
@@ -19,6 +20,8 @@ _ENUM_DEFAULTS = {
     ("Layout", 0): torch.strided,
     ("MemoryFormat", 0): torch.contiguous_format,
 }
+_SELECTING = ("index", "index_select", "gather", "take", "embedding")
+_OVERWRITING = ("copy_", "fill_", "zero_")
 _COLLECTIVES = ("c10d", "_c10d_functional")
 
 
@@ -26,6 +29,15 @@ _COLLECTIVES = ("c10d", "_c10d_functional")
 def engine_ops() -> frozenset[str]:
     """The ops that the engine computes itself. The results and gradients of all others are recorded."""
     return frozenset((pkgutil.get_data(__package__, "engine_ops.txt") or b"").decode().split())
+
+
+class Reads(enum.IntEnum):
+    """How much of a tensor an op reads. False and True stand for the first two."""
+
+    NOTHING = 0
+    ALL = 1
+    PART = 2
+    OLD_VALUES = 3  # It updates the tensor in place.
 
 
 class OpSchema:
@@ -38,6 +50,7 @@ class OpSchema:
         is_aten = namespace == "aten"
 
         self.op = op
+        self._qualified = qualified
         self.call = op._op
         self.base = base if is_aten else schema.name
         self.name: str = qualified.removeprefix("aten::")
@@ -47,22 +60,37 @@ class OpSchema:
             i for i, argument in enumerate(arguments) if argument.alias_info and argument.alias_info.is_write
         ]
         self.is_view = base in _UNMARKED_VIEWS or (not self.written and any(r.alias_info for r in schema.returns))
-        only_asks_shape = self.is_view or base.endswith("_like") or base.startswith("new_")
-        # For each argument that can hold tensors: its position, and whether the op reads its values.
-        self.tensors = [
-            (i, not only_asks_shape and i not in self.written) for i, t in enumerate(types) if "Tensor" in t
-        ]
+        self.is_random = torch.Tag.nondeterministic_seeded in op.tags and "attention" not in base
+        self.selects = is_aten and base in _SELECTING and not self.written
+        self.overwrites = is_aten and (base in _OVERWRITING or self.is_random)
+        # For each argument that can hold tensors: its position, and how much of it the op reads.
+        self.tensors = [(i, self._reads(i)) for i, kind in enumerate(types) if "Tensor" in kind]
         # Objects such as storages and process groups, which an event must not keep alive.
         self.foreign = [i for i, t in enumerate(types) if "Tensor" not in t and not any(p in t for p in _PLAIN_TYPES)]
         self.is_uninitialised = is_aten and base in _UNINITIALISED
         self.is_collective = namespace in _COLLECTIVES
         self.is_opaque = self.name not in engine_ops()
-        self.is_random = torch.Tag.nondeterministic_seeded in op.tags and "attention" not in base
         self.only_changes_layout = self.is_view or torch.Tag.inplace_view in op.tags
         self.makes_values = not (self.is_view or self.is_uninitialised or self.is_collective)
         self.may_write = bool(self.written) or "batch_norm" in base or self.is_collective
         self.is_composite = is_composite(qualified)
         self.is_autocast = any(_has_kernel(qualified, key) for key in ("AutocastCPU", "AutocastCUDA", "AutocastMPS"))
+        self.may_redispatch = self.is_composite or self.is_autocast
+        takes_numbers = is_aten and native._should_allow_numbers_as_tensors(base)
+        required = [i for i, argument in enumerate(arguments) if types[i] == "Tensor" and not argument.kwarg_only]
+        self.refuses_numbers_at = [] if takes_numbers else required
+        self.keeps_results = self.is_random or self.is_opaque
+
+    def _reads(self, position: int) -> Reads:
+        if position in self.written:
+            is_replaced = self.overwrites or self.base.endswith("index_put_") or not self.base.endswith("_")
+            return Reads.NOTHING if is_replaced else Reads.OLD_VALUES
+        if self.is_view or (self.selects and position == 0):
+            return Reads.PART
+        return Reads.NOTHING if self.base.endswith("_like") or self.base.startswith("new_") else Reads.ALL
+
+    def has_kernel(self, key: str) -> bool:
+        return _has_kernel(self._qualified, key)
 
     def positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         """All arguments in schema order."""

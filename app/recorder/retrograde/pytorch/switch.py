@@ -8,6 +8,7 @@ also tells every other observer that this thread is being recorded, and is not i
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -30,6 +31,10 @@ def is_symbolic() -> bool:
     if native._are_functorch_transforms_active() or native._is_tracing():
         return True
     return bool(native._len_torch_dispatch_stack()) and any(map(native._get_dispatch_mode, _TRACING_MODES))
+
+
+is_profiling: Callable[[], bool] = native._autograd._profiler_enabled
+show_to_profiler: Callable[[bool], None] = native._autograd._enable_record_function
 
 
 def is_recording() -> bool:
@@ -56,3 +61,44 @@ class Tapping:
 
     def __exit__(self, *_: object) -> None:
         set_tapping(self._before)
+
+
+class Unseen:
+    """Hides the ops of a `with` statement from the tap, from torch functions and from PyTorch's profiler."""
+
+    __slots__ = ("_functions", "_was_profiling", "_was_tapping")
+
+    def __enter__(self) -> None:
+        self._was_tapping = is_tapping()
+        set_tapping(False)
+        self._was_profiling = is_profiling() and not _HIDDEN.from_profiler
+        if self._was_profiling:
+            _HIDDEN.from_profiler = True
+            show_to_profiler(False)
+        self._functions = native.DisableTorchFunction()
+        self._functions.__enter__()
+
+    def __exit__(self, *failure: Any) -> Any:
+        self._functions.__exit__(*failure)
+        if self._was_profiling:
+            _HIDDEN.from_profiler = False
+            show_to_profiler(True)
+        set_tapping(self._was_tapping)
+
+
+class _Hidden(threading.local):
+    from_profiler = False  # PyTorch has no way to ask.
+
+
+_HIDDEN = _Hidden()
+
+
+def seen_by_profiler(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Calls the run's own op from inside Unseen."""
+    _HIDDEN.from_profiler = False
+    show_to_profiler(True)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        _HIDDEN.from_profiler = True
+        show_to_profiler(False)

@@ -6,18 +6,20 @@ while a dispatch mode is active or with a tensor subclass among the arguments.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from .schemas import OpSchema, is_composite
-from .switch import KEY, KEY_NAME, is_symbolic, native, set_tapping
+from .switch import KEY, KEY_NAME, Unseen, is_profiling, is_symbolic, native, seen_by_profiler, set_tapping
 
 Listener = Callable[[OpSchema, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 
 _IGNORED_NAMESPACES = ("profiler", "prim", "prims", "debugprims", "export")
-_AUTOCAST_KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA", "mps": "AutocastMPS"}
+_NUMBER_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
+_AUTOCAST_KEYS = {name: native._parse_dispatch_key(name) for name in ("AutocastCPU", "AutocastCUDA", "AutocastMPS")}
 
 
 class Tap:
@@ -25,16 +27,16 @@ class Tap:
 
     def __init__(self) -> None:
         self.listener: Listener | None = None
+        self.on_transform: Callable[[], None] = lambda: None  # Told of each op that runs under torch.func.
         self._libraries: dict[str, Any] = {}
         self._registered: set[str] = set()
 
-    def connect(self, listener: Listener) -> None:
+    def register_all(self) -> None:
         if not self._libraries:
             self._libraries["_"] = native._dispatch_library("IMPL", "_", KEY_NAME, __file__, 0)
             self._libraries["_"].fallback_fallthrough()
         for name in native._dispatch_get_all_op_names():
             self.register(name)
-        self.listener = listener
 
     def register(self, name: str) -> None:
         if name in self._registered:
@@ -45,12 +47,13 @@ class Tap:
             return
         if namespace not in self._libraries:
             self._libraries[namespace] = native._dispatch_library("IMPL", namespace, "", __file__, 0)
-        self._libraries[namespace].impl(name, KEY, self._kernel(name))
+        self._libraries[namespace].impl(name, KEY, self._kernel(name), with_keyset=True)
 
     def _kernel(self, name: str) -> Callable[..., Any]:
         namespace, _, rest = name.partition("::")
         base, _, overload = rest.partition(".")
         cached: OpSchema | None = None
+        is_aten = namespace == "aten"
 
         def look_up() -> OpSchema:
             nonlocal cached
@@ -60,15 +63,25 @@ class Tap:
                 cached = OpSchema(op)
             return cached
 
-        def kernel(*args: Any, **kwargs: Any) -> Any:
-            schema = cached if cached is not None and namespace == "aten" else look_up()
+        def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+            schema = cached if cached is not None and is_aten else look_up()
             listener = self.listener
             with native.DisableTorchFunction():
-                if listener is not None and (key := _key_that_redispatches(schema, name)) is not None:
-                    return schema.op._op_dk(key, *args, **kwargs)
+                if schema.may_redispatch and listener is not None:
+                    if (key := _key_that_redispatches(schema, keys)) is not None:
+                        return schema.op._op_dk(key, *args, **kwargs)
                 set_tapping(False)
                 try:
-                    if listener is None or is_symbolic():
+                    for position in schema.refuses_numbers_at:
+                        if type(args[position]) in _NUMBER_TYPES:
+                            args = (*args[:position], _as_tensor(args[position]), *args[position + 1 :])
+                    if is_profiling():
+                        return _run_profiled(listener, schema, keys, args, kwargs)
+                    if listener is None:
+                        return schema.call(*args, **kwargs)
+                    if is_symbolic():
+                        if native._are_functorch_transforms_active():
+                            self.on_transform()
                         return schema.call(*args, **kwargs)
                     return listener(schema, schema.call, args, kwargs)
                 finally:
@@ -77,13 +90,41 @@ class Tap:
         return kernel
 
 
-def _key_that_redispatches(schema: OpSchema, name: str) -> Any:
+def _key_that_redispatches(schema: OpSchema, keys: Any) -> Any:
     """The key of a kernel that only calls other ops. It runs with the tap on, so those ops are what is recorded."""
     if schema.is_autocast and native._is_any_autocast_enabled():
-        for device, key in _AUTOCAST_KEYS.items():
-            if torch.is_autocast_enabled(device) and native._dispatch_has_kernel_for_dispatch_key(name, key):
-                return native._parse_dispatch_key(key)
+        for name, key in _AUTOCAST_KEYS.items():
+            if keys.has(key) and schema.has_kernel(name):
+                return key
     return native.DispatchKey.CompositeImplicitAutograd if schema.is_composite else None
+
+
+def _as_tensor(number: Any) -> torch.Tensor:
+    """TorchScript's passes call any op on the tensor that stood for the number in `x * 2`. Python gets the number."""
+    return torch.tensor(number, dtype=_NUMBER_TYPES[type(number)], device="cpu")
+
+
+def _run_profiled(
+    listener: Listener | None, schema: OpSchema, keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """The profiler has counted the call that led here, and would count a second one."""
+    call = _continuation(schema, keys.remove(KEY), schema.positional(args, kwargs))
+    if listener is None or is_symbolic():
+        return call(*args, **kwargs)
+    with Unseen():
+        return listener(schema, functools.partial(seen_by_profiler, call), args, kwargs)
+
+
+def _continuation(schema: OpSchema, keys: Any, values: list[Any]) -> Callable[..., Any]:
+    if not any(isinstance(values[position], (int, float, complex)) for position, _ in schema.tensors):
+        return functools.partial(schema.op.redispatch, keys)
+    # Redispatching refuses the number in `x * 2`. Calling a kernel by its key does not, but needs the very key that
+    # it was registered for.
+    name = keys.highestPriorityTypeId().name
+    for candidate in (name, "Autograd" if name.startswith("Autograd") else "CompositeExplicitAutograd"):
+        if name != "Python" and schema.has_kernel(candidate):
+            return functools.partial(schema.op._op_dk, native._parse_dispatch_key(candidate))
+    return schema.call  # type: ignore[no-any-return]
 
 
 TAP = Tap()

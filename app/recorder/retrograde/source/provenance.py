@@ -11,16 +11,19 @@ import os
 from collections import OrderedDict
 from collections.abc import Iterator
 
+from .files import Sources
 from .stacks import Frame, Position, Stack
 
 _MAX_SITES = 256
 _MAX_READS_PER_SITE = 64
 _COLLECTING_METHODS = ("append", "extend", "insert", "add", "update", "setdefault")
-_THIN_WRAPPERS = ("_tensor.py", os.path.join("torch", "nn", "functional.py"))
+_THIN_WRAPPERS = ("_tensor.py", os.path.join("torch", "nn", "functional.py"), os.path.join("utils", "_device.py"))
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Module)
 
 # A variable within a scope, or an attribute or function anywhere in the file (with None for the scope).
 _Name = tuple[object, str]
+# For each place, the id and the value of a read.
+Reads = dict[Frame, tuple[int, object]]
 
 
 def _covers(node: ast.AST, position: Position) -> bool:
@@ -142,7 +145,7 @@ class _File:
 class Provenance:
     """Is told of reads in the order of the run, and answers for the ops after them."""
 
-    def __init__(self, sources: dict[str, str]) -> None:
+    def __init__(self, sources: Sources) -> None:
         self._sources = sources
         self._files: dict[str, _File] = {}
         self._reads: OrderedDict[Frame, list[tuple[int, object]]] = OrderedDict()
@@ -160,10 +163,12 @@ class Provenance:
         if len(self._reads) > _MAX_SITES:
             self._reads.popitem(last=False)
 
-    def forget_old_reads(self) -> None:
-        """At a new step only the latest read of each line stays a candidate."""
-        for reads in self._reads.values():
-            del reads[:-1]
+    def latest_reads(self) -> Reads:
+        """In another iteration only the latest read of each line stays a candidate."""
+        return {site: reads[-1] for site, reads in self._reads.items()}
+
+    def start_from(self, reads: Reads) -> None:
+        self._reads = OrderedDict((site, [read]) for site, read in reads.items())
 
     def sources_of(self, stack: Stack, numbers: list[float] | None) -> list[int]:
         """The reads behind an op's floating-point arguments, or (for None) behind the contents of a new tensor."""
@@ -183,7 +188,7 @@ class Provenance:
     def _file(self, site: Frame) -> _File:
         path = site.code.co_filename
         if path not in self._files:
-            self._files[path] = _File(self._sources.get(path, ""))
+            self._files[path] = _File(self._sources.get(path))
         return self._files[path]
 
     def _expressions_at(self, site: Frame) -> tuple[_Flow | None, list[ast.AST]]:

@@ -1,45 +1,20 @@
-"""Interned Python stacks, and the line between the user's code, libraries and the recorder."""
+"""Interned Python stacks."""
 
 from __future__ import annotations
 
 import dis
 import functools
 import itertools
-import linecache
-import os
-import site
-import sysconfig
 from collections.abc import Iterator
 from types import CodeType, FrameType, TracebackType
 from typing import NamedTuple
 
-_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_RUNNER = _OWN_FOLDER + "runner.py"
+from .files import Sources, is_own_file, is_runner, is_user_file
+
 _STORES = frozenset({"STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF", "STORE_FAST_LOAD_FAST"})
-_PACKAGE_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
-
-
-def is_own_file(path: str) -> bool:
-    return path.startswith(_OWN_FOLDER)
-
-
-def is_runner(code: CodeType) -> bool:
-    return code.co_filename == _RUNNER
-
-
-@functools.cache
-def _library_folders() -> tuple[str, ...]:
-    import torch
-
-    folders = [sysconfig.get_path("stdlib"), sysconfig.get_path("scripts"), os.path.dirname(torch.__file__)]
-    return tuple(os.path.join(folder, "") for folder in [*folders, *site.getsitepackages(), _OWN_FOLDER])
-
-
-@functools.cache
-def is_user_file(path: str) -> bool:
-    if path.startswith(("<frozen ", "<eval_with_key>", *_library_folders())):
-        return False
-    return not any(folder in path for folder in _PACKAGE_FOLDERS)
+_CACHE = dis.opmap.get("CACHE")
+_PRECALL = dis.opmap.get("PRECALL")
+_PRECALL_BYTES = 4
 
 
 class Position(NamedTuple):
@@ -68,6 +43,13 @@ class Frame(NamedTuple):
                 line = number
         return Position(line, line, None, None)
 
+    def settled(self) -> Frame:
+        """As Python specialises a call, it gives other offsets for it."""
+        code, offset = self.code.co_code, self.offset
+        while offset > 0 and code[offset] == _CACHE:
+            offset -= 2
+        return Frame(self.code, offset + _PRECALL_BYTES if offset >= 0 and code[offset] == _PRECALL else offset)
+
     def assigned_name(self) -> str | None:
         """The variable that receives the result of the running instruction, if one does."""
         for instruction in _instructions(self.code):
@@ -87,13 +69,10 @@ def _instructions(code: CodeType) -> list[dis.Instruction]:
 class Stack:
     """Frames from the outermost in, without the recorder's own. Equal stacks are one object."""
 
-    __slots__ = ("_codes", "frames")
+    __slots__ = ("frames",)
 
     def __init__(self, frames: list[Frame]) -> None:
-        self._codes = [frame.code for frame in frames]  # Keeps valid the ids that the stack is interned by.
-        start = max((i for i, frame in enumerate(frames) if is_runner(frame.code)), default=0)
-        shown = [frame for frame in frames[start:] if not is_own_file(frame.code.co_filename)]
-        self.frames = list(itertools.dropwhile(lambda frame: not is_user_file(frame.code.co_filename), shown)) or shown
+        self.frames = frames
 
     def innermost_user_frame(self) -> Frame | None:
         return next((frame for frame in reversed(self.frames) if is_user_file(frame.code.co_filename)), None)
@@ -112,11 +91,12 @@ def inward(traceback: TracebackType | None) -> Iterator[TracebackType]:
 
 
 class Stacks:
-    def __init__(self, module_call: CodeType) -> None:
+    def __init__(self, module_call: CodeType, sources: Sources) -> None:
         self._module_call = module_call
+        self.sources = sources
         self._interned: dict[tuple[int, ...], Stack] = {}
-        # Read when first seen, since a file may be edited during a long run.
-        self.sources: dict[str, str] = {}
+        self._by_shown_frames: dict[tuple[int, ...], Stack] = {}
+        self._codes: dict[int, CodeType] = {}  # Keeps valid the ids that stacks are interned by.
 
     def capture(self, innermost: FrameType) -> tuple[Stack, FrameType | None]:
         """The stack that ends at a frame, and the frame of the innermost module call in it."""
@@ -146,14 +126,25 @@ class Stacks:
         return self.extended(outer, [Frame(entry.tb_frame.f_code, entry.tb_lasti) for entry in entries])
 
     def _intern(self, frames: list[Frame]) -> Stack:
-        key = tuple(part for frame in reversed(frames) for part in (id(frame.code), frame.offset))
-        stack = self._interned.get(key)
-        if stack is None:
-            stack = self._interned[key] = Stack(frames)
-            for path in {frame.code.co_filename for frame in stack.frames} - self.sources.keys():
-                if is_user_file(path):
-                    self.sources[path] = "".join(linecache.getlines(path))
-        return stack
+        key = _key_of(frames)
+        if key not in self._interned:
+            shown = _shown(frames)
+            for frame in shown:
+                if id(frame.code) not in self._codes:
+                    self.sources.note_running(frame.code)
+            self._codes.update((id(frame.code), frame.code) for frame in frames)
+            self._interned[key] = self._by_shown_frames.setdefault(_key_of(shown), Stack(shown))
+        return self._interned[key]
+
+
+def _key_of(frames: list[Frame]) -> tuple[int, ...]:
+    return tuple(part for frame in reversed(frames) for part in (id(frame.code), frame.offset))
+
+
+def _shown(frames: list[Frame]) -> list[Frame]:
+    start = max((i for i, frame in enumerate(frames) if is_runner(frame.code)), default=0)
+    shown = [frame.settled() for frame in frames[start:] if not is_own_file(frame.code.co_filename)]
+    return list(itertools.dropwhile(lambda frame: not is_user_file(frame.code.co_filename), shown)) or shown
 
 
 def hide_own_frames(error: BaseException) -> None:

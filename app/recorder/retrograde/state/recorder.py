@@ -4,52 +4,100 @@ from __future__ import annotations
 
 import sys
 import threading
+from collections.abc import Callable, Hashable
 from types import FrameType
 from typing import Any
 
 import torch
 
-from ..pytorch.switch import Tapping, grad_mode
+from ..pytorch.switch import Tapping, grad_mode, is_symbolic
+from ..source.files import Sources
+from ..source.secrets import Secrets
 from ..source.stacks import Stack, inward, outward
+from .ending import Ending
+from .events import Event
+from .iterations import Iterations
 from .log import EventLog
 from .names import ModuleName, Names
 from .shared_memory import SharedMemory
-from .steps import Event
-from .tensors import Tensors, Tracked
+from .tensors import Tensors
+from .tracked import Tracked
 
 
 class BackwardCall:
-    def __init__(self, is_recorded: bool) -> None:
-        self.is_recorded = is_recorded
+    def __init__(self, outer: BackwardCall | None) -> None:
+        self.is_recorded = False
+        self.outer = outer if outer is not None and outer.is_recorded else None
         self.events: list[Event] = []
+        self.events_before: list[Event] = []  # What the pass has shown that the replay needs before it.
         self.order: list[tuple[int, type]] = []
-        self.non_finite: list[int] = []  # The positions in `order` of nodes that received a NaN or an infinity.
+        self.places: list[Stack | None] = []  # Where each of those nodes was made.
+        # The flags of gradients that were not finite, by the position in `order` of the node, and by its edge.
+        self.received: dict[int, int] = {}
+        self.sent: dict[tuple[int, int], int] = {}
+        self.root_flag = 0
+        self.leaf_flags: dict[int, int] = {} if self.outer is None else self.outer.leaf_flags  # By the leaf's id.
         self.node_gradients: list[dict[str, Any]] = []
         self.leaves: dict[int, torch.Tensor] = {}
-        self.non_finite_leaves: set[int] = set()
 
 
 class ThreadState(threading.local):
     backward: BackwardCall | None = None
     saved_hooks = 0  # How many pairs of saved-tensor hooks are pushed.
-    in_optimizer = False
     body: Body | None = None
+    aside = 0  # How many calls are running that the recorder stands aside for.
 
 
 class Recorder(EventLog):
-    """The log, with what is known of the tensors, names and backward calls that its events speak of."""
+    """The log, with what is known of the tensors, names, iterations and backward calls that its events speak of."""
 
-    def __init__(self, value_budget: int) -> None:
-        super().__init__(value_budget)
+    def __init__(self, value_budget: int, sources: Sources, secrets: Secrets, limit: range | None) -> None:
+        super().__init__(value_budget, sources)
         self.thread = ThreadState()
         self.tensors = Tensors(self)
+        self.copies = self.tensors.copies
         self.names = Names(self.tensors)
         self.shared_memory = SharedMemory(self, self.tensors)
+        self.iterations = Iterations(self, limit)
+        self.ending = Ending(self, secrets)
         self.backward_calls: list[BackwardCall] = []  # The running ones, of all threads.
-        self.ending: dict[str, Any] = {"how": "finished"}
+        self.scaled = False  # A GradScaler has scaled a loss since the last backward call.
+        # Called after an outermost backward call, with whether it has left something that is worth saving soon.
+        self.after_backward: Callable[[bool], None] = lambda _: None
+
+    def is_watching(self) -> bool:
+        """Whether this is the run's own training, whether or not its ops are being recorded."""
+        return self.active and not self.thread.aside and not is_symbolic()
+
+    def has_ops(self) -> bool:
+        """Whether the program has got as far as to use PyTorch."""
+        first = self.segments.current
+        return first.number > 0 or first.has_backward or bool(first.events)
+
+    def arrive(self) -> Stack:
+        """The caller's place. The boundaries of iterations are moved on to it."""
+        stack = self.stacks.capture(sys._getframe(1))[0]
+        if self.thread.backward is None:
+            with self.observing():
+                self.iterations.arrive(stack)
+        return stack
+
+    def keep(self, key: Hashable) -> None:
+        """Keeps the ops of this iteration and the one before, the first time that a key is given."""
+        self.segments.pin(key)
+
+    def failure(self, error: BaseException, in_autograd: bool = False) -> dict[str, Any]:
+        described = self.ending.describe(error, in_autograd)
+        if in_autograd and isinstance(error, Exception) and self.segments.pin(described["stack"]):
+            with self.observing():
+                self.copies.capture()
+        return described
 
     def place(self, frame: FrameType) -> tuple[Stack, ModuleName | None]:
+        """Where the run is. A new iteration may begin here, so call it before any tensor is used."""
         stack, module_frame = self.stacks.capture(frame)
+        if stack is not self.iterations.last_stack:
+            self.iterations.arrive(stack)
         return stack, None if module_frame is None else self.names.of_running_module(module_frame)
 
     def event(self, kind: str, **fields: Any) -> dict[str, Any]:
@@ -73,17 +121,12 @@ class Recorder(EventLog):
 
     def note_end(self, error: BaseException | None, variables: dict[str, Any] | None) -> None:
         with self.observing():
-            frames = list(outward(sys._getframe()))[::-1]
+            frames = list(outward(sys._getframe(1)))[::-1]
             frames += [entry.tb_frame for entry in inward(error.__traceback__)] if error else []
             self.names.search(frames, variables)
-        if error is None:
-            return
-        with self.observing():
-            final = self.failure(error)
-            how = "error" if isinstance(error, Exception) else "exit" if isinstance(error, SystemExit) else "interrupt"
-            self.ending = {"how": how, "error": final}
-            if how != "interrupt":
-                self.note_uncaught(error)
+        if error is not None:
+            with self.observing():
+                self.ending.note_error(error)
 
 
 class Body:
@@ -141,7 +184,7 @@ class Body:
         if error is not None:
             self.event["error"] = recorder.failure(error)
         self.event["body"] = recorder.close_block(self._outer)
-        siblings = self._call.events if self._call else recorder.steps.current.events
+        siblings = self._call.events if self._call else recorder.segments.current.events
         siblings = siblings if self._outer is None else self._outer
         siblings.append(self.event)
         for key, earlier, tracked in reversed(self._shadowed):

@@ -17,9 +17,11 @@ from typing import Any
 import torch
 
 from ..pytorch.switch import is_tapping
-from ..source.stacks import Stack, is_user_file, outward
+from ..source.files import is_user_file
+from ..source.stacks import Stack, outward
 from .log import EventLog
-from .tensors import Tensors, Tracked
+from .tensors import LARGE, Tensors
+from .tracked import Tracked
 from .values import is_readable
 
 _MAX_HASHED_BYTES = 1 << 20
@@ -130,11 +132,24 @@ class SharedMemory:
         self._armed.pop(key, None)
 
     def _check(self, region: _Region, thorough: bool, stack: Stack | None) -> None:
-        if region.changed(thorough) and (tensor := region.tensor()) is not None:
-            region.refresh()
-            log = self._log
-            event = {"e": "silent_write", "tensor": region.tracked, "values": self._tensors.copy_values(tensor)}
-            log.emit({**event, "stack": stack or log.here(), "exact": stack is not None})
+        if not region.changed(thorough) or (tensor := region.tensor()) is None:
+            return
+        region.refresh()
+        place = {"e": "silent_write", "stack": stack or self._log.here(), "exact": stack is not None}
+        tracked = region.tracked
+        tracked.postponed = None
+        if tracked.valued_in >= 0 or tensor.numel() <= LARGE:
+            self._log.emit({**place, "tensor": tracked, "values": self._tensors.copies.of(tensor)})
+            return
+        # Only parts of it have been read, and the replay knows each of those apart.
+        tracked.lose_values()
+        self._log.emit({**place, "tensor": tracked})
+        for part in list(self._tensors.known.values()):
+            view = part.tensor() if part.ready is self._log.segments.current and tracked in part.sources() else None
+            if view is not None and part.snapshot and (before := part.snapshot[0]()) is not None:
+                values = self._tensors.copies.of(view, part)
+                if values is not None and values.snapshot is not before:
+                    self._log.emit({**place, "tensor": part, "values": values})
 
     def _arm(self, key: int) -> None:
         self._armed.pop(key, None)

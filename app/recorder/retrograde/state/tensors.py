@@ -1,4 +1,9 @@
-"""Gives tensors identities, and declares those whose origin the current step has not seen."""
+"""Gives tensors identities, and declares those whose origin the current segment has not seen.
+
+Note: Values on demand. A small tensor's values are copied when it is declared. A large one may be a whole data set, so
+its place for values stays empty until an op reads all of it. If only a view of it is read, that view is declared with
+its own values.
+"""
 
 from __future__ import annotations
 
@@ -10,76 +15,17 @@ from typing import Any
 import torch
 
 from ..pytorch.nodes import AccumulateGrad, walk
+from ..pytorch.schemas import Reads
 from ..pytorch.switch import native
 from ..source.stacks import Stack
+from .copies import Copies, Description
 from .log import EventLog
-from .steps import Step
-from .values import Snapshot, Values, is_storable
-
-# Shape, strides (None unless the layout is strided), storage offset, dtype and device.
-Layout = tuple[tuple[int, ...], Any, int, torch.dtype, torch.device]
+from .tracked import Tracked, layout_of, version_of
+from .values import Values
 
 read_grad_fn = native.TensorBase.grad_fn.__get__
 read_grad = native.TensorBase.grad.__get__
-# A larger tensor whose version has not moved is taken to be unchanged: comparing a data set at each step is too slow.
-_MAX_COMPARED_ELEMENTS = 1 << 18
-
-
-def layout_of(tensor: torch.Tensor) -> Layout:
-    try:
-        return tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.dtype, tensor.device  # type: ignore[return-value]
-    except RuntimeError:
-        shape = (tensor.numel(),) if tensor.is_nested else tensor.size()
-        return shape, None, 0, tensor.dtype, tensor.device
-
-
-def version_of(tensor: torch.Tensor) -> int | None:
-    """None for an inference tensor, which has no counter."""
-    try:
-        return tensor._version
-    except RuntimeError:
-        return None
-
-
-class Tracked:
-    """What the recorder knows of one tensor object. It never keeps the tensor alive."""
-
-    __slots__ = (
-        *("_key", "_ref", "_table", "grad", "id", "is_exotic", "is_parameter", "name", "origin"),
-        *("requires_grad", "snapshot", "step", "unread"),
-    )
-
-    def __init__(self, table: Tensors, tensor: torch.Tensor, number: int, origin: Stack | None) -> None:
-        self._table = table
-        self._key = id(tensor)
-        self._ref: object = weakref.ref(tensor, self.release)
-        self.id = number
-        self.origin = origin
-        self.name: str | None = None
-        self.is_parameter = False
-        # The engine has no values for such a tensor, so every op on it is recorded as an opaque one.
-        self.is_exotic = not is_storable(tensor.dtype) or tensor.layout is not torch.strided or tensor.is_nested
-        self.requires_grad = tensor.requires_grad
-        self.step: Step | None = table.log.steps.current  # The last step that made or declared it.
-        # Its memory may be filled behind the dispatcher's back, so its values are copied when they are first read.
-        # A stack says which call writes to it.
-        self.unread: bool | Stack = False
-        self.grad: Tracked | None = None
-        self.snapshot: tuple[weakref.ref[Snapshot], int | None] | None = None
-
-    def release(self, _ref: object = None) -> None:
-        """Ends this identity: the tensor has died, or goes on under another."""
-        if self._ref is None:
-            return
-        self._ref = self.grad = None
-        if self._table.known.get(self._key) is self:
-            del self._table.known[self._key]
-        self._table.log.emit(self.id)
-
-    def detach(self) -> int:
-        """Ends an identity that only shadowed another. Returns the event of its death."""
-        self._ref = self.grad = None
-        return self.id
+LARGE = 4096  # Elements.
 
 
 class Tensors:
@@ -87,17 +33,19 @@ class Tensors:
 
     def __init__(self, log: EventLog) -> None:
         self.log = log
+        self.copies = Copies(log)
         # Gives the ids of a leaf's gradient hooks. The observer of hooks sets it.
         self.adopt_hooks: Callable[[torch.Tensor], list[int] | None] = lambda _: None
         self.known: dict[int, Tracked] = {}
-        self._numbers = itertools.count(1)
+        self.numbers = itertools.count(1)
+        self._segments = log.segments
         self._storages: dict[int, tuple[int, object]] = {}
 
-    def use(self, tensor: torch.Tensor, reads: bool = True) -> Tracked:
+    def use(self, tensor: torch.Tensor, reads: int = True) -> Tracked:
         """The identity of a tensor that an event is about to refer to."""
         tracked = self.known.get(id(tensor))
-        if tracked is None or tracked.step is not self.log.steps.current or (tracked.unread and reads):
-            return self._declare(tensor, tracked, reads)
+        if tracked is None or tracked.ready is not self._segments.current:
+            tracked = self._prepare(tensor, tracked, reads)
         if tracked.requires_grad is not tensor.requires_grad:
             return self._notice_flag(tensor, tracked)
         return tracked
@@ -107,13 +55,19 @@ class Tensors:
 
     def bind(self, tensor: torch.Tensor, origin: Stack | None) -> Tracked:
         """A new identity. The caller deals with any earlier one."""
-        tracked = self.known[id(tensor)] = Tracked(self, tensor, next(self._numbers), origin)
+        tracked = self.known[id(tensor)] = Tracked(self.known, self.log, tensor, next(self.numbers), origin)
         return tracked
 
-    def describe(self, tensor: torch.Tensor, tracked: Tracked) -> dict[str, Any]:
+    def describe(self, tensor: torch.Tensor, tracked: Tracked) -> Description:
         """What the replay needs to check its own version of a tensor, or to stand in for it."""
         layout, version = layout_of(tensor), version_of(tensor)
         return {"tensor": tracked, "layout": layout, "version": version, "requires_grad": tensor.requires_grad}
+
+    def describe_with_values(self, tensor: torch.Tensor, tracked: Tracked) -> Description:
+        """For a result that the engine cannot compute."""
+        description = {**self.describe(tensor, tracked), "values": self.copies.of(tensor)}
+        self.copies.flag(description, tensor, tracked.origin)
+        return description
 
     def forget(self, tensor: torch.Tensor) -> None:
         tracked = self.known.get(id(tensor))
@@ -123,31 +77,57 @@ class Tensors:
     def declare_new(self, tensor: torch.Tensor, origin: Stack, **fields: Any) -> Tracked:
         self.forget(tensor)
         tracked = self.bind(tensor, origin)
-        self.log.emit({**self._declaration(tensor, tracked, True), "fresh": True, **fields})
+        tracked.lose_values()
+        event = {**self._declaration(tensor, tracked), "fresh": True, **fields}
+        self._offer_values(event, tensor, tracked, reads=False)
+        self.log.emit(event)
         return tracked
 
-    def copy_values(self, tensor: torch.Tensor, tracked: Tracked | None = None) -> Values | None:
-        log = self.log
-        if not log.budget.total:
-            return None
-        if tracked is None:
-            return log.steps.current.keep(log.budget.copy(tensor))
-        version = version_of(tensor)
-        snapshot = tracked.snapshot[0]() if tracked.snapshot else None
-        unchanged = tracked.snapshot and tracked.snapshot[1] == version and not tensor.requires_grad
-        if snapshot is None or not unchanged or tracked.unread or tensor.numel() <= _MAX_COMPARED_ELEMENTS:
-            snapshot = log.budget.copy(tensor, snapshot)
-        tracked.snapshot = (weakref.ref(snapshot), version) if snapshot else None
-        return log.steps.current.keep(snapshot)
+    def shown(self, tensor: torch.Tensor, tracked: Tracked) -> Description:
+        """A declaration that only gives the replay the values of a tensor that it knows."""
+        return {"e": "tensor", **self.describe(tensor, tracked), "values": self.copies.of(tensor, at_once=True)}
 
     def clear(self) -> None:
         for tracked in list(self.known.values()):
             tracked.release()
         self._storages.clear()
 
+    def _prepare(self, tensor: torch.Tensor, tracked: Tracked | None, reads: int) -> Tracked:
+        if reads == Reads.PART:
+            reads = tensor.requires_grad and not (tracked is not None and tracked.unread)
+        elif reads == Reads.OLD_VALUES:
+            reads = tracked is not None and tracked.owed is not None
+        if tracked is None or tracked.segment is not self._segments.current:
+            return self._declare(tensor, tracked, bool(reads))
+        if reads and not self._pay(tensor, tracked) and not self._read_whole(tensor, tracked):
+            return self._declare(tensor, tracked, True)
+        return tracked
+
+    def _pay(self, tensor: torch.Tensor, tracked: Tracked) -> bool:
+        """Fills the place that an earlier event has kept for its values, if they are still the same."""
+        owed, tracked.owed = tracked.owed, None
+        if owed is None or owed[1] != version_of(tensor):
+            return False
+        self.copies.fill(owed[0], tensor, tracked)
+        tracked.gain_values()
+        return True
+
+    def _read_whole(self, view: torch.Tensor, tracked: Tracked) -> bool:
+        """A view needs no values of its own if it shows all of a tensor, or a part of one that has them."""
+        sources = [] if tracked.unread else [(each, each.tensor()) for each in tracked.sources()]
+        for source, whole in reversed(sources):
+            if whole is None or source.unread or self._storage_number(whole) != self._storage_number(view):
+                continue
+            if source.ready is self._segments.current or whole.numel() <= view.numel():
+                self.use(whole)
+                tracked.gain_values()
+                return True
+        return False
+
     def _notice_flag(self, tensor: torch.Tensor, tracked: Tracked) -> Tracked:
         """The tensor has come to require grad with no event, or has ceased to."""
         tracked.requires_grad = tensor.requires_grad
+        tracked.note_change()
         if tensor._is_view():
             return tracked  # It has the flag from its base.
         node = read_grad_fn(tensor)
@@ -161,31 +141,58 @@ class Tensors:
         return tracked
 
     def _declare(self, tensor: torch.Tensor, tracked: Tracked | None, reads: bool) -> Tracked:
-        log = self.log
+        segment = self._segments.current
         is_new = tracked is None
         if tracked is None:
-            tracked = self.bind(tensor, log.here())
-        tracked.step = log.steps.current
+            tracked = self.bind(tensor, self.log.here())
+            tracked.lose_values()
+        event = self._declaration(tensor, tracked)
+        is_first_use = is_new or tracked.segment is not segment
         is_parameter = tensor.requires_grad and not tensor._is_view() and tensor.is_leaf
-        wants_values = is_new or is_parameter or log.steps.self_contained
-        event = self._declaration(tensor, tracked, reads if tracked.unread else wants_values)
+        if not is_new:
+            # The encoder leaves out what the replay has from earlier segments. Parameters are always reloaded, so that
+            # rounding does not build up.
+            event["used_in"] = tracked.segment.number
+            event["valued_in"] = -1 if is_parameter else tracked.valued_in
+            event["part"] = not tracked.unread and not tensor.requires_grad and _is_part(tensor)
+            if is_first_use:
+                tracked.enter(segment)
         writer = tracked.unread if reads else None
-        tracked.unread = False if reads else tracked.unread
+        self._offer_values(event, tensor, tracked, reads)
         written = event.pop("values") if isinstance(writer, Stack) else None
         if is_new and "node" in event:
             event["sources"] = self._sources(tensor)
-        if is_parameter:
+        if is_parameter and is_first_use:
             event["hooks"] = self.adopt_hooks(tensor)
-            if (is_new or log.steps.self_contained) and (grad := read_grad(tensor)) is not None:
-                event["grad"] = tracked.grad = self.use(grad)
-        log.emit(event)
+            self._add_gradient(event, read_grad(tensor), tracked, is_new)
+        self.log.emit(event)
         if isinstance(writer, Stack):
-            log.emit({"e": "silent_write", "tensor": tracked, "values": written, "stack": writer, "exact": True})
-        if tracked.requires_grad is not tensor.requires_grad:
-            return self._notice_flag(tensor, tracked)
+            self.log.emit({"e": "silent_write", "tensor": tracked, "values": written, "stack": writer, "exact": True})
         return tracked
 
-    def _declaration(self, tensor: torch.Tensor, tracked: Tracked, with_values: bool) -> dict[str, Any]:
+    def _offer_values(self, event: Description, tensor: torch.Tensor, tracked: Tracked, reads: bool) -> None:
+        event["values"] = Values()
+        is_on_demand = tracked.unread or (tensor.numel() > LARGE and not tensor.requires_grad)
+        if reads or not is_on_demand:
+            tracked.unread = False
+            self.copies.fill(event, tensor, tracked)
+            tracked.gain_values()
+        elif not tracked.unread:
+            tracked.owed = event, event["version"]
+
+    def _add_gradient(self, event: Description, gradient: torch.Tensor | None, leaf: Tracked, is_new: bool) -> None:
+        leaf.grad = None  # After a gap the replay has another, so the next look at it is news.
+        if gradient is None:
+            return
+        if is_new:
+            event["grad"] = leaf.grad = self.use(gradient)
+        else:
+            # Written only after a gap, as a tensor of its own.
+            values = self.copies.of(gradient) if self._segments.is_cheap else None
+            fields = {"tensor": next(self.numbers), "layout": layout_of(gradient), "version": 0, "values": values}
+            event["held_grad"] = {"e": "tensor", "stack": leaf.origin, **fields}
+
+    def _declaration(self, tensor: torch.Tensor, tracked: Tracked) -> Description:
         event = {
             "e": "tensor",
             "tensor": tracked,
@@ -194,14 +201,15 @@ class Tensors:
             "version": version_of(tensor),
             "requires_grad": tensor.requires_grad,
             "storage": self._storage_number(tensor),
-            "values": self.copy_values(tensor, tracked) if with_values else None,
         }
         base = tensor._base
         if base is not None and base.requires_grad:
             # Asking a view for its grad_fn can rebuild the node or raise, so its history is left to its base.
             event["base"] = self.use(base)
-        elif base is None and read_grad_fn(tensor) is not None:
-            event["node"] = type(read_grad_fn(tensor)).__name__
+        elif base is None and (node := read_grad_fn(tensor)) is not None:
+            event["node"] = type(node).__name__
+        if "base" in event or "node" in event:
+            self._segments.current.needs.add(tracked.changed_in)
         return event
 
     def _sources(self, tensor: torch.Tensor) -> list[Any]:
@@ -222,5 +230,12 @@ class Tensors:
             return None
         key = id(storage)
         if key not in self._storages:
-            self._storages[key] = next(self._numbers), weakref.ref(storage, lambda _: self._storages.pop(key, None))
+            self._storages[key] = next(self.numbers), weakref.ref(storage, lambda _: self._storages.pop(key, None))
         return self._storages[key][0]
+
+
+def _is_part(tensor: torch.Tensor) -> bool:
+    try:
+        return tensor.numel() * tensor.element_size() != tensor.untyped_storage().nbytes()
+    except (RuntimeError, NotImplementedError):
+        return False

@@ -1,14 +1,16 @@
-"""Copies of tensor values, within a budget, and the cheap flag that stands in for them."""
+"""Copies of tensor values, within a budget."""
 
 from __future__ import annotations
 
-import cmath
-import ctypes
+import itertools
+import weakref
+from collections.abc import Callable
 
 import torch
 
 from ..output.archive import StoredTensor
 from ..pytorch.switch import native
+from .readings import Readings, bytes_of
 
 _SAFETENSORS_NAMES = {
     torch.float64: "F64",
@@ -22,83 +24,106 @@ _SAFETENSORS_NAMES = {
     torch.uint8: "U8",
     torch.bool: "BOOL",
 }
-# Sums of half-precision values overflow too easily to say anything about the values.
-_SUM_TYPES = {
-    **dict.fromkeys((torch.float64, torch.float32, torch.complex128, torch.complex64)),
-    **dict.fromkeys((torch.float16, torch.bfloat16), torch.float32),
-}
-_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+STORABLE_TYPES = frozenset(_SAFETENSORS_NAMES)
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_SMALLEST_EVICTED = 1024
+_has_storage = native._has_storage
 
 
-def is_storable(dtype: torch.dtype) -> bool:
-    return dtype in _SAFETENSORS_NAMES
+def has_own_dispatch(tensor: torch.Tensor) -> bool:
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
 
 def is_readable(tensor: torch.Tensor) -> bool:
     """Whether the tensor has plain memory that can be read now without the run noticing."""
-    if type(tensor) not in _PLAIN_TYPES and type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+    if type(tensor) not in PLAIN_TYPES and has_own_dispatch(tensor):
         return False
-    if tensor.layout is not torch.strided or tensor.is_nested:
+    if tensor.layout is not torch.strided or tensor.is_nested or not _has_storage(tensor):
         return False
-    return tensor.is_cpu or (tensor.is_cuda and not torch.cuda.is_current_stream_capturing()) or tensor.is_mps
-
-
-def is_non_finite(tensor: torch.Tensor) -> bool:
-    """Whether the tensor holds a NaN or an infinity. The tap must be off."""
-    dtype = tensor.dtype
-    if dtype not in _SUM_TYPES or not is_readable(tensor) or native._len_torch_dispatch_stack():
-        return False
-    grad_mode = native.is_grad_enabled()
-    native._set_grad_enabled(False)
-    try:
-        wider = _SUM_TYPES[dtype]
-        total = tensor.sum() if wider is None else tensor.sum(dtype=wider)
-        return not cmath.isfinite(total.item()) and not tensor.isfinite().all().item()
-    finally:
-        native._set_grad_enabled(grad_mode)
-
-
-class Budget:
-    def __init__(self, total: int) -> None:
-        self.total = total
-        self.left = total
-        self.exceeded = False
-
-    def copy(self, tensor: torch.Tensor, previous: Snapshot | None = None) -> Snapshot | None:
-        """The tensor's values, which are `previous` if those are still right. The tap must be off."""
-        if not self.total or not is_storable(tensor.dtype) or not is_readable(tensor):
-            return None
-        size = tensor.numel() * tensor.element_size()
-        if size > self.left:
-            self.exceeded = True
-            return None
-        with torch.no_grad(), native._DisableTorchDispatch():
-            dense = tensor.cpu().resolve_neg().contiguous()
-        if size and not dense.data_ptr():
-            return None  # Sharded training frees the storage of parameters between uses.
-        data = bytes((ctypes.c_char * size).from_address(dense.data_ptr())) if size else b""
-        stored = StoredTensor(_SAFETENSORS_NAMES[tensor.dtype], tuple(tensor.size()), data)
-        return previous if previous is not None and previous.stored == stored else Snapshot(self, stored)
+    if tensor.is_cpu:
+        return True
+    if not tensor.untyped_storage().nbytes():
+        return False  # Sharded training frees the storage of parameters between uses.
+    return (tensor.is_cuda and not torch.cuda.is_current_stream_capturing()) or tensor.is_mps
 
 
 class Snapshot:
     """Counts against the budget for as long as anything refers to it."""
 
-    __slots__ = ("__weakref__", "_budget", "stored")
+    __slots__ = ("__weakref__", "_budget", "key", "size", "stored")
 
-    def __init__(self, budget: Budget, stored: StoredTensor) -> None:
+    def __init__(self, budget: Budget, size: int) -> None:
         self._budget = budget
-        self.stored = stored
-        budget.left -= len(stored.data)
+        self.key = str(next(budget.numbers))
+        self.size = size
+        self.stored: StoredTensor | None = None  # None while it is on its way from a device, and once it is evicted.
+        budget.left -= size
 
-    def __del__(self) -> None:
-        self._budget.left += len(self.stored.data)
+    def evict(self) -> None:
+        self._budget.left += self.size
+        self.size = 0
+        self.stored = None
+
+    __del__ = evict
 
 
 class Values:
-    """An event's hold on a snapshot, which its step gives up when newer steps need the room."""
+    """An event's place for a snapshot. It may be filled after the event, and emptied when the room is needed."""
 
     __slots__ = ("snapshot",)
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot: Snapshot | None = snapshot
+    def __init__(self) -> None:
+        self.snapshot: Snapshot | None = None
+
+
+class Budget:
+    def __init__(self, total: int, readings: Readings) -> None:
+        self.total = total
+        self.left = total
+        self.exceeded = False
+        self.evictions = 0
+        self.numbers = itertools.count()
+        # Asked to free so many bytes, from values that matter less than those of the running iteration.
+        self.make_room: Callable[[int], None] = lambda _: None
+        self._readings = readings
+        self._large: weakref.WeakSet[Snapshot] = weakref.WeakSet()
+
+    def copy(self, tensor: torch.Tensor, previous: Snapshot | None = None) -> Snapshot | None:
+        """The tensor's values, which are `previous` if those are still right. The tap must be off."""
+        if not self.total or tensor.dtype not in STORABLE_TYPES or not is_readable(tensor):
+            return None
+        size = tensor.numel() * tensor.element_size()
+        if size and tensor.is_cpu and not tensor.data_ptr():
+            return None  # Its storage has been freed.
+        if size > self.left and not self._find_room(size):
+            return None
+        snapshot = Snapshot(self, size)
+        dtype, shape = _SAFETENSORS_NAMES[tensor.dtype], tuple(tensor.size())
+
+        def receive(data: bytes) -> None:
+            if snapshot.size == size:
+                snapshot.stored = StoredTensor(dtype, shape, data)
+
+        if tensor.is_cpu and tensor.is_contiguous() and not tensor.is_neg():
+            receive(bytes_of(tensor))
+        else:
+            with torch.no_grad(), native._DisableTorchDispatch():
+                self._readings.ask_for_bytes(tensor, receive)
+        if previous is not None and snapshot.stored is not None and previous.stored == snapshot.stored:
+            return previous
+        if size >= _SMALLEST_EVICTED:
+            self._large.add(snapshot)
+        return snapshot
+
+    def _find_room(self, size: int) -> bool:
+        """One large tensor must not cost many small ones their values, so it gives way to them."""
+        self.exceeded = True
+        if size > self.total:
+            return False
+        self.make_room(size)
+        if size > self.left:
+            largest = max(self._large, key=lambda snapshot: snapshot.size, default=None)
+            if largest is not None and largest.size >= 2 * size:
+                largest.evict()
+                self.evictions += 1
+        return size <= self.left
