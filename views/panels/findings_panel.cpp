@@ -128,10 +128,10 @@ QString FindingsPanel::fixesHtml(const Finding& finding) const {
         if (!fix.caveat.empty()) {
             text += coloured(theme.mutedText, toHtml(fix.caveat)) + QStringLiteral("<br>");
         }
-        text +=
-            fix.verified ? coloured(theme.green.ink, tr("✓ Verified")) : coloured(theme.amber.ink, tr("Not verified"));
+        text += fix.verified ? coloured(theme.green.ink, tr("✓ ") + toHtml(standingOf(fix)))
+                             : coloured(theme.amber.ink, toHtml(standingOf(fix)));
         if (fix.patch) {
-            text += QStringLiteral(" · ") + link("fix", i, tr("Preview and apply…"));
+            text += u' ' + link("fix", i, fix.patchedSource ? tr("Preview and apply…") : tr("Show the patch…"));
         }
         html += paragraph(text);
     }

@@ -102,15 +102,15 @@ private:
         }
         Section section{Kind::Fixes, QStringLiteral("How to fix it")};
         for (const Fix& fix : finding.fixes) {
-            const Message status =
-                fix.verified ? "Tried: the finding is gone and no new one appears." : "Not verified.";
+            const Message status = standingOf(fix);
             const Message number =
                 finding.fixes.size() > 1 ? compose("{}. ", &fix - finding.fixes.data() + 1) : Message();
             section.elements.emplace_back(Paragraph{quoter_.prose(number + fix.summary.sentence())});
             const Message standing = fix.caveat.empty() ? status : status + " " + fix.caveat.sentence();
             section.elements.emplace_back(Paragraph{quoter_.prose(standing), true});
             if (fix.patch) {
-                section.elements.emplace_back(Listing{quoter_.verbatim(*fix.patch), QStringLiteral("diff")});
+                section.elements.emplace_back(
+                    Listing{quoter_.verbatim(quoter_.scrubbedPatch(fix)), QStringLiteral("diff")});
             }
         }
         sections.push_back(std::move(section));

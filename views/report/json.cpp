@@ -87,6 +87,9 @@ std::vector<Finding> scrubbed(std::vector<Finding> findings, const Quoter& quote
         for (Fix& fix : finding.fixes) {
             scrub(fix.summary);
             scrub(fix.caveat);
+            if (fix.patch) {
+                fix.patch = quoter.scrubbedPatch(fix);
+            }
         }
     }
     return findings;

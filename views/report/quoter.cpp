@@ -137,6 +137,21 @@ std::string Quoter::scrubbedPath(std::string_view path) const {
     return (redact_ && !isGivenWithin ? fileNameOf(shown) : shown).toStdString();
 }
 
+std::string Quoter::scrubbedPatch(const Fix& fix) const {
+    QStringList lines = decoded(fix.patch.value_or("")).split(u'\n');
+    for (const FileChange& change : fix.changes) {
+        const QString shown = decoded(scrubbedPath(change.path));
+        // `patch` takes a name with a space in it only if a tab ends it.
+        const QString ending = shown.contains(u' ') ? u"\t"_s : QString();
+        for (const QString& lead : {u"--- a/"_s, u"+++ b/"_s}) {
+            const QString header = lead + decoded(change.name);
+            const auto namesFile = [&](const QString& line) { return line == header || line == header + u'\t'; };
+            std::replace_if(lines.begin(), lines.end(), namesFile, lead + shown + ending);
+        }
+    }
+    return scrubbedCode(lines.join(u'\n').toStdString());
+}
+
 Text Quoter::prose(const Message& message) const {
     const Message shown = scrubbed(message);
     Text result;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/analysis/findings/message.h"
+#include "core/analysis/findings/finding.h"
 #include "views/report/project_paths.h"
 #include "views/report/text.h"
 
@@ -16,6 +16,8 @@ public:
     /// Source code, patches and names.
     std::string scrubbedCode(std::string_view text) const;
     std::string scrubbedPath(std::string_view path) const;
+    /// A fix's patch, which names its files as the report does.
+    std::string scrubbedPatch(const Fix& fix) const;
 
     // The same, with control characters written out.
     /// Cut short if very long.

@@ -132,9 +132,9 @@ private:
 
     /// One replacement of whole lines: those between what the two texts start and end with alike.
     /// None if a path would have to be taken out of them, which would damage the file.
-    std::optional<Json> fixOf(const Fix& fix) const {
-        const std::string_view before = trace_.sources().file(FileId(0)).text();
-        const std::string_view after = *fix.patchedSource;
+    std::optional<Json> changeOf(const FileChange& change) const {
+        const std::string_view before = change.before;
+        const std::string_view after = change.after;
         const auto lineStart = [&](std::size_t at) { return at == 0 || before[at - 1] == '\n'; };
         std::size_t head =
             std::mismatch(before.begin(), before.end(), after.begin(), after.end()).first - before.begin();
@@ -158,8 +158,25 @@ private:
                            {"endLine", std::count(upToEnd.begin(), upToEnd.end(), '\n') + 1},
                            {"endColumn", columnOf(lastLine, static_cast<int>(lastLine.size()))}};
         const Json replacement{{"deletedRegion", deleted}, {"insertedContent", {{"text", inserted}}}};
-        const Json change{{"artifactLocation", artifact(trace_.path)}, {"replacements", Json::array({replacement})}};
-        return Json{{"description", message(fix.summary)}, {"artifactChanges", Json::array({change})}};
+        return Json{{"artifactLocation", artifact(change.path)}, {"replacements", Json::array({replacement})}};
+    }
+
+    /// None for advice, and for a patch that was tried and did not work.
+    std::optional<Json> fixOf(const Fix& fix) const {
+        const bool hasFailed = fix.tried != Tried::Not && !fix.worked;
+        if (fix.changes.empty() || hasFailed) {
+            return std::nullopt;
+        }
+        Json changes = Json::array();
+        for (const FileChange& change : fix.changes) {
+            std::optional<Json> made = changeOf(change);
+            if (!made) {
+                return std::nullopt;
+            }
+            changes.push_back(std::move(*made));
+        }
+        return Json{{"description", message(fix.summary.sentence() + " " + standingOf(fix))},
+                    {"artifactChanges", changes}};
     }
 
     /// A gap is no result, but a log without results must not pass for a clean bill.
@@ -195,7 +212,7 @@ private:
             result["codeFlows"] = Json::array({codeFlow(finding)});
         }
         for (const Fix& fix : finding.fixes) {
-            if (std::optional<Json> change = fix.verified && fix.patchedSource ? fixOf(fix) : std::nullopt) {
+            if (std::optional<Json> change = fixOf(fix)) {
                 result["fixes"].push_back(std::move(*change));
             }
             result["properties"]["fixes"].push_back(quoter_.sentences(fix.summary).toStdString());

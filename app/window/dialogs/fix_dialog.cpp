@@ -19,10 +19,11 @@ void shadeDiff(QPlainTextEdit& view, const Theme& theme) {
     for (QTextBlock block = view.document()->begin(); block.isValid(); block = block.next()) {
         QTextCharFormat format;
         format.setProperty(QTextFormat::FullWidthSelection, true);
-        if (block.text().startsWith(u'+') || block.text().startsWith(u'-')) {
-            format.setBackground(block.text().startsWith(u'+') ? theme.green.fill : theme.red.fill);
-        } else if (block.text().startsWith(u"@@")) {
+        const QString line = block.text();
+        if (line.startsWith(u"@@") || line.startsWith(u"--- a/") || line.startsWith(u"+++ b/")) {
             format.setBackground(theme.grey.fill);
+        } else if (line.startsWith(u'+') || line.startsWith(u'-')) {
+            format.setBackground(line.startsWith(u'+') ? theme.green.fill : theme.red.fill);
         }
         lines.append({QTextCursor(block), format});
     }
@@ -80,22 +81,22 @@ void FixDialog::showFix() {
     if (!fix().caveat.empty()) {
         paragraphs.append(toHtml(fix().caveat));
     }
-    const QString standing =
-        fix().verified
-            ? tr("✓ Verified: with this edit the program was run again, the finding is gone and no new one appears.")
-            : tr("Not verified: no run has shown that this edit is enough.");
+    const QString standing = (fix().verified ? tr("✓ ") : QString()) + toHtml(standingOf(fix()));
     paragraphs.append(QStringLiteral("<span style='color:%1'>%2</span>")
                           .arg((fix().verified ? theme.green : theme.amber).ink.name(), standing));
-    if (!fix().patchedSource) {
+    if (!fix().patch) {
         paragraphs.append(tr("There is no patch for this fix; make the edit in your own source."));
+    } else if (!fix().patchedSource) {
+        paragraphs.append(
+            toHtml("`retrograde fix` tries the patches under your PyTorch, and with `--apply` makes the edit."));
     } else if (!canApply_) {
         paragraphs.append(tr("The text is not the one that was run. Run it again (F5) for a patch that fits."));
     }
     description_->setText(paragraphs.join(QStringLiteral("<br>")));
 
-    // The two lines that name the file say nothing here.
+    // For a model file, the two lines that name it say nothing.
     const QString patch = toQString(fix().patch.value_or(std::string())).remove(u'\r');
-    patch_->setPlainText(patch.mid(patch.indexOf(u"\n@@") + 1));
+    patch_->setPlainText(fix().patchedSource ? patch.mid(patch.indexOf(u"\n@@") + 1) : patch);
     patch_->setVisible(fix().patch.has_value());
     shadeDiff(*patch_, theme);
     apply_->setVisible(fix().patchedSource.has_value());

@@ -51,10 +51,10 @@ void OutputFile::checkSources(const Trace& trace) const {
     for (std::size_t index = 0; index < trace.sources().fileCount(); ++index) {
         const SourceFile& source = trace.sources().file(FileId(index));
         std::error_code missing;
-        // A project that has moved keeps the names of its files, and a file that was renamed keeps its text.
+        // A project that has moved keeps the names of its files, and a copy keeps their text.
         const bool hasMoved = source.isUser() && !fs::exists(source.path(), missing);
         const bool isNamesake = hasMoved && fs::path(source.path()).filename() == name;
-        if (isSameFile(path_, source.path()) || isNamesake || (hasMoved && holds(path_, source.text()))) {
+        if (isSameFile(path_, source.path()) || isNamesake || holds(path_, source.text())) {
             refuse("a source file of this run");
         }
     }

@@ -66,7 +66,10 @@ def test_the_project_is_the_working_folder_or_a_repository(export, tmp_path):
     # The folders above a home folder hold its name.
     assert blamed_file(export(model, formats=["json"], cwd=tmp_path, home=tmp_path / "repository")) == "net.py"
     (tmp_path / "repository/.git").mkdir()
-    assert blamed_file(export(model, formats=["json"])) == "src/nets/net.py"
+    reports = export(model, formats=["json"])
+    assert blamed_file(reports) == "src/nets/net.py"
+    patch = checked_json(reports["json"])["findings"][0]["fixes"][0]["patch"]
+    assert patch.startswith("--- a/src/nets/net.py\n+++ b/src/nets/net.py\n")
 
 
 @pytest.mark.parametrize(
