@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <charconv>
 #include <climits>
+#include <unordered_set>
 
 namespace retrograde::recording {
 namespace {
@@ -101,12 +102,18 @@ void readEnding(const Json& ending, Manifest& manifest) {
 std::vector<std::string> remarksOn(const Json& root) {
     std::vector<std::string> remarks;
     const Json steps = root["steps"];
-    if (steps["kept"].integerOr(0) < steps["run"].integerOr(0)) {
+    const bool isThinned = steps["kept"].integerOr(0) < steps["run"].integerOr(0);
+    const std::int64_t iterations = root["iterations"]["run"].integerOr(0);
+    if (isThinned && iterations > 0 && !root["iterations"]["limit"]) {
+        remarks.push_back(fmt::format("The run had {} iterations. The recording leaves out the ops of those that "
+                                      "only repeat an earlier one.",
+                                      iterations));
+    } else if (isThinned && !root["iterations"]) {
         remarks.push_back(fmt::format("The run had {} steps, and the recording keeps {} of them.",
                                       steps["run"].integer(), steps["kept"].integerOr(0)));
     }
     if (steps["cut_live_graph"].flag()) {
-        remarks.emplace_back("A graph outlived the steps that were kept, so its oldest part is one opaque node.");
+        remarks.emplace_back("A graph outlived the iterations that were kept, so its oldest part is one opaque node.");
     }
     const Json values = root["values"];
     if (values["budget"].integerOr(1) == 0) {
@@ -147,7 +154,41 @@ void readGaps(const Json& root, Manifest& manifest) {
     });
 }
 
+void readIterations(const Json& iterations, Manifest& manifest) {
+    manifest.limitsIterations = static_cast<bool>(iterations["limit"]);
+    iterations["kept"].forEach([&](const Json& kept) {
+        if (const Json iteration = kept["iteration"]) {
+            manifest.repeats[iteration.integer()] += static_cast<std::int64_t>(kept["repeats"].index(UINT32_MAX));
+        }
+    });
+}
+
+void readParts(const Json& parts, const ZipArchive& archive, Manifest& manifest) {
+    if (!parts) {
+        manifest.parts = {{"events.jsonl", {"events.jsonl"}}, {"values.safetensors", {"values.safetensors"}}};
+        if (archive.contains("ledger.jsonl")) {
+            manifest.parts["ledger.jsonl"] = {"ledger.jsonl"};
+        }
+        return;
+    }
+    // Naming a part again and again would get round the limit on what is unpacked.
+    std::unordered_set<std::string_view> seen;
+    parts.forEachField([&](std::string_view entry, const Json& names) {
+        names.forEach([&](const Json& name) {
+            if (!seen.insert(name.text()).second) {
+                throw Corrupt("a part is listed twice");
+            }
+            manifest.parts[std::string(entry)].emplace_back(name.text());
+        });
+    });
+}
+
 } // namespace
+
+std::vector<std::string> Manifest::partsOf(std::string_view entry) const {
+    const auto found = parts.find(entry);
+    return found == parts.end() ? std::vector<std::string>() : found->second;
+}
 
 ObservedError Manifest::errorAt(const Json& error) const {
     ObservedError read{Symbol(error["type"].text()), std::string(error["message"].text()), stackAt(error["stack"])};
@@ -189,6 +230,8 @@ Manifest readManifest(const ZipArchive& archive) {
         !root["iterations"] && root["steps"]["kept"].integerOr(0) < root["steps"]["run"].integerOr(0);
     manifest.remarks = remarksOn(root);
     readGaps(root, manifest);
+    readIterations(root["iterations"], manifest);
+    readParts(root["parts"], archive, manifest);
     return manifest;
 }
 

@@ -5,6 +5,7 @@
 #include "core/program/observation.h"
 #include "core/trace/trace.h"
 
+#include <map>
 #include <unordered_map>
 
 namespace retrograde::recording {
@@ -44,6 +45,15 @@ struct Manifest {
     /// An early recording that has dropped steps: their numbers are all that it knows of iterations.
     bool countsStepsOnly = false;
     bool hasValues = true;
+    /// It has a ledger even if no op was recorded.
+    bool limitsIterations = false;
+    /// For an iteration that was kept, how many dropped ones it stands for.
+    std::map<std::int64_t, std::int64_t> repeats;
+    /// The entries that hold each of the three large ones. A file that is still being written has many.
+    std::map<std::string, std::vector<std::string>, std::less<>> parts;
+
+    /// In order. Empty if the file has no such entry.
+    std::vector<std::string> partsOf(std::string_view entry) const;
 
     /// None for null.
     StackId stackAt(const Json& number) const { return number ? stacks[number.index(stacks.size())].stack : StackId(); }

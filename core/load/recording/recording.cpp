@@ -30,30 +30,43 @@ constexpr const char* kValues = "values.safetensors";
                                                    : "the program ran none that the recorder can see"));
 }
 
+StoredValues readValues(const ZipArchive& archive, const Manifest& manifest) {
+    NamedArrays arrays;
+    for (const std::string& part : manifest.partsOf(kValues)) {
+        std::ranges::move(parseSafetensors(archive.read(part), archive.path()), std::back_inserter(arrays));
+    }
+    return StoredValues(std::move(arrays));
+}
+
 Recording translate(const ZipArchive& archive, Manifest& manifest, const RunOptions& options) {
-    const StoredValues values(parseSafetensors(archive.read(kValues), archive.path()));
+    const StoredValues values = readValues(archive, manifest);
     Translator translator(manifest, values, options.limits.recursion);
-    std::size_t line = 1;
+    std::string entry = kEvents;
+    std::size_t line = 0;
     try {
-        forEachJsonLine(archive, kEvents, [&](const Json& event) {
-            if (options.progress && options.progress->cancelled) {
-                throw Cancelled();
-            }
-            translator.translate(event);
-            ++line;
-        });
-        --line;
+        for (const std::string& part : manifest.partsOf(kEvents)) {
+            entry = part;
+            line = 1;
+            forEachJsonLine(archive, part, [&](const Json& event) {
+                if (options.progress && options.progress->cancelled) {
+                    throw Cancelled();
+                }
+                translator.translate(event);
+                ++line;
+            });
+            --line;
+        }
         auto variables = translator.variables();
         auto program = translator.finish();
-        if (translator.isEmpty()) {
+        if (translator.isEmpty() && !manifest.limitsIterations) {
             reportEmpty(archive.path(), manifest);
         }
         return {std::move(program),   std::move(manifest.versions), std::move(manifest.remarks),
                 std::move(variables), manifest.hasValues,           std::move(manifest.gaps)};
     } catch (const Corrupt& fault) {
-        reportCorrupt(archive.path(), fmt::format("line {} of {}", line, kEvents), fault);
+        reportCorrupt(archive.path(), fmt::format("line {} of {}", line, entry), fault);
     } catch (const OpError& fault) {
-        reportCorrupt(archive.path(), fmt::format("line {} of {}", line, kEvents), fault);
+        reportCorrupt(archive.path(), fmt::format("line {} of {}", line, entry), fault);
     }
 }
 

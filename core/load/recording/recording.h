@@ -6,7 +6,7 @@
 namespace retrograde {
 
 /// The newest version of the .rgz format that this program reads. See docs/recording-format.md.
-constexpr int kRecordingVersion = 1;
+constexpr int kRecordingVersion = 2;
 
 /// A recording as a program, and what its manifest says about it.
 struct Recording {
