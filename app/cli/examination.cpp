@@ -47,9 +47,12 @@ AnalysisOptions analysisOptionsFrom(const Invocation& invocation) {
     return options;
 }
 
-Examination examine(const std::string& path, const Invocation& invocation) {
-    const AnalysisOptions analysis = analysisOptionsFrom(invocation);
-    Examination examination{runFile(path, runOptionsFrom(invocation)), {}};
+Examination examine(const std::string& path, const Invocation& invocation, const std::shared_ptr<Progress>& progress) {
+    RunOptions run = runOptionsFrom(invocation);
+    AnalysisOptions analysis = analysisOptionsFrom(invocation);
+    run.progress = progress;
+    analysis.engine.progress = progress;
+    Examination examination{runFile(path, run), {}};
     examination.findings = diagnose(*examination.trace, analysis);
     proposeFixes(*examination.trace, examination.findings, analysis);
     return examination;

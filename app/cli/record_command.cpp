@@ -2,6 +2,7 @@
 #include "app/cli/commands.h"
 #include "app/cli/examination.h"
 #include "app/cli/output.h"
+#include "app/cli/progress_note.h"
 #include "app/recorder/launcher.h"
 #include "core/load/input_error.h"
 
@@ -31,13 +32,20 @@ recorder::Request requestFrom(const Invocation& invocation) {
             .valueBytes = invocation.bytes("--values"),
             .eager = invocation.has("--eager"),
             .isModule = invocation.has("--module"),
-            .ownPackages = ownPackages};
+            .ownPackages = ownPackages,
+            .iterations = decoded(invocation.text("--iterations"))};
+}
+
+/// The script has ended, so a long silence would look like a hang.
+Examination examineWithNote(const std::string& recording, const Invocation& invocation) {
+    const ProgressNote note("retrograde: checking " + recording);
+    return examine(recording, invocation, note.progress());
 }
 
 /// Whatever goes wrong here, the exit status stays the script's.
 void printVerdict(const std::string& shown, const Invocation& invocation) {
     try {
-        const auto [trace, findings] = examine(shown, invocation);
+        const auto [trace, findings] = examineWithNote(shown, invocation);
         write(stderr, "\n" + renderFindings(*trace, findings, styleFor(stderr)));
     } catch (const std::exception& error) {
         write(stderr, std::string(error.what()) + "\nThe recording is " + shown + ".\n");
@@ -88,6 +96,7 @@ Command recordCommand() {
         .options = {{"--python", "EXE", "The interpreter, with PyTorch 2.6 or later (default: python on PATH)"},
                     {"--output", "FILE", "The recording to write (default: run.rgz)", "-o"},
                     {"--values", "SIZE", "The budget for tensor values; 0 keeps shapes alone (default: 512MB)"},
+                    {"--iterations", "A:B", "The iterations whose ops are recorded, as a Python slice, or none"},
                     {"--eager", "", "Run torch.compile regions uncompiled, to look inside them"},
                     {"--module", "", "SCRIPT names a module, as in python -m", "-m"},
                     {.name = "--own",

@@ -107,6 +107,9 @@ Launch::Launch(const Request& request)
     if (request.isModule) {
         arguments_ << u"--module"_s;
     }
+    if (!request.iterations.isEmpty()) {
+        arguments_ << u"--iterations="_s + request.iterations;
+    }
     for (const QString& package : request.ownPackages) {
         arguments_ << u"--own="_s + package;
     }

@@ -21,6 +21,8 @@ struct Request {
     bool isModule = false;
     /// Installed packages that count as the user's code.
     QStringList ownPackages;
+    /// Those whose ops are recorded, as a Python slice or "none". Empty for all.
+    QString iterations;
 };
 
 /// The Python that the user's shell would run. Empty if there is none.

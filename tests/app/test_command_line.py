@@ -96,6 +96,7 @@ def test_colour_is_for_terminals(run_retrograde, binary):
         (["check", "--size", "batch", FIXED], "NAME=N"),
         (["check", "--ignore", "graph-freed", FIXED], "The kinds are non-finite-gradient, "),
         (["record", "--ignore", "nothing", FIXED], "--ignore takes a kind of warning"),
+        (["record", "--python", sys.executable, "--iterations", "some", FIXED], "--iterations"),
         (["compare", "--rtol", "-1", FIXED, FIXED], "cannot be negative"),
     ],
 )

@@ -169,7 +169,7 @@ void RecordDialog::signalScript(int signal) const {
 /// The first request lets the recorder write what it has; a second does not wait for that.
 void RecordDialog::stop() {
     signalScript(std::exchange(isStopping_, true) ? SIGKILL : SIGTERM);
-    status_->setText(tr("Stopping. Press again to stop at once, without a recording."));
+    status_->setText(tr("Stopping. Press again to stop at once, with only what is already saved."));
 }
 
 void RecordDialog::reject() {
