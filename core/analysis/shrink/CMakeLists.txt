@@ -1,4 +1,4 @@
 retrograde_add_library(shrink
-    PUBLIC retrograde::trace
-    PRIVATE retrograde::errors retrograde::findings retrograde::ops retrograde::script fmt::fmt
+    PUBLIC retrograde::findings
+    PRIVATE retrograde::diagnosis retrograde::errors retrograde::ops retrograde::script fmt::fmt
 )

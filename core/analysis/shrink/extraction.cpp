@@ -5,15 +5,21 @@
 #include "core/program/observation.h"
 #include "core/program/operands.h"
 
+#include <algorithm>
+
 namespace retrograde::shrinking {
 
-Extractor::Extractor(const Trace& trace, const Finding& finding)
-    : trace_(trace), program_(*trace.program), failure_(trace.failures[finding.failure]), index_(trace),
-      fault_{finding, failure_, index_.makerOf(failure_.slot ? trace.slots[failure_.slot].node : failure_.node), {}} {
-    for (const InstructionId id : {fault_.saver, finding.culprit, failure_.instruction}) {
+Extractor::Extractor(const Trace& trace, Fault fault)
+    : trace_(trace), program_(*trace.program), index_(trace), fault_(std::move(fault)) {
+    fault_.saver = index_.makerOf(fault_.node);
+    for (const InstructionId id : {fault_.saver, fault_.finding.culprit, fault_.showsAt}) {
         addWithOwners(id, pinned_);
     }
     findAnchors();
+    // A custom backward that had lost some of its ops might still get the warning, though its gradient is right.
+    if (fault_.failure == nullptr) {
+        pinned_ = core();
+    }
 }
 
 void Extractor::findAnchors() {
@@ -25,15 +31,15 @@ void Extractor::findAnchors() {
         }
         addWithOwners(call, pinned_);
     };
-    for (RunId run = failure_.run; run; run = trace_.calls[trace_.runs[run].call].outer) {
+    for (RunId run = fault_.run; run; run = trace_.calls[trace_.runs[run].call].outer) {
         anchorAt(trace_.calls[trace_.runs[run].call].instruction, trace_.runs[run].node);
     }
     const InstructionId culprit = fault_.finding.culprit;
-    if (failure_.kind == FaultKind::GraphFreed && failure_.node) {
-        anchorAt(culprit, failure_.node);
-    } else if ((failure_.kind == FaultKind::NoGradPath || failure_.kind == FaultKind::UnusedInput) && culprit &&
+    if (fault_.is(FaultKind::GraphFreed) && fault_.failure->node) {
+        anchorAt(fault_.freedBy, fault_.failure->node);
+    } else if ((fault_.is(FaultKind::NoGradPath) || fault_.is(FaultKind::UnusedInput)) && culprit &&
                !program_.instructions[culprit].outputs.empty()) {
-        fault_.anchors[failure_.instruction] = {culprit, program_.instructions[culprit].outputs[0]};
+        fault_.anchors[fault_.showsAt] = {culprit, program_.instructions[culprit].outputs[0]};
     }
 }
 
@@ -41,7 +47,7 @@ bool Extractor::isExpressible(InstructionId id) const {
     const Instruction instruction = program_.instructions[id];
     const BlockId block = index_.factsAt(id).block;
     const bool isReached = block && (block == Program::kMain || index_.ownerOf(block));
-    if (instruction.caught || !isReached) {
+    if (instruction.caught || !isReached || makesFilledOperand(id, instruction)) {
         return false;
     }
     bool readsTensors = false;
@@ -49,7 +55,7 @@ bool Extractor::isExpressible(InstructionId id) const {
     switch (instruction.opcode) {
     case Opcode::Op: {
         const bool isRegion = instruction.observation && instruction.observation->isRegion;
-        return (readsTensors || id == failure_.instruction) && !isRegion && !factsOf(instruction.name).has(kIdentity);
+        return (readsTensors || id == fault_.showsAt) && !isRegion && !factsOf(instruction.name).has(kIdentity);
     }
     case Opcode::Input:
     case Opcode::ReadValue:
@@ -92,6 +98,11 @@ bool Extractor::isExpressible(InstructionId id) const {
     return true;
 }
 
+bool Extractor::makesFilledOperand(InstructionId id, const Instruction& instruction) const {
+    return id != fault_.finding.culprit &&
+           std::ranges::any_of(instruction.outputs, [&](Register reg) { return fault_.fills.contains(reg); });
+}
+
 void Extractor::addWithOwners(InstructionId id, std::set<InstructionId>& set) const {
     while (id && isExpressible(id) && set.insert(id).second) {
         id = index_.ownerOf(index_.factsAt(id).block);
@@ -102,7 +113,7 @@ void Extractor::addAliases(TensorId tensor, std::set<InstructionId>& set) const 
     for (; tensor && trace_.tensors[tensor].source; tensor = trace_.tensors[tensor].source) {
         addWithOwners(instructionOf(trace_, tensor), set);
         addWithOwners(index_.makerOf(trace_.tensors[tensor].gradFn), set);
-        if (const ActionId flag = lastAction(trace_, Opcode::SetRequiresGrad, tensor, failure_.event)) {
+        if (const ActionId flag = lastAction(trace_, Opcode::SetRequiresGrad, tensor, fault_.event)) {
             addWithOwners(trace_.actions[flag].instruction, set);
         }
     }
@@ -110,10 +121,9 @@ void Extractor::addAliases(TensorId tensor, std::set<InstructionId>& set) const 
 
 std::set<InstructionId> Extractor::core() const {
     std::set<InstructionId> core = pinned_;
-    addAliases(failure_.slot ? trace_.slots[failure_.slot].tensor : TensorId(), core);
-    addAliases(fault_.finding.write ? trace_.writes[fault_.finding.write].through : TensorId(), core);
-    addAliases(failure_.tensor, core);
-    addAliases(failure_.other, core);
+    for (const TensorId tensor : fault_.tensors) {
+        addAliases(tensor, core);
+    }
     // A body's instructions come after their owner, so this loop reaches them too.
     for (const InstructionId id : core) {
         const Instruction instruction = program_.instructions[id];
@@ -131,10 +141,9 @@ std::set<InstructionId> Extractor::core() const {
 
 std::set<InstructionId> Extractor::coreAndLast(std::size_t count) const {
     std::set<InstructionId> kept = core();
-    // A run that was told to keep going has instructions past its first error.
-    const std::size_t end = failure_.outcome == Outcome::Skipped && failure_.instruction
-                                ? failure_.instruction.index + 1
-                                : program_.instructions.size();
+    // The run goes on after a warning, and after an error if it was told to.
+    const bool goesOn = fault_.failure == nullptr || fault_.failure->outcome == Outcome::Skipped;
+    const std::size_t end = goesOn && fault_.showsAt ? fault_.showsAt.index + 1 : program_.instructions.size();
     for (std::size_t index = end; index-- > 0 && kept.size() < count;) {
         addWithOwners(InstructionId(index), kept);
     }

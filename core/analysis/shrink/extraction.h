@@ -7,8 +7,9 @@ namespace retrograde::shrinking {
 /// Chooses the instructions of a run from which the search for a repro starts.
 class Extractor {
 public:
-    Extractor(const Trace& trace, const Finding& finding);
+    Extractor(const Trace& trace, Fault fault);
 
+    const Fault& fault() const { return fault_; }
     /// The op that saves, the culprit, the instruction that fails, and what encloses them.
     const std::set<InstructionId>& pinned() const { return pinned_; }
     /// Those, and the aliases that tie them together. Enough for most faults.
@@ -21,12 +22,12 @@ public:
 private:
     void findAnchors();
     bool isExpressible(InstructionId id) const;
+    bool makesFilledOperand(InstructionId id, const Instruction& instruction) const;
     void addWithOwners(InstructionId id, std::set<InstructionId>& set) const;
     void addAliases(TensorId tensor, std::set<InstructionId>& set) const;
 
     const Trace& trace_;
     const Program& program_;
-    const Failure& failure_;
     const RunIndex index_;
     Fault fault_;
     std::set<InstructionId> pinned_;

@@ -79,11 +79,17 @@ private:
         }
         std::string place = anonymous_ || !stack ? "" : " (" + locationText(trace_, stack) + ")";
         std::erase_if(place, [](char c) { return c >= 0 && c < ' '; });
-        return fmt::format("  # {}{}",
-                           roles.fails    ? "fails"
-                           : roles.causes ? "the cause"
-                                          : "makes the node that fails",
-                           place);
+        return fmt::format("  # {}{}", roleText(roles), place);
+    }
+
+    std::string_view roleText(Roles roles) const {
+        if (roles.fails) {
+            return sketch_.isWarning ? "gives a bad gradient" : "fails";
+        }
+        if (roles.causes) {
+            return "the cause";
+        }
+        return sketch_.isWarning ? "makes the node that goes wrong" : "makes the node that fails";
     }
 
     std::string unique(const std::string& wish) {
@@ -298,6 +304,9 @@ private:
 
     std::string madeUp(const Statement& statement) {
         const std::string flag = statement.requiresGrad ? ", requires_grad=True" : "";
+        if (statement.like && statement.fill) {
+            return fmt::format("torch.full_like({}, {}{})", nameOf(statement.like), spell(*statement.fill), flag);
+        }
         if (statement.like) {
             return fmt::format("torch.rand_like({}{})", nameOf(statement.like), flag);
         }
@@ -309,6 +318,9 @@ private:
                               : statement.dtype == DType::Bool  ? "ones"
                                                                 : "zeros";
         const std::string dtype = statement.dtype == DType::Float32 ? "" : ", dtype=" + spell(statement.dtype);
+        if (statement.fill) {
+            return fmt::format("torch.full([{}], {}{}{})", joined(sizes), spell(*statement.fill), dtype, flag);
+        }
         return fmt::format("torch.{}({}{}{})", factory, sizes.empty() ? "()" : joined(sizes), dtype, flag);
     }
 

@@ -3,6 +3,7 @@
 
 #include "core/analysis/shrink/shrink.h"
 
+#include "core/analysis/diagnosis/diagnose.h"
 #include "core/analysis/errors/errors.h"
 #include "core/analysis/findings/wording.h"
 #include "core/analysis/shrink/extraction.h"
@@ -24,6 +25,8 @@ namespace {
 constexpr std::int64_t kMostWork = 400'000;
 constexpr std::size_t kLongestTail = 4000;
 constexpr double kMostElementsWithValues = 1 << 14;
+/// A warning needs values, and so many elements cost as much as a statement.
+constexpr double kElementsPerStatement = 1000;
 constexpr std::int64_t kMostTensorBytes = std::int64_t{1} << 30;
 
 /// Without its numbers, which change with the shapes.
@@ -34,9 +37,9 @@ std::string wordsOf(std::string text) {
 
 class Shrinker {
 public:
-    Shrinker(const Trace& trace, FailureId failure, const ShrinkOptions& options)
-        : trace_(trace), failure_(trace.failures[failure]), finding_(explainFailure(trace, failure)),
-          extractor_(trace, finding_), options_(options) {}
+    Shrinker(const Trace& trace, const ShrinkOptions& options)
+        : trace_(trace), extractor_(trace, faultOf(trace, options.engine)), fault_(extractor_.fault()),
+          options_(options) {}
 
     Repro run() {
         start();
@@ -55,7 +58,7 @@ public:
             isResizing_ = true;
             shrinkSizes(sketch, [&](const Sketch& candidate) { return stillFails(candidate); });
         }
-        Repro repro{.opaqueOps = opaqueOpsOf(sketch)};
+        Repro repro{.severity = isWarning() ? Severity::Warning : Severity::Error, .opaqueOps = opaqueOpsOf(sketch)};
         restoreOpaqueOps(sketch);
         const Script script = writePython(sketch, trace_, options_.anonymous);
         repro.script = heading() + script.text;
@@ -64,23 +67,34 @@ public:
     }
 
 private:
+    bool isWarning() const { return fault_.failure == nullptr; }
+    NodeId shownNode() const { return isWarning() ? fault_.node : fault_.failure->node; }
+
     std::string heading() const {
-        const bool isCustom = failure_.node && trace_.nodes[failure_.node].kind != NodeKind::Op;
-        std::string node =
-            !failure_.node || (isCustom && options_.anonymous) ? "" : " at " + trace_.nodes[failure_.node].name.str();
-        std::erase_if(node, [](char c) { return c >= 0 && c < ' '; });
-        return fmt::format("# Reproduces the error {}{}. Every value is made up.\n", kindId(finding_.kind), node);
+        const NodeId node = shownNode();
+        const bool isNamed = node && (trace_.nodes[node].kind == NodeKind::Op || !options_.anonymous);
+        std::string place = isNamed ? " at " + trace_.nodes[node].name.str() : "";
+        std::erase_if(place, [](char c) { return c >= 0 && c < ' '; });
+        return fmt::format("# Reproduces the {} {}{}. Every value is made up.\n", isWarning() ? "warning" : "error",
+                           kindId(fault_.finding.kind), place);
+    }
+
+    bool adoptCoreOrTail() {
+        return adopt({extractor_.core()}) || (isWarning() && adopt({.kept = extractor_.core(), .squaresLoss = true})) ||
+               adopt({extractor_.coreAndLast(kLongestTail / 20)}) || adopt({extractor_.coreAndLast(kLongestTail)});
     }
 
     void start() {
-        for (const bool needsCulprit : {true, false}) {
-            needsCulprit_ = needsCulprit;
-            if (adopt({extractor_.core()}) || adopt({extractor_.coreAndLast(kLongestTail / 20)}) ||
-                adopt({extractor_.coreAndLast(kLongestTail)})) {
-                return;
-            }
+        if (adoptCoreOrTail()) {
+            return;
         }
-        throw CannotShrink("the error does not come back with made-up values, so it seems to depend on the data");
+        // Made-up values can give a warning of their own, so only an error may come back with another culprit.
+        needsCulprit_ = false;
+        if (isWarning() || !adoptCoreOrTail()) {
+            throw CannotShrink(
+                fmt::format("the {} does not come back with made-up values, so it seems to depend on the data",
+                            isWarning() ? "warning" : "error"));
+        }
     }
 
     bool adopt(Selection selection) {
@@ -116,11 +130,14 @@ private:
         double elements = 0;
         forEachStatement(sketch.main,
                          [&](const Statement& statement) { elements += static_cast<double>(numel(statement.sizes)); });
-        TracePtr trace = elements > kMostElementsWithValues ? execute(script, true) : nullptr;
+        TracePtr trace = elements > kMostElementsWithValues && !isWarning() ? execute(script, true) : nullptr;
         if (!trace) {
             trace = execute(script, false);
         }
-        if (!trace || !trace->fatalFailure() || !isSameError(*trace, script)) {
+        if (isWarning()) {
+            work_ += static_cast<std::int64_t>(std::min(elements / kElementsPerStatement, double{kMostWork}));
+        }
+        if (!trace || !(isWarning() ? hasSameWarning(*trace, script) : hasSameError(*trace, script))) {
             return false;
         }
         return !isResizing_ || standInsFit(script, *trace);
@@ -140,10 +157,10 @@ private:
     }
 
     bool isSameNode(const Trace& trace, NodeId node) const {
-        if (!node || !failure_.node) {
-            return !node && !failure_.node;
+        if (!node || !shownNode()) {
+            return !node && !shownNode();
         }
-        const NodeRecord& original = trace_.nodes[failure_.node];
+        const NodeRecord& original = trace_.nodes[shownNode()];
         if (original.kind == NodeKind::Opaque || (original.kind == NodeKind::Function && options_.anonymous) ||
             (original.op && trace_.ops[original.op].opaque)) {
             return trace.nodes[node].kind == NodeKind::Function;
@@ -151,9 +168,22 @@ private:
         return trace.nodes[node].name == original.name;
     }
 
-    bool isSameError(const Trace& trace, const Script& script) const {
+    bool hasSameWarning(const Trace& trace, const Script& script) const {
+        if (trace.fatalFailure()) {
+            return false;
+        }
+        const std::vector<Finding> findings = diagnose(trace, {.engine = options_.engine, .measure = false});
+        return !findings.empty() && findings.front().kind == fault_.finding.kind &&
+               locate(trace, findings.front().causedAt).span.line == script.culpritLine;
+    }
+
+    bool hasSameError(const Trace& trace, const Script& script) const {
+        if (!trace.fatalFailure()) {
+            return false;
+        }
+        const Failure& original = *fault_.failure;
         const Failure& failure = trace.failures[trace.fatalFailure()];
-        if (failure.kind != failure_.kind || !isSameNode(trace, failure.node)) {
+        if (failure.kind != original.kind || !isSameNode(trace, failure.node)) {
             return false;
         }
         // These kinds cover many errors, which only the place and the words tell apart.
@@ -162,9 +192,9 @@ private:
             return false;
         }
         const bool isOwnRaise =
-            failure_.instruction && trace_.program->instructions.opcodeOf(failure_.instruction) == Opcode::Raise;
+            original.instruction && trace_.program->instructions.opcodeOf(original.instruction) == Opcode::Raise;
         if (isBroad && !isOwnRaise && trace_.inputKind != InputKind::Recording &&
-            wordsOf(failure.message) != wordsOf(failure_.message)) {
+            wordsOf(failure.message) != wordsOf(original.message)) {
             return false;
         }
         return !needsCulprit_ || script.culpritLine == 0 ||
@@ -172,9 +202,8 @@ private:
     }
 
     const Trace& trace_;
-    const Failure& failure_;
-    const Finding finding_;
     const Extractor extractor_;
+    const Fault& fault_;
     const ShrinkOptions& options_;
     Selection selection_;
     bool needsCulprit_ = true;
@@ -186,12 +215,7 @@ private:
 } // namespace shrinking
 
 Repro shrink(const Trace& trace, const ShrinkOptions& options) {
-    const auto first = std::find_if(trace.failures.begin(), trace.failures.end(),
-                                    [](const Failure& failure) { return failure.outcome != Outcome::Caught; });
-    if (first == trace.failures.end()) {
-        throw CannotShrink("the run has no error to reproduce");
-    }
-    return shrinking::Shrinker(trace, trace.failures.idOf(*first), options).run();
+    return shrinking::Shrinker(trace, options).run();
 }
 
 } // namespace retrograde

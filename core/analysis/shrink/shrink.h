@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/analysis/findings/finding.h"
 #include "core/autograd/options.h"
 #include "core/trace/trace.h"
 
@@ -14,9 +15,11 @@ struct ShrinkOptions {
     bool anonymous = false;
 };
 
-/// A script that fails as a run did, with none of its values.
+/// A script that goes wrong as a run did, with none of its values.
 struct Repro {
     std::string script;
+    /// Whether it has an error or a warning.
+    Severity severity = Severity::Error;
     /// Python statements, nested ones included.
     int statements = 0;
     /// Ops that the engine lacks. If there are any, the script runs only under PyTorch, and we could check it only
@@ -24,13 +27,14 @@ struct Repro {
     std::vector<std::string> opaqueOps;
 };
 
-/// The run has no error, or no script could be found that has the same one.
+/// The run has no error or warning, or no script could be found that has the same one.
 class CannotShrink : public std::runtime_error {
 public:
     using std::runtime_error::runtime_error;
 };
 
-/// Cuts a run down to a short script with the same first error. Throws CannotShrink or Cancelled.
+/// Cuts a run down to a short script with the same first error. Without an error it takes the first non-finite
+/// gradient or silent mutation. Throws CannotShrink or Cancelled.
 Repro shrink(const Trace& trace, const ShrinkOptions& options = {});
 
 } // namespace retrograde

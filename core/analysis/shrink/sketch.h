@@ -46,6 +46,8 @@ struct Statement {
     bool requiresGrad = false;
     /// Takes its shape from this tensor instead, and so follows it as the shapes shrink.
     Register like;
+    /// The value of every element. Without one they are random.
+    std::optional<double> fill;
 };
 
 struct Body {
@@ -64,6 +66,8 @@ struct Sketch {
     std::map<Register, std::string> names;
     /// Where the original had a result of an op, not a leaf.
     std::vector<Register> intermediates;
+    /// It ends in a bad gradient, not in an exception.
+    bool isWarning = false;
 };
 
 template <class Visit>

@@ -56,6 +56,7 @@ public:
     Sketch run() {
         fill(sketch_.main, Program::kMain);
         dropUnusedLosses();
+        sketch_.isWarning = fault_.failure == nullptr;
         return std::move(sketch_);
     }
 
@@ -104,8 +105,7 @@ private:
             body.results.push_back(result ? resolveResult(result, body) : result);
         }
         body.returnedAt = block.returnedAt;
-        body.returnRoles.causes =
-            fault_.failure.kind == FaultKind::InvalidGradient && block.returnedAt == fault_.failure.blame;
+        body.returnRoles.causes = fault_.is(FaultKind::InvalidGradient) && block.returnedAt == fault_.failure->blame;
         scopes_.pop_back();
     }
 
@@ -130,9 +130,8 @@ private:
         Statement statement{instruction.opcode, instruction.name, instruction.operands, instruction.outputs,
                             facts.mode};
         statement.stack = instruction.stack;
-        statement.roles = {id == fault_.saver,
-                           id == fault_.finding.culprit && fault_.failure.kind != FaultKind::InvalidGradient,
-                           id == fault_.failure.instruction};
+        statement.roles = {id == fault_.saver, id == fault_.finding.culprit && !fault_.is(FaultKind::InvalidGradient),
+                           id == fault_.showsAt};
         const WriteId write = fault_.finding.write;
         keepOneParameter(statement, write ? trace_.tensors[trace_.writes[write].through].reg : Register());
         if (statement.opcode == Opcode::Backward || statement.opcode == Opcode::Grad) {
@@ -181,7 +180,7 @@ private:
             }
         }
         const BlockId callback = index_.callbackOf(instruction);
-        if (callback && (!isCheckpoint || fault_.failure.kind == FaultKind::CheckpointMismatch)) {
+        if (callback && (!isCheckpoint || fault_.is(FaultKind::CheckpointMismatch))) {
             const bool wasCallback = std::exchange(isCallback_, true);
             fill(statement.bodies.emplace_back(Body{.parameters = program_.blocks[callback].parameters, .mode = mode}),
                  callback);
@@ -236,6 +235,9 @@ private:
         input.dtype = layout.dtype;
         input.requiresGrad =
             (record.requiresGrad || isIntermediate) && isDifferentiable(layout.dtype) && scope.body->mode == Mode::Grad;
+        if (const auto fill = fault_.fills.find(reg); fill != fault_.fills.end()) {
+            input.fill = fill->second;
+        }
         if (record.isInference) {
             input.mode = Mode::Inference;
         }
@@ -258,10 +260,16 @@ private:
     }
 
     void addLoss(Register result) {
-        if (isVisible(result) && !losses_.contains(result)) {
-            const Register loss = losses_[result] = newRegister("loss");
-            emit(scopes_.back(), {.name = Symbol("sum"), .operands = {result}, .outputs = {loss}});
+        if (!isVisible(result) || losses_.contains(result)) {
+            return;
         }
+        Register terms = result;
+        if (selection_.squaresLoss) {
+            terms = newRegister("squares");
+            emit(scopes_.back(), {.name = Symbol("mul.Tensor"), .operands = {result, result}, .outputs = {terms}});
+        }
+        const Register loss = losses_[result] = newRegister("loss");
+        emit(scopes_.back(), {.name = Symbol("sum"), .operands = {terms}, .outputs = {loss}});
     }
 
     void dropUnusedLosses() {
@@ -290,7 +298,7 @@ private:
         usedLosses_.insert(loss->second);
         call.roots = {loss->second};
         call.seeds.clear();
-        if (fault_.failure.kind != FaultKind::UnusedInput && !call.inputs.empty()) {
+        if (!fault_.is(FaultKind::UnusedInput) && !call.inputs.empty()) {
             call.inputs = leaves_;
             call.allowUnused = leaves_.size() > 1;
             statement.outputs.clear();

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/analysis/findings/finding.h"
+#include "core/analysis/shrink/fault.h"
 #include "core/analysis/shrink/run_index.h"
 
 #include <set>
@@ -13,22 +13,8 @@ struct Selection {
     std::set<Register> leaves;
     /// Sum a result just before the backward that needs it, as people do, and not as soon as it is made.
     bool sumsLate = false;
-};
-
-/// A result whose sum can stand in for the roots of a backward call.
-struct Anchor {
-    InstructionId maker;
-    Register result;
-};
-
-/// The error that a sketch has to repeat.
-struct Fault {
-    const Finding& finding;
-    const Failure& failure;
-    /// The instruction that made the failing node.
-    InstructionId saver;
-    /// By backward call.
-    std::map<InstructionId, Anchor> anchors;
+    /// Square it first, so that a NaN in its values reaches its gradient.
+    bool squaresLoss = false;
 };
 
 /// Makes a whole program of any selection of a run's instructions. A tensor whose maker is left out is made up, a

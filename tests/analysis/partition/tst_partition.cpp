@@ -291,7 +291,7 @@ private Q_SLOTS:
         QVERIFY(partition.fault);
         QCOMPARE(partition.fault->node, id);
         QCOMPARE(graph->gradients.at(partition.fault->gradient.value()).name, "x.grad");
-        QCOMPARE(partition.fault->finding.kind, FindingKind::InvalidPartition);
+        QVERIFY(kindId(partition.fault->finding.kind) == "invalid-partition");
         const Location cause = locate(*graph->trace, partition.fault->finding.causedAt);
         QVERIFY(QString::fromUtf8(graph->trace->sources().file(cause.file).line(cause.span.line)).contains(code));
         QVERIFY_THROWS_EXCEPTION(std::invalid_argument, execute(partition));

@@ -94,5 +94,72 @@ def test_a_run_without_an_error_is_refused_and_nothing_is_overwritten(run_retrog
     path = tmp_path / "model.py"
     path.write_text("x = 1\n")
     assert "no error to reproduce" in run_retrograde("shrink", path, "-o", tmp_path / "out.py", status=2).stderr
-    assert "overwrite" in run_retrograde("shrink", path, "-o", path, status=2).stderr
+    assert "not be overwritten" in run_retrograde("shrink", path, "-o", path, status=2).stderr
     assert [file.name for file in tmp_path.iterdir()] == ["model.py"] and path.read_text() == "x = 1\n"
+
+
+def assert_warns_alike(run_retrograde, repro, kind, name, lines):
+    """Retrograde blames the statement that cites the original's line, and PyTorch's gradient is indeed bad."""
+    source = repro.read_text()
+    finding = json.loads(run_retrograde("check", "--json", repro, status=1).stdout)["findings"][0]
+    assert (finding["kind"], finding["severity"]) == (kind, "warning")
+    blamed = source.splitlines()[finding["caused_at"]["line"] - 1]
+    assert any(blamed.endswith(f"# the cause ({name}:{line})") for line in lines)
+    assert sum(isinstance(node, ast.stmt) for node in ast.walk(ast.parse(source))) <= 15
+
+    def gradients_of(text):
+        ending = run_under_pytorch(text)
+        assert ending.error is None and largest_tensor(ending) <= 256
+        tensors = [value for value in ending.variables.values() if torch.is_tensor(value)]
+        return torch.cat([tensor.grad.flatten() for tensor in tensors if tensor.is_leaf and tensor.grad is not None])
+
+    if kind == "non-finite-gradient":
+        assert not gradients_of(source).isfinite().all()
+    else:
+        unspoilt = source.replace(blamed, blamed.removesuffix(blamed.lstrip()) + "pass")
+        assert not torch.equal(gradients_of(source), gradients_of(unspoilt))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "semantics/silent/sqrt_of_zero.py",
+        "semantics/silent/where_hides_a_log_of_zero.py",
+        "semantics/silent/write_through_data.py",
+        "semantics/silent/tensor_kept_on_ctx_is_modified.py",
+        "field/batchnorm_two_domains.py",
+        "field/gaze_angular_error.py",
+        "field/padded_set_attention.py",
+        "field/rainfall_log_error.py",
+        "field/siamese_duplicate_pairs.py",
+    ],
+)
+def test_a_warning_shrinks(name, recording_of, run_retrograde, tmp_path):
+    group, key = name.split("/", 1)
+    wanted = json.loads((CASES / group / "expected.json").read_text())[key]["finding"]
+    path = recording_of(CASES / name) if group == "field" else CASES / name
+    repro, _ = shrunk(run_retrograde, path, tmp_path)
+    assert_warns_alike(run_retrograde, repro, wanted["kind"], Path(name).name, wanted["caused_at"])
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "(w - 7193.25).log().square()",
+        "(w * 7193.25).exp()",
+        "w / (w - w).sum(1, keepdim=True)",
+        "w * (torch.ones(9, 30) - 7193.25).sqrt()",
+        "(w + 7193.25).acos()",
+    ],
+)
+def test_a_nan_is_reproduced_without_the_values_that_gave_it(code, run_retrograde, tmp_path):
+    path = tmp_path / "model.py"
+    path.write_text(f"import torch\nw = torch.rand(9, 30, requires_grad=True)\ny = {code}\ny.mean().backward()\n")
+    repro, _ = shrunk(run_retrograde, path, tmp_path)
+    assert_warns_alike(run_retrograde, repro, "non-finite-gradient", "model.py", [3])
+    assert "719" not in repro.read_text()
+
+
+def test_a_warning_that_needs_the_whole_run_is_refused(field_recording, run_retrograde, tmp_path):
+    result = run_retrograde("shrink", field_recording("epoch_loss_average"), "-o", tmp_path / "out.py", status=2)
+    assert "its warning graph-leak needs more" in result.stderr
