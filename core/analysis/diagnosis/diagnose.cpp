@@ -4,6 +4,8 @@
 #include "core/analysis/diagnosis/consequences.h"
 #include "core/analysis/diagnosis/recurrence.h"
 #include "core/analysis/errors/errors.h"
+#include "core/analysis/findings/kinds.h"
+#include "core/analysis/findings/queries.h"
 #include "core/analysis/findings/wording.h"
 #include "core/analysis/warnings/warnings.h"
 
@@ -24,6 +26,17 @@ bool comesBefore(const Finding& a, const Finding& b) {
     return std::tie(a.iteration, a.step) < std::tie(b.iteration, b.step);
 }
 
+/// `gradcheck` nudges its inputs through `.data`, and piles up graphs, on purpose.
+bool isGradchecksDoing(const Trace& trace, const Finding& finding) {
+    if (finding.kind != FindingKind::SilentMutation && finding.kind != FindingKind::GraphLeak) {
+        return false;
+    }
+    return std::ranges::any_of(finding.story, [&](const StoryStep& step) {
+        const bool counts = step.role == Role::Cause || finding.kind == FindingKind::GraphLeak;
+        return counts && passesThrough(trace, step.stack, "torch/autograd/gradcheck.py");
+    });
+}
+
 std::vector<Finding> findWarnings(const Trace& trace, const AnalysisOptions& options) {
     std::vector<Finding> warnings;
     std::set<std::tuple<FindingKind, Severity, LineKey>> told;
@@ -32,7 +45,8 @@ std::vector<Finding> findWarnings(const Trace& trace, const AnalysisOptions& opt
             throw Cancelled();
         }
         for (Finding& finding : more) {
-            if (told.emplace(finding.kind, finding.severity, lineKey(trace, finding.causedAt)).second) {
+            if (!isGradchecksDoing(trace, finding) &&
+                told.emplace(finding.kind, finding.severity, lineKey(trace, finding.causedAt)).second) {
                 warnings.push_back(std::move(finding));
             }
         }

@@ -72,6 +72,13 @@ std::size_t firstOpFrom(const Trace& trace, EventId event) {
            trace.ops.begin();
 }
 
+bool passesThrough(const Trace& trace, StackId stack, std::string_view pathEnd) {
+    const Sources& sources = trace.sources();
+    return std::ranges::any_of(sources.unwind(stack), [&](StackId at) {
+        return sources.frame(at).file && sources.file(sources.frame(at).file).path().ends_with(pathEnd);
+    });
+}
+
 StackId lineStack(const Sources& sources, FileId file, int line) {
     const Frame wanted{file, {line, -1, line, -1}};
     for (StackId stack(0); stack.index < sources.stackCount(); ++stack.index) {

@@ -19,6 +19,9 @@ std::span<const WriteId> bumpsSinceSave(const Trace& trace, SlotId slot, EventId
 /// The first op that starts at or after an event; the number of ops if there is none.
 std::size_t firstOpFrom(const Trace& trace, EventId event);
 
+/// Whether any frame of a stack is in a file whose path ends so.
+bool passesThrough(const Trace& trace, StackId stack, std::string_view pathEnd);
+
 /// The stack that stands for a whole line of the user's. None far down a very long file.
 StackId lineStack(const Sources& sources, FileId file, int line);
 

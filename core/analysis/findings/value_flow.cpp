@@ -111,7 +111,9 @@ private:
         const VertexId own = current(tensor);
         link(own, cut);
         const auto [written, writer] = lastWrite_[trace_.tensors[tensor].storage.index];
-        if (written && written > own) {
+        // DistributedDataParallel sends all parameters through one buffer, which links none of them to another.
+        if (written && written > own &&
+            !passesThrough(trace_, trace_.ops[writer].stack, "torch/nn/parallel/distributed.py")) {
             // It was written through a detached alias, which backward does not know about.
             const OpRecord& op = trace_.ops[writer];
             link(written, {CutKind::Data, writtenValue(writer), {}, op.stack, op.instruction, op.end, writer, true});

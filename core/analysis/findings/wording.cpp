@@ -75,6 +75,16 @@ bool isMadeBlank(const Trace& trace, const TensorRecord& record) {
            trace.sources().userFrame(record.stack) != record.stack;
 }
 
+/// The code whose value a tensor is. Empty if that is long or unknown.
+std::string expressionOf(const Trace& trace, TensorId tensor) {
+    const StackId stack = trace.tensors[tensor].stack;
+    if (locateCode(trace, stack).span.column < 0 || !endsItsExpression(trace, tensor)) {
+        return {};
+    }
+    const std::string code = codeAt(trace, stack);
+    return code.size() <= kLongestExpression ? code : "";
+}
+
 Message describeUnnamed(const Trace& trace, TensorId tensor) {
     const TensorRecord& record = trace.tensors[tensor];
     if (record.origin == Origin::Number) {
@@ -91,11 +101,8 @@ Message describeUnnamed(const Trace& trace, TensorId tensor) {
         return compose("the {} {} from {}", typeText(trace.layoutOf(tensor)), noun, describePlace(trace, record.stack));
     }
     if (record.op) {
-        const bool isWhole = locateCode(trace, record.stack).span.column >= 0 && endsItsExpression(trace, tensor);
-        const std::string code = isWhole ? codeAt(trace, record.stack) : "";
-        return code.empty() || code.size() > kLongestExpression
-                   ? "the result of " + asCode(opName(trace.ops[record.op].name))
-                   : asCode(code);
+        const std::string code = expressionOf(trace, tensor);
+        return code.empty() ? "the result of " + asCode(opName(trace.ops[record.op].name)) : asCode(code);
     }
     return compose("a {} tensor", typeText(trace.layoutOf(tensor)));
 }
@@ -223,6 +230,7 @@ Message describeTensor(const Trace& trace, TensorId tensor) {
     if (!tensor) {
         return "a tensor";
     }
+    const TensorId given = tensor;
     const char* relation = "";
     for (int depth = 0;; ++depth) {
         const TensorRecord& record = trace.tensors[tensor];
@@ -231,7 +239,9 @@ Message describeTensor(const Trace& trace, TensorId tensor) {
         }
         const bool isFunctionResult = record.gradFn && trace.nodes[record.gradFn].function;
         if (!record.source || isFunctionResult || isFreshParameter(trace, tensor) || depth == kLongestAliasChain) {
-            return relation + describeUnnamed(trace, tensor);
+            // With no variable behind it, its own expression says more than its base does.
+            const std::string code = tensor != given && !isFunctionResult ? expressionOf(trace, given) : "";
+            return code.empty() ? relation + describeUnnamed(trace, tensor) : asCode(code);
         }
         if (record.origin == Origin::Data) {
             relation = "the `.data` of ";

@@ -45,12 +45,18 @@ Finding explain(const Trace& trace, const FunctionRecord& function, TensorId res
 
 std::vector<Finding> findContextCycles(const Trace& trace) {
     // One call leaks too, but only a loop makes that a fault.
-    std::map<StackId, std::size_t> calls;
+    std::map<StackId, std::vector<const FunctionRecord*>> calls;
     std::vector<Finding> findings;
     for (const FunctionRecord& function : trace.functions) {
-        if (!function.node || trace.runsOf(function.node).empty() || ++calls[function.stack] != 2) {
+        if (function.node && !trace.runsOf(function.node).empty()) {
+            calls[function.stack].push_back(&function);
+        }
+    }
+    for (const auto& [stack, ofLine] : calls) {
+        if (ofLine.size() < 2) {
             continue;
         }
+        const FunctionRecord& function = *ofLine.front();
         for (const TensorId result : function.outputs) {
             if (const StackId store = result ? storeOf(trace, function, result) : StackId()) {
                 findings.push_back(explain(trace, function, result, store));

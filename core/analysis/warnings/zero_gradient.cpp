@@ -239,7 +239,8 @@ Message describeCause(const Trace& trace, NodeId node, Cause cause) {
     case Cause::ZeroFactors:
         return compose("because both factors of {} are zero, and each one's gradient is a multiple of the other", op);
     case Cause::Underflow:
-        return compose("because at {} it falls below 6e-8, the smallest number in float16", op);
+        return compose("because at {} backward falls below 6e-8, the smallest number in float16",
+                       describePlace(trace, trace.nodes[node].stack));
     case Cause::Saturated:
         return compose("because {} is flat at every element that it is given", op);
     case Cause::Unknown:
@@ -253,8 +254,9 @@ Finding explain(const Trace& trace, const Blockage& blockage) {
     const Cause cause = blockage.source.cause;
     const bool isOne = blockage.parameters.size() == 1;
     Story story(trace);
-    story.say("the gradient of {} is exactly zero in every iteration, {}",
-              listText(describeTensors(trace, blockage.parameters), 3), describeCause(trace, run.node, cause));
+    story.say("the gradient{} of {} {} exactly zero in every iteration, {}", isOne ? "" : "s",
+              listText(describeTensors(trace, blockage.parameters), 3), isOne ? "is" : "are",
+              describeCause(trace, run.node, cause));
     const StackId call = trace.calls[outermostCall(trace, run.call)].stack;
     if (cause == Cause::Unknown) {
         story.blame("gives it a gradient of zeros", call, run.start, {}, blockage.parameters.front());
@@ -312,7 +314,8 @@ std::vector<Finding> findZeroGradients(const Trace& trace) {
     }
     std::vector<Finding> findings;
     findings.reserve(byLine.size());
-    for (const auto& [line, blockage] : byLine) {
+    for (auto& [line, blockage] : byLine) {
+        std::ranges::sort(blockage.parameters);
         findings.push_back(explain(trace, blockage));
     }
     return findings;

@@ -150,7 +150,7 @@ private:
     void tellOfLoss(const Outbreak& outbreak, Story& story) const {
         const Arrival& arrival = outbreak.first;
         const char* state = stateOf(trace_, finder_, arrival.value, arrival.event);
-        const Message name = tensorName(trace_, arrival.value).empty() && arrival.call
+        const Message name = tensorName(trace_, arrival.value).empty() && trace_.layoutOf(arrival.value).numel() == 1
                                  ? "the loss"
                                  : describeTensor(trace_, arrival.value);
         story.say("{} is {}, because {}", name, state, blameBirth(trace_, finder_, outbreak.birth, story));

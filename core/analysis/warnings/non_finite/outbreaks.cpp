@@ -95,6 +95,16 @@ std::optional<Arrival> testedBy(const Trace& trace, const BirthFinder& finder, T
     return std::nullopt;
 }
 
+bool hasOperandsOfOneType(const Trace& trace, OpId op) {
+    const TensorId first = tensorArgument(trace, op, 0);
+    bool isSame = static_cast<bool>(first);
+    forEachInput(trace, op, [&](std::size_t, TensorId input) {
+        isSame = isSame && trace.layoutOf(input).sizes == trace.layoutOf(first).sizes &&
+                 trace.layoutOf(input).dtype == trace.layoutOf(first).dtype;
+    });
+    return isSame && !factsOf(trace.ops[op].name).has(kHeavy) && !factsOf(trace.ops[op].name).has(kReshapes);
+}
+
 /// Whether forward went on between an event and a failure, so that the two are not one guard.
 bool isGraphBuiltBetween(const Trace& trace, EventId since, EventId until) {
     std::size_t nodes = 0;
@@ -140,8 +150,8 @@ std::optional<Arrival> nonFiniteBehind(const Trace& trace, const BirthFinder& fi
     }
     std::optional<Arrival> found;
     if (failure.op) {
-        // The engine knows the shape rules, so an op of its own that fails has no quarrel with the values.
-        if (!failure.isQuoted) {
+        // The engine's own ops mostly fail over shapes, and then the values are beside the point.
+        if (!failure.isQuoted && !hasOperandsOfOneType(trace, failure.op)) {
             return std::nullopt;
         }
         const EventId start = trace.ops[failure.op].start;
