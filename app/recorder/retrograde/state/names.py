@@ -5,14 +5,16 @@ from __future__ import annotations
 import inspect
 import sys
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from ..source.stacks import is_runner, is_user_file, outward
-from .tensors import Tensors
+from ..pytorch.nodes import AccumulateGrad
+from ..source.files import is_runner, is_user_file
+from ..source.stacks import outward
+from .tensors import Tensors, read_grad_fn
 
 _MAX_SEARCHES = 48  # Names settle in the first steps. A model that makes modules as it goes gets their class names.
 _MAX_ITEMS = 64
@@ -25,6 +27,15 @@ class ModuleName:
         self.path = path
         self.ref = ref
         self.is_final = False
+
+
+class Ownership(NamedTuple):
+    """A tensor's name, the paths of its module and of the outermost one, and how its module holds it."""
+
+    name: str
+    module: str | None = None
+    root: str | None = None
+    attachment: str | None = None
 
 
 def variables_of(frame: FrameType) -> dict[str, Any]:
@@ -58,11 +69,22 @@ def _with_members(name: str, value: object) -> Iterator[tuple[str, Any]]:
             yield from ((f"{prefix}{key}", item) for key, item in list((members or {}).items()))
 
 
+def _source_parameter(tensor: torch.Tensor) -> torch.Tensor | None:
+    """The Parameter of which a tensor is a view, or the result of one op."""
+    source = tensor._base
+    if source is None and (node := read_grad_fn(tensor)) is not None:
+        edges = [following for following, _ in node.next_functions if following is not None]
+        source = edges[0].variable if len(edges) == 1 and type(edges[0]) is AccumulateGrad else None
+    return source if _is_a(source, torch.nn.Parameter) else None
+
+
 class Names:
     def __init__(self, tensors: Tensors) -> None:
         self._tensors = tensors
         self._modules: dict[int, ModuleName] = {}
         self._searches = 0
+        # Hears of every tensor that a search finds, also one that no recorded op has used.
+        self.on_named: Callable[[torch.Tensor, Ownership], None] = lambda _tensor, _ownership: None
 
     def of_running_module(self, call_frame: FrameType) -> ModuleName:
         module = call_frame.f_locals["self"]
@@ -91,11 +113,18 @@ class Names:
         found = [member for name, value in named for member in _with_members(name, value)]
         modules = {id(value): (name, value) for name, value in reversed(found) if _is_a(value, torch.nn.Module)}
         # The largest first, so that `layers.0` wins over the loop variable `layer`.
+        unregistered: list[tuple[Any, Ownership]] = []
         for name, module in sorted(modules.values(), key=lambda entry: -sum(1 for _ in entry[1].modules())):
-            self._name_module(type(module).__name__ if name == "self" else name, module)
+            self._name_module(type(module).__name__ if name == "self" else name, module, unregistered)
+        # What some module registers is known by that name, wherever else it is kept.
+        for value, ownership in unregistered:
+            self._name_tensor(value, ownership)
         for name, value in found:
             if _is_a(value, torch.Tensor):
-                self._name_tensor(name, value)
+                self._name_tensor(value, Ownership(name))
+        for value, ownership in unregistered:
+            if ownership.attachment == "attribute" and (source := _source_parameter(value)) is not None:
+                self.on_named(source, ownership._replace(attachment="converted"))
 
     def _entry(self, module: torch.nn.Module) -> ModuleName:
         key = id(module)
@@ -104,17 +133,32 @@ class Names:
             self._modules[key] = ModuleName(type(module).__name__, ref)
         return self._modules[key]
 
-    def _name_module(self, name: str, root: torch.nn.Module) -> None:
-        for path, module in root.named_modules(prefix=name):
-            entry = self._entry(module)
-            if not entry.is_final:
-                entry.path, entry.is_final = path, True
-            for member, value in [*module._parameters.items(), *module._buffers.items(), *vars(module).items()]:
-                if _is_a(value, torch.Tensor):
-                    self._name_tensor(f"{entry.path}.{member}", value)
+    def _name_module(self, name: str, root: torch.nn.Module, unregistered: list[tuple[Any, Ownership]]) -> None:
+        """Also names the modules that it keeps in plain containers, and adds other tensors to `unregistered`."""
+        seen: set[torch.nn.Module] = set()
+        trees = [(name, root, "registered")]
+        for prefix, tree, attachment in trees:
+            for path, module in tree.named_modules(memo=seen, prefix=prefix):
+                entry = self._entry(module)
+                if not entry.is_final:
+                    entry.path, entry.is_final = path, True
+                place = entry.path, self._entry(root).path
+                for member, value in [*module._parameters.items(), *module._buffers.items()]:
+                    if _is_a(value, torch.Tensor):
+                        self._name_tensor(value, Ownership(f"{entry.path}.{member}", *place, attachment))
+                for member, value in list(vars(module).items()):
+                    if _is_a(value, torch.Tensor):
+                        unregistered.append((value, Ownership(f"{entry.path}.{member}", *place, "attribute")))
+                    elif type(value) in (list, tuple, dict) and not member.startswith("_"):
+                        for label, item in _with_members(f"{entry.path}.{member}", value):
+                            if _is_a(item, torch.nn.Module):
+                                trees.append((label, item, "container"))
+                            elif _is_a(item, torch.nn.Parameter):
+                                unregistered.append((item, Ownership(label, *place, "container")))
 
-    def _name_tensor(self, name: str, tensor: object) -> None:
+    def _name_tensor(self, tensor: torch.Tensor, ownership: Ownership) -> None:
         tracked = self._tensors.known.get(id(tensor))
         if tracked is not None and tracked.name is None:
-            tracked.name = name
+            tracked.name = ownership.name
             tracked.is_parameter = _is_a(tensor, torch.nn.Parameter)
+        self.on_named(tensor, ownership if tracked is None else ownership._replace(name=tracked.name or ownership.name))
