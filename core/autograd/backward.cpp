@@ -143,9 +143,7 @@ Tensors execute(Runtime& runtime, const BackwardRequest& request, bool isGrad, b
     }
     const std::vector<Edge> inputs = inputEdges(runtime, request, isGrad);
 
-    // Saving in backward is no part of an enclosing checkpoint's region.
     context.gradMode = request.createGraph;
-    context.interceptor = nullptr;
     Tensors results = GraphTask(runtime, roots, inputs, isGrad, retainGraph).run(seeds);
     runtime.beginStep(StepKind::CallEnd, context.call.index, context.stack);
     fillUnused(runtime, request, results);

@@ -86,7 +86,10 @@ Tensors derive(Node& node, Tensors& gradients) {
         Tensors results = node.apply(gradients);
         const StackId returnedAt = runtime.trace().runs[runtime.context.run].returnedAt;
         for (std::size_t i = 0; i < results.size(); ++i) {
-            results[i] = fitGradient(runtime, std::move(results[i]), node.edges[i], i, returnedAt);
+            // A gradient that goes nowhere is still shown to the node's hooks.
+            if (node.edges[i].node) {
+                results[i] = fitGradient(runtime, std::move(results[i]), node.edges[i], i, returnedAt);
+            }
         }
         return results;
     } catch (const OpError& error) {
@@ -137,6 +140,11 @@ Tensors applyNode(Node& node, Tensors& gradients) {
         Tensors arguments = results;
         arguments.insert(arguments.end(), gradients.begin(), gradients.end());
         runHook(runtime, entry, arguments, all(results));
+    }
+    for (std::size_t i = 0; i < results.size(); ++i) {
+        if (!node.edges[i].node) {
+            results[i] = {};
+        }
     }
     trace.runs[run].outgoing = runtime.recordTensors(results);
     runtime.endStep();

@@ -69,7 +69,9 @@ Tensors AccumulateGrad::apply(Tensors& gradients) {
     Tensor& grad = leaf.variable()->grad;
     const bool createsGraph = runtime.context.gradMode;
     if (grad) {
-        grad = call(createsGraph ? "add.Tensor" : "add_.Tensor", {grad, incoming});
+        // A sparse gradient is recorded with strides of zero and no values, and is replaced by the sum.
+        const bool isSparse = !grad.hasValues() && grad.layout().hasInternalOverlap();
+        grad = call(createsGraph || isSparse ? "add.Tensor" : "add_.Tensor", {grad, incoming});
     } else if (!createsGraph && incoming.variable()->references == 1 && fitsLeaf(incoming.layout(), leaf.layout())) {
         grad = runtime.makeAlias(incoming, Origin::Detach); // Nobody else holds it, so no copy is needed.
     } else if (leaf.layout().isDense()) {

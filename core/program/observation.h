@@ -19,8 +19,8 @@ using NodeKey = Id<struct NodeKeyTag>;
 
 /// The op that stands for a graph which the recording does not have.
 inline constexpr std::string_view kUnrecordedHistory = "unrecorded_history";
-/// The name of a SetRequiresGrad that is part of making its tensor, as in `torch.ones(2, requires_grad=True)`.
-/// It is no action of the run.
+/// The name of a SetRequiresGrad or SetGrad that only says how its tensor entered the run, as the flag in
+/// `torch.ones(2, requires_grad=True)` does.
 inline constexpr std::string_view kAtBirth = "at birth";
 
 struct ObservedTensor {

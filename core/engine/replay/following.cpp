@@ -199,7 +199,12 @@ void Replayer::completeOutputs(const Instruction& instruction, const Values& arg
 void Replayer::noteUnseenGraphs() {
     for (const RunRecord& run : trace_.runs) {
         const NodeRecord& node = trace_.nodes[run.node];
-        if (node.kind == NodeKind::Opaque && trace_.ops[node.op].name == kUnrecordedHistory && timesLost_ == 0) {
+        if (node.kind != NodeKind::Opaque || node.name == kUndefinedGradNode) {
+            continue;
+        }
+        // What stands in for a lost result has a gap of its own.
+        const OpRecord& op = trace_.ops[node.op];
+        if (op.name == kUnrecordedHistory && program_.instructions[op.instruction].name == kUnrecordedHistory) {
             trace_.addGap({GapKind::EarlierGraph, node.stack, node.name.str()});
         }
     }

@@ -76,7 +76,12 @@ Tensors Replayer::perform(const Instruction& instruction, Values arguments) {
     }
     case Opcode::SetGrad: {
         const auto given = readOperands<operands::Assignment>(arguments);
-        engine_.setGrad(given.tensor, given.value);
+        if (instruction.name == kAtBirth) { // It may no longer fit a tensor that has been resized.
+            runtime_.action(Opcode::SetGrad, {}, arguments, [] { return Tensors(); });
+            given.tensor.variable()->grad = given.value;
+        } else {
+            engine_.setGrad(given.tensor, given.value);
+        }
         break;
     }
     case Opcode::ReadGradFn:

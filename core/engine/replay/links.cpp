@@ -15,7 +15,9 @@ void Links::noteOperands(const Instruction& instruction, const Values& arguments
     }
     const bool createsGraph =
         instruction.observation->backward && readOperands<operands::Backward>(instruction.operands).createGraph;
-    if (createsGraph || instruction.name == kUnrecordedHistory) {
+    // After a write, PyTorch rebuilds such a view by running its ops again.
+    const bool isReplayedView = instruction.observation->isView && instruction.observation->isExotic;
+    if (createsGraph || isReplayedView || instruction.name == kUnrecordedHistory) {
         noteUnseenNodes();
     }
     if (instruction.name.str().find("c10d") != std::string::npos) {

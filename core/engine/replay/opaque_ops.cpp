@@ -121,6 +121,10 @@ public:
         if (node.name == "NotImplemented") {
             return;
         }
+        if (node.name == kUndefinedGradNode) {
+            op_.derivative = [](NodeCall&) {};
+            return;
+        }
         op_.derivative = [&node, &op = op_, edges, before = layoutBefore_,
                           runs = std::size_t{0}](NodeCall& call) mutable {
             const auto* given = runs < node.gradients.size() ? &node.gradients[runs++] : nullptr;
@@ -283,7 +287,8 @@ std::int64_t versionBefore(const Observation& observation, const Spread& argumen
 
 /// `out=` and `resize_` give the tensor another shape as they write.
 void resize(Runtime& runtime, const Tensor& tensor, const Layout& layout) {
-    const Variable& variable = *tensor.variable();
+    Variable& variable = *tensor.variable();
+    variable.accumulator = nullptr; // It expects the old shape.
     if (layout.dtype == tensor.dtype() && layout.extent() <= variable.storage->elements) {
         runtime.move(tensor, variable.storage, runtime.intern(layout));
     } else {

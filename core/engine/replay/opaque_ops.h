@@ -7,6 +7,9 @@
 
 namespace retrograde {
 
+/// `gradcheck` makes this node outside any op. It is known in full: it passes no gradient on.
+inline constexpr std::string_view kUndefinedGradNode = "UndefinedGradBackward";
+
 /// Runs ops that the engine lacks, from what PyTorch was seen to do. Each call gets a definition of
 /// its own, so autograd treats its writes, views and saved tensors by the usual rules.
 class OpaqueOps {

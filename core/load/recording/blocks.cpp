@@ -114,10 +114,8 @@ void Translator::beginKnownBody(const Json& event, std::string_view owner) {
 /// Python does not say which node a hook is put on, so the hook is added just for the call in which it runs.
 void Translator::beginNodeHook(const Json& event, HookKind kind) {
     Register tensor = event["tensor"] ? out_.use(event["tensor"].integer()) : Register();
-    const NodeKey node = readNodeKey(event["node"]);
-    const Instruction maker = makerOf(node);
-    for (std::size_t i = 0; i < maker.outputs.size() && !tensor; ++i) {
-        tensor = maker.observation->outputs[i].node == node ? out_.keep(maker.outputs[i]) : Register();
+    if (!tensor) {
+        tensor = resultOf(readNodeKey(event["node"]));
     }
     if (!tensor || scopes_.empty() || scopes_.back().kind != ScopeKind::Backward) {
         beginBody(event, {});

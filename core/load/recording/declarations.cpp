@@ -30,7 +30,10 @@ void Translator::declare(const Json& event) {
             declareInput(event, stack);
         }
         if (const Register gradient = use(event["grad"])) {
-            out_.add(Opcode::SetGrad, stack, packOperands(operands::Assignment<>{use(tensor), gradient}));
+            out_.add({.opcode = Opcode::SetGrad,
+                      .stack = stack,
+                      .name = Symbol(kAtBirth),
+                      .operands = packOperands(operands::Assignment<>{use(tensor), gradient})});
         }
     }
     linkReads(event["from"], use(tensor), stack);
@@ -111,8 +114,8 @@ void Translator::declareHistory(const Json& event, ObservedTensor seen, StackId 
     event["sources"].forEach([&](const Json& source) {
         if (source["tensor"]) {
             sources.push_back(use(source["tensor"]));
-        } else if (const Instruction maker = makerOf(readNodeKey(source["node"])); !maker.outputs.empty()) {
-            sources.push_back(out_.keep(maker.outputs[0]));
+        } else {
+            sources.push_back(resultOf(readNodeKey(source["node"])));
         }
     });
     std::erase(sources, Register());

@@ -295,6 +295,21 @@ Instruction Translator::makerOf(NodeKey node) {
     return id ? out_.program().instructions[id] : Instruction();
 }
 
+Register Translator::resultOf(NodeKey node) {
+    const Instruction maker = makerOf(node);
+    if (!maker.observation) {
+        return {};
+    }
+    for (std::size_t i = 0; i < maker.outputs.size(); ++i) {
+        if (maker.observation->outputs[i].node == node) {
+            return out_.keep(maker.outputs[i]);
+        }
+    }
+    const std::vector<ObservedValues>& written = maker.observation->written;
+    const auto target = std::ranges::find(written, node, [](const ObservedValues& each) { return each.seen.node; });
+    return target == written.end() ? Register() : out_.keep(target->tensor);
+}
+
 void Translator::nameResult(const Json& event, Register result) {
     const RecordedStack& recorded = manifest_.stacks[event["stack"].index(manifest_.stacks.size())];
     if (assignment_ && assignmentAt_ == recorded.userPart) {

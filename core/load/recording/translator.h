@@ -67,6 +67,8 @@ private:
     void readNodes(const Json& nodes, Observation& observation);
     /// With no outputs if the node is not known.
     Instruction makerOf(NodeKey node);
+    /// The first tensor that had the node, or none.
+    Register resultOf(NodeKey node);
     void nameResult(const Json& event, Register result);
     void tensorAction(Opcode opcode, const Json& event);
     void contextAction(Opcode opcode, const Json& event);
