@@ -18,6 +18,12 @@ enum class GapKind : std::uint8_t {
     RecorderProblem,   ///< The recorder failed. The last line of its traceback.
     GradientsDiffer,   ///< The replay's gradients are far from PyTorch's; see ReplayCheck::gradientError.
     MissingValues,     ///< A check needed values that were not kept.
+    TracedCode,        ///< What runs under `torch.jit.trace`, or the exporter that is built on it.
+    CompiledAutograd,  ///< Backward passes that `torch.compile` compiles.
+    Unfinished,        ///< The end of a run that was killed, or is still going on. Its stack is where it last was.
+    UnexplainedExit,   ///< The program exited with a failure, and no error is known. The status.
+    IterationsLeftOut, ///< The ops outside `--iterations`. That option's value.
+    UnlikeIterations,  ///< Dropped stretches of the run that were like none that was kept. How many.
 };
 
 } // namespace retrograde

@@ -41,6 +41,20 @@ Message describeGap(const Trace& trace, const Gap& gap) {
         return compose("the replay's gradients are far from PyTorch's{}, so its values cannot be trusted", at);
     case GapKind::MissingValues:
         return compose("a check{} needed values that the run does not have{}", at, detail.empty() ? "" : ": " + detail);
+    case GapKind::TracedCode:
+        return compose("the ops that `torch.jit.trace` ran{} were not examined", at);
+    case GapKind::CompiledAutograd:
+        return compose("backward passes under compiled autograd{} were not examined", at);
+    case GapKind::Unfinished:
+        return compose("the run was killed or is still going on, so what follows its last saved moment{} is missing",
+                       at);
+    case GapKind::UnexplainedExit:
+        return compose("the program exited with status {}, and the recorder saw no error that explains it", detail);
+    case GapKind::IterationsLeftOut:
+        return compose("ops were examined only in the iterations of `--iterations {}`; the ledger covers the rest",
+                       gap.detail);
+    case GapKind::UnlikeIterations:
+        return compose("{} dropped iterations ran known ops in an order that no kept one has", detail);
     }
     return {};
 }

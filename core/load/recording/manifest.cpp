@@ -136,13 +136,33 @@ GapKind gapKindNamed(std::string_view name) {
         {"forward_mode", GapKind::ForwardMode},
         {"tensor_subclass", GapKind::TensorSubclass},
         {"child_process", GapKind::ChildProcess},
-        {"jit_trace", GapKind::CompiledRegion},
+        {"jit_trace", GapKind::TracedCode},
+        {"compiled_autograd", GapKind::CompiledAutograd},
     };
     const auto found = kinds.find(name);
     return found == kinds.end() ? GapKind::RecorderProblem : found->second;
 }
 
+void readMissingStretches(const Json& root, Manifest& manifest) {
+    const Json ending = root["ending"];
+    const std::string_view how = ending["how"].textOr("");
+    if (how == "unfinished") {
+        manifest.gaps.push_back({GapKind::Unfinished, manifest.stackAt(ending["stack"]), {}});
+    }
+    if (const std::int64_t status = ending["status"].integerOr(0); how == "exit" && status != 0) {
+        manifest.gaps.push_back({GapKind::UnexplainedExit, {}, std::to_string(status)});
+    }
+    const Json iterations = root["iterations"];
+    if (const Json limit = iterations["limit"]) {
+        manifest.gaps.push_back({GapKind::IterationsLeftOut, {}, std::string(limit.text())});
+    }
+    if (const std::int64_t count = iterations["unmatched"].integerOr(0); count > 0) {
+        manifest.gaps.push_back({GapKind::UnlikeIterations, {}, std::to_string(count)});
+    }
+}
+
 void readGaps(const Json& root, Manifest& manifest) {
+    readMissingStretches(root, manifest);
     root["unseen"].forEach([&](const Json& gap) {
         manifest.gaps.push_back(
             {gapKindNamed(gap["kind"].text()), manifest.stackAt(gap["stack"]), std::string(gap["detail"].textOr(""))});
