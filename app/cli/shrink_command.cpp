@@ -23,8 +23,8 @@ int shrinkFile(const Invocation& invocation) {
         throw InputError(path, error.what());
     }
     output.write(*trace, repro.script);
-    std::string summary =
-        "Wrote " + output.path() + ": " + counted(repro.statements, "statement") + " with the same error.";
+    std::string summary = "Wrote " + output.path() + ": " + counted(repro.statements, "statement") + " with the same " +
+                          std::string(severityName(repro.severity)) + ".";
     if (!repro.opaqueOps.empty()) {
         summary += " It needs " + listText(repro.opaqueOps) + ", which only PyTorch has, so run it with Python.";
     }
@@ -37,9 +37,10 @@ int shrinkFile(const Invocation& invocation) {
 Command shrinkCommand() {
     return {
         .name = "shrink",
-        .summary = "Write a minimal script with the same first error",
+        .summary = "Write a minimal script with the same first error or warning",
         .details = "The script has small shapes and none of the run's values. It keeps the op that saves and the "
-                   "culprit, fails under PyTorch at the same kind of node, and opens as a model file.",
+                   "culprit, fails under PyTorch at the same kind of node, and opens as a model file. A run with no "
+                   "error is shrunk to its first non-finite gradient or silent mutation.",
         .positionals = {filePositional()},
         .options = {{.name = "--output",
                      .value = "OUT.py",

@@ -266,7 +266,7 @@ void MainWindow::createFindingMenu() {
     command(
         menu, tr("&Shrink to a Minimal Script…"), {}, [this] { shrink(); },
         [this, &document] {
-            return !document.findings().empty() && document.findings().front().severity == Severity::Error &&
+            return !document.findings().empty() && document.findings().front().severity != Severity::Note &&
                    !task_.isBusy();
         });
 }

@@ -186,8 +186,10 @@ void MainWindow::shrink() {
         return repro;
     };
     const auto done = [this, path](const Repro& repro) {
+        const QString sameIn = repro.severity == Severity::Error ? tr("%1 has the same error in %2.")
+                                                                 : tr("%1 has the same warning in %2.");
         const QString text = repro.opaqueOps.empty()
-                                 ? tr("%1 has the same error in %2.")
+                                 ? sameIn
                                  : tr("%1 has %2. It needs ops that only PyTorch has, so it was not checked.");
         notices_->post(Notices::Topic::Task, Severity::Note,
                        text.arg(QFileInfo(path).fileName(), toQString(counted(repro.statements, "statement"))),

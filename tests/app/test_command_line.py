@@ -96,7 +96,7 @@ def test_colour_is_for_terminals(run_retrograde, binary):
         (["check", "--size", "batch", FIXED], "NAME=N"),
         (["check", "--ignore", "graph-freed", FIXED], "The kinds are non-finite-gradient, "),
         (["record", "--ignore", "nothing", FIXED], "--ignore takes a kind of warning"),
-        (["record", "--python", sys.executable, "--iterations", "some", FIXED], "--iterations"),
+        (["record", "--python", sys.executable, "--iterations", "some", FIXED], "not a range of iterations"),
         (["compare", "--rtol", "-1", FIXED, FIXED], "cannot be negative"),
     ],
 )
@@ -181,6 +181,7 @@ def test_a_run_without_ops_is_unusable_but_record_keeps_the_scripts_status(run_r
 def test_own_counts_an_installed_package_as_the_users_code(run_retrograde, tmp_path):
     packages = tmp_path / "site-packages"
     packages.mkdir()
+    (packages / "other.py").touch()
     (packages / "fitter.py").write_text("def fit(x):\n    x.exp().add_(1).sum().backward()\n")
     (tmp_path / "train.py").write_text("import torch, fitter\nfitter.fit(torch.ones(2, requires_grad=True))\n")
     command = ["record", "--python", sys.executable, "--own", "fitter", "--own", "other", "--no-check", "train.py"]

@@ -50,12 +50,20 @@ private Q_SLOTS:
 
     void shrinksToAScriptThatOpens() {
         QVERIFY(open(write("m.py", kOverwritten)));
-        QTimer::singleShot(0, this, [this] { dialog()->accept(); });
+        QTimer::singleShot(0, this, [] { dialog()->accept(); });
         QVERIFY(trigger("Shrink to a Minimal Script…"));
         QTRY_VERIFY_WITH_TIMEOUT(notice(Topic::Task).contains("has the same error"), kPatience);
         QVERIFY(click(window_->notices(), "Open it") && settle());
         QCOMPARE(window_->session().fileName(), "m_minimal.py");
         QCOMPARE(kind(), "saved-tensor-modified");
+    }
+
+    void aWarningShrinksToo() {
+        QFile example(":/examples/masked_log.py");
+        QVERIFY(example.open(QIODevice::ReadOnly) && open(write("m.py", example.readAll())));
+        QTimer::singleShot(0, this, [] { dialog()->accept(); });
+        QVERIFY(trigger("Shrink to a Minimal Script…"));
+        QTRY_VERIFY_WITH_TIMEOUT(notice(Topic::Task).contains("has the same warning"), kPatience);
     }
 
     void inputsDialogSetsTheRunOptions() {

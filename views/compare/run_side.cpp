@@ -61,7 +61,7 @@ void RunSide::showRun() {
 
 void RunSide::showSource() {
     const Trace& trace = *document_.trace();
-    const Location selected = locate(trace, document_.selection().stack);
+    const Location selected = locateCode(trace, document_.selection().stack);
     if (!selected) {
         return;
     }
@@ -71,7 +71,7 @@ void RunSide::showSource() {
     CodeMarks marks{.selected = {.line = selected.span.line}};
     if (const Finding* parting = document_.finding()) {
         const StoryStep& told = parting->story.front();
-        if (const Location place = locate(trace, told.stack); place.file == file_) {
+        if (const Location place = locateCode(trace, told.stack); place.file == file_) {
             marks.story.push_back(
                 {.line = place.span.line, .role = told.role, .number = 1, .label = plainText(told.label)});
         }

@@ -195,7 +195,7 @@ HistoryPanel::Told HistoryPanel::tell(const Entry& entry) const {
 
 Row HistoryPanel::rowOf(const Entry& entry) const {
     const Told told = tell(entry);
-    const Location location = locate(trace(), told.stack);
+    const Location location = locateCode(trace(), told.stack);
     const QString through = told.through ? toQString(tensorLabel(trace(), told.through)) : QString();
     return {.cells = {told.step ? countText(told.step.index + 1) : QString(),
                       {told.text, told.tint != nullptr ? told.tint->ink : QColor()},

@@ -77,7 +77,7 @@ void SchedulerPanel::refresh() {
 Row SchedulerPanel::callRow(const Entry& entry) const {
     const CallRecord& call = trace().calls[entry.call];
     const QString name = plainText(describeCall(trace(), entry.call));
-    const Location location = locate(trace(), call.stack);
+    const Location location = locateCode(trace(), call.stack);
     return {.cells = {indentation(2 * entry.depth) + name, entry.depth > 0 ? tr("nested call") : tr("call"), QString(),
                       location ? QString::number(location.span.line) : QString()},
             .isBold = true,
@@ -93,7 +93,7 @@ Row SchedulerPanel::nodeRow(const Entry& entry) const {
     const NodeState state = entry.isRunning ? document().stateOf(queued.node) : inQueue;
     const std::string tensor = node.tensor ? tensorName(trace(), node.tensor) : std::string();
     const QString name = toQString(tensor.empty() ? node.name.str() : node.name.str() + " · " + tensor);
-    const Location location = locate(trace(), node.stack);
+    const Location location = locateCode(trace(), node.stack);
     return {.cells = {indentation(2 * entry.depth + 1) + name,
                       {glyph(state) + u' ' + toQString(stateName(state)), Theme::of(palette()).tint(state).ink},
                       queued.dependencies == 0

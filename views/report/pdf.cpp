@@ -86,7 +86,8 @@ private:
     }
 
     void writeGaps(const std::vector<Text>& gaps) {
-        add(u"<table width=100% cellspacing=0 cellpadding=10><tr><td width=4 bgcolor=%1 style='padding:0'></td>"
+        add(u"<table width=100% cellspacing=0 cellpadding=10 style='margin-top:12px'><tr><td width=4 bgcolor=%1 "
+            u"style='padding:0'></td>"
             "<td bgcolor=%2><p style='margin:0'><font color=%1><b>%3</b></font></p>",
             theme_.amber.ink.name(), theme_.amber.fill.name(), kGapsTitle);
         for (const Text& gap : gaps) {
