@@ -14,8 +14,7 @@ using Kernel = std::function<void(OpCall&)>;
 
 /// Declares the output: function(inputs[i]...), reduced as the op asks.
 template <class Function, class... Inputs>
-void reduceLosses(OpCall& op, Function function, const Inputs&... inputs) {
-    const DType dtype = resultType({op.tensor("self"), op.tensor("target")});
+void reduceLosses(OpCall& op, DType dtype, Function function, const Inputs&... inputs) {
     require(isFloating(dtype), "{} needs floating tensors, but got {}", op.schema().name, dtype);
     const Layout layout = pointwiseLayout({inputs.layout()...}, dtype);
     const Reduction reduction = reductionOf(op["reduction"]);
@@ -72,19 +71,30 @@ double parameterOf(const Arguments& op) {
     return value;
 }
 
+enum class Types : std::uint8_t {
+    Promoted,
+    /// The result has the type of `self`, and backward refuses a target of another type.
+    OfSelf,
+};
+
 template <class Function>
-Kernel valueOfDifference(Function function) {
-    return [function](OpCall& op) {
+Kernel valueOfDifference(Function function, Types types = Types::Promoted) {
+    return [function, types](OpCall& op) {
         const auto each = [function, p = parameterOf(op)]<class T>(T x, T y) {
             return function(x - y, static_cast<T>(p));
         };
-        reduceLosses(op, each, op.array("self"), op.array("target"));
+        const Tensor& self = op.tensor("self");
+        const DType dtype = types == Types::OfSelf ? self.dtype() : resultType({self, op.tensor("target")});
+        reduceLosses(op, dtype, each, op.array("self"), op.array("target"));
     };
 }
 
 template <class Function>
-Kernel slopeOfDifference(Function function) {
-    return [function](OpCall& op) {
+Kernel slopeOfDifference(Function function, Types types = Types::Promoted) {
+    return [function, types](OpCall& op) {
+        if (types == Types::OfSelf) {
+            floatingType(op, {"self", "target"});
+        }
         const auto each = [function, p = parameterOf(op)]<class T>(T x, T y) {
             return function(x - y, static_cast<T>(p));
         };
@@ -157,13 +167,15 @@ void defineDifferenceLosses(Registry& registry) {
                       [](const NodeCall& node, const Tensor& grad) {
                           return withinBand(node, grad * (shareOf(node) / node["beta"].real()), node["beta"].real());
                       }});
-    define(registry, {"huber_loss", "HuberLoss", "delta", valueOfDifference([](auto d, auto delta) {
-                          return std::abs(d) < delta ? d * d / 2 : delta * (std::abs(d) - delta / 2);
-                      }),
-                      slopeOfDifference([](auto d, auto delta) { return std::clamp(d, -delta, delta); }),
-                      [](const NodeCall& node, const Tensor& grad) {
-                          return withinBand(node, grad * shareOf(node), node["delta"].real());
-                      }});
+    define(registry,
+           {"huber_loss", "HuberLoss", "delta",
+            valueOfDifference(
+                [](auto d, auto delta) { return std::abs(d) < delta ? d * d / 2 : delta * (std::abs(d) - delta / 2); },
+                Types::OfSelf),
+            slopeOfDifference([](auto d, auto delta) { return std::clamp(d, -delta, delta); }, Types::OfSelf),
+            [](const NodeCall& node, const Tensor& grad) {
+                return withinBand(node, grad * shareOf(node), node["delta"].real());
+            }});
 }
 
 /// An optional weight, which must broadcast to the input.
@@ -181,7 +193,7 @@ Array weightOf(const Arguments& op, const char* name) {
 }
 
 void binaryCrossEntropy(OpCall& op) {
-    floatingType(op, {"self", "target"});
+    const DType dtype = floatingType(op, {"self", "target"});
     const Array weight = weightOf(op, "weight");
     const auto loss = []<class T>(T p, T y, T w) {
         require(p >= 0 && p <= 1, "binary_cross_entropy needs inputs between 0 and 1, but got {}", p);
@@ -189,7 +201,7 @@ void binaryCrossEntropy(OpCall& op) {
         constexpr T kLeastLog = -100;
         return ((y - 1) * std::max(std::log1p(-p), kLeastLog) - y * std::max(std::log(p), kLeastLog)) * w;
     };
-    reduceLosses(op, loss, op.array("self"), reshaped(op.array("target"), op.tensor("self").sizes()), weight);
+    reduceLosses(op, dtype, loss, op.array("self"), reshaped(op.array("target"), op.tensor("self").sizes()), weight);
 }
 
 /// Keeps the derivative of binary cross entropy finite at 0 and 1.
@@ -268,12 +280,12 @@ void defineBinaryLosses(Registry& registry) {
             "pos_weight=None, "
             "int reduction=Mean)")
         .forward([](OpCall& op) {
-            floatingType(op, {"target"});
+            const DType dtype = floatingType(op, {"target"});
             const auto loss = []<class T>(T x, T y, T w, T positive) {
                 const T logSigmoid = std::min(x, T(0)) - std::log1p(std::exp(-std::abs(x)));
                 return ((1 - y) * x - logSigmoid * ((positive - 1) * y + 1)) * w;
             };
-            reduceLosses(op, loss, op.array("self"), op.array("target"), weightOf(op, "weight"),
+            reduceLosses(op, dtype, loss, op.array("self"), op.array("target"), weightOf(op, "weight"),
                          weightOf(op, "pos_weight"));
         })
         .node("BinaryCrossEntropyWithLogitsBackward0", {"self", "target"})
@@ -294,7 +306,8 @@ void defineSoftMargin(Registry& registry) {
     registry.op("soft_margin_loss(Tensor self, Tensor target, int reduction=Mean)")
         .forward([](OpCall& op) {
             reduceLosses(
-                op, [](auto x, auto y) { return std::log1p(std::exp(-x * y)); }, op.array("self"), op.array("target"));
+                op, op.tensor("self").dtype(), [](auto x, auto y) { return std::log1p(std::exp(-x * y)); },
+                op.array("self"), op.array("target"));
         })
         .node("SoftMarginLossBackward0", {"self"})
         .saves("self")
