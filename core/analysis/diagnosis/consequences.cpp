@@ -2,6 +2,7 @@
 
 #include "core/analysis/findings/evidence.h"
 #include "core/analysis/findings/wording.h"
+#include "core/analysis/training/training.h"
 
 #include <algorithm>
 
@@ -25,7 +26,7 @@ bool explains(const Trace& trace, const Finding& cause, const Finding& effect) {
         const auto& leak = std::get<evidence::GraphLeak>(*effect.evidence);
         return isContextCycle(cause) && !leak.join && (!leak.kept || trace.tensors[leak.kept].stack == effect.causedAt);
     }
-    return false;
+    return supersedes(cause, effect);
 }
 
 void endWithFailure(const Trace& trace, Finding& finding) {

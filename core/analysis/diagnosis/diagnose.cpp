@@ -7,6 +7,7 @@
 #include "core/analysis/findings/kinds.h"
 #include "core/analysis/findings/queries.h"
 #include "core/analysis/findings/wording.h"
+#include "core/analysis/training/training.h"
 #include "core/analysis/warnings/warnings.h"
 
 #include <algorithm>
@@ -61,6 +62,7 @@ std::vector<Finding> findWarnings(const Trace& trace, const AnalysisOptions& opt
     add(findDeadLossTerms(trace));
     add(findStaleWeights(trace));
     add(findAccidentalBroadcasts(trace));
+    add(findTrainingFaults(trace));
     if (options.gradcheck) {
         add(findWrongGradients(trace, options.engine));
     }

@@ -5,6 +5,7 @@
 
 #include "core/analysis/findings/cut.h"
 #include "core/analysis/findings/kinds.h"
+#include "core/analysis/findings/training_evidence.h"
 
 #include <variant>
 
@@ -264,7 +265,8 @@ using AnyKind =
                  InvalidGradient, DtypeMismatch, NonLeafUse, NotDifferentiable, CheckpointMismatch, InferenceTensor,
                  InvalidPartition, OutOfMemory, BackwardRaised, ForwardRaised, NonFiniteGradient, SilentMutation,
                  DisconnectedParameter, GraphLeak, WrongGradient, ZeroGradient, DeadLossTerm, StaleWeights,
-                 AccidentalBroadcast, NonFiniteLoss, GradientUnchecked>;
+                 AccidentalBroadcast, NonFiniteLoss, UnsteppedParameter, DiscardedGradient, StaleGradient,
+                 MissingBackward, MisplacedClip, LostUpdate, Divergence, NonFiniteUpdate, GradientUnchecked>;
 
 } // namespace evidence
 

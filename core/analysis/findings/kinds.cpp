@@ -118,6 +118,32 @@ constexpr auto kKinds = std::to_array<KindInfo>({
      "Give both the same shape."},
     {NonFiniteLoss, "non-finite-loss", Warning, "The loss is NaN or infinite, and no gradient is.",
      "The op at which it is born", "Keep the op's inputs where its value is finite, or skip the batch."},
+    {UnsteppedParameter, "unstepped-parameter", Warning,
+     "A leaf that was meant to train gets gradients and is never updated: it is in a plain list, it was replaced or "
+     "copied after the optimizer was built, or its optimizer never steps.",
+     "Where it was made, or the optimizer",
+     "Register it with its module, build the optimizer after the last change to the model, and call `step()`."},
+    {DiscardedGradient, "discarded-gradient", Warning,
+     "Again and again, gradients that an optimizer should get are cleared, and nothing that their backward gave was "
+     "used or read.",
+     "The clearing", "Clear gradients once for each update, just after it."},
+    {StaleGradient, "stale-gradient", Warning,
+     "Backward adds to gradients that an update has already used, and the next update uses them again.",
+     "That backward", "Clear the gradients between an update and the next backward call."},
+    {MissingBackward, "missing-backward", Warning,
+     "An optimizer steps, again and again, with no gradient, and no backward has run.", "The step",
+     "Call `backward()` on the loss before the step."},
+    {MisplacedClip, "misplaced-clip", Warning,
+     "Clipping comes before there is a gradient, after the update, or before unscaling with a threshold that is not "
+     "scaled too.",
+     "The clip", "Clip after backward and `unscale_`, and before the step."},
+    {LostUpdate, "lost-update", Warning, "Updates round away in the parameter's type.", "The step",
+     "Keep the parameters in float32, and let autocast choose the type of each op."},
+    {Divergence, "divergence", Warning, "Gradients grow steadily until they overflow.", "The step",
+     "Lower the learning rate, warm it up, or clip the gradients."},
+    {NonFiniteUpdate, "non-finite-update", Warning, "An update makes a parameter non-finite from finite gradients.",
+     "The step", "Keep the parameters and the optimizer's state in float32, or raise its `eps`."},
+
     {GradientUnchecked, "gradient-unchecked", Note,
      "`--gradcheck` could not check a Function: it computes through NumPy or Python numbers, uses an op that the "
      "engine lacks, or has no values.",

@@ -38,6 +38,14 @@ enum class FindingKind : std::uint8_t {
     StaleWeights,
     AccidentalBroadcast,
     NonFiniteLoss,
+    UnsteppedParameter,
+    DiscardedGradient,
+    StaleGradient,
+    MissingBackward,
+    MisplacedClip,
+    LostUpdate,
+    Divergence,
+    NonFiniteUpdate,
     GradientUnchecked,
 };
 

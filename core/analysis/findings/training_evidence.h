@@ -12,6 +12,7 @@ struct UnsteppedParameter {
     enum class Reason : std::uint8_t {
         IdleOptimizer,      ///< Its optimizer never steps.
         MadeAfterOptimizer, ///< It was added, replaced or copied after the optimizer was built.
+        OtherModel,         ///< The optimizer holds the like parameters of a model that is not used.
         MadeInForward,      ///< Each forward pass makes it anew.
         PlainContainer,     ///< Its module keeps it in a list, a tuple or a dict.
         PlainTensor,        ///< It is an attribute of a module, and no Parameter.

@@ -3,6 +3,7 @@
 #include "core/engine/replay.h"
 #include "core/load/formats/json_lines.h"
 #include "core/load/input_error.h"
+#include "core/load/recording/ledger_reader.h"
 #include "core/load/recording/translator.h"
 
 #include "core/trace/gap_kind.h"
@@ -110,7 +111,9 @@ Recording readRecording(const std::string& path, const RunOptions& options) {
     }
     return refusingAsInputError(path, [&] {
         const MemoryLimit limit(options.limits.tensorBytes);
-        return translate(archive, manifest, options);
+        Recording recording = translate(archive, manifest, options);
+        recording.ledger = readLedger(archive, manifest);
+        return recording;
     });
 }
 
@@ -119,6 +122,7 @@ std::shared_ptr<Trace> runRecording(const std::string& path, const RunOptions& o
     std::shared_ptr<Trace> trace = refusingAsInputError(path, [&] { return run(recording, options); });
     trace->inputKind = InputKind::Recording;
     trace->path = path;
+    trace->ledger = std::move(recording.ledger);
     trace->versions = std::move(recording.versions);
     trace->remarks.insert(trace->remarks.begin(), recording.remarks.begin(), recording.remarks.end());
     for (Gap& gap : recording.gaps) {

@@ -18,6 +18,8 @@ struct Recording {
     bool hasValues = true;
     /// What the recorder could not see.
     std::vector<Gap> gaps;
+    /// Null in a file from before there were ledgers.
+    std::shared_ptr<const Ledger> ledger;
 };
 
 /// Throws InputError for a file that is truncated, corrupt, too new or without any op, or Cancelled.

@@ -81,6 +81,16 @@ void propose(Proposer& out, const evidence::OutOfMemory& found);
 void propose(Proposer& out, const evidence::StaleWeights& found);
 void propose(Proposer& out, const evidence::AccidentalBroadcast& found);
 
+// training_remedies.cpp
+void propose(Proposer& out, const evidence::UnsteppedParameter& found);
+void propose(Proposer& out, const evidence::DiscardedGradient& found);
+void propose(Proposer& out, const evidence::StaleGradient& found);
+void propose(Proposer& out, const evidence::MissingBackward& found);
+void propose(Proposer& out, const evidence::MisplacedClip& found);
+void propose(Proposer& out, const evidence::LostUpdate& found);
+void propose(Proposer& out, const evidence::Divergence& found);
+void propose(Proposer& out, const evidence::NonFiniteUpdate& found);
+
 // These say all that there is to say in their stories.
 inline void propose(Proposer&, const evidence::ForwardRaised&) {}
 inline void propose(Proposer&, const evidence::InvalidPartition&) {}

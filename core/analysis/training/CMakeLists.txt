@@ -1,0 +1,1 @@
+retrograde_add_library(training PUBLIC retrograde::findings)
