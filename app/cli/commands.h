@@ -14,6 +14,7 @@ Command checkCommand();
 Command compareCommand();
 Command dumpCommand();
 Command shrinkCommand();
+Command statsCommand();
 Command partitionCommand();
 Command reportCommand();
 Command recordCommand();

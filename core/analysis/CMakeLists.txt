@@ -1,1 +1,1 @@
-retrograde_add_folders(findings errors warnings diagnosis compare fixes shrink partition)
+retrograde_add_folders(findings errors warnings training diagnosis compare fixes shrink partition stats)
