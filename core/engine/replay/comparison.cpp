@@ -141,7 +141,8 @@ void ReplayComparison::checkNodes(const Instruction& instruction, const Links::N
             differ(instruction.stack, fmt::format("{} makes the node {} under PyTorch, and {} in the engine",
                                                   nameOf(instruction), seen->name.str(), record.name.str()));
         }
-        if (!isRecomputed && !hasSameEdges(*seen, node)) {
+        // An op that repeats an earlier one is recorded without its edges.
+        if (!isRecomputed && !seen->edges.empty() && !hasSameEdges(*seen, node)) {
             suspects_.insert(instruction.name.str());
             differ(instruction.stack,
                    fmt::format("{} has other edges in the engine than under PyTorch", seen->name.str()));

@@ -13,6 +13,15 @@ bool isRaisedOutsideNodes(const ErrorReading& reading) {
     return reading.kind == FaultKind::UnusedInput || reading.detail == FaultDetail::FromHook;
 }
 
+bool isAtAnotherLine(const Sources& sources, StackId ours, StackId theirs) {
+    if (!ours || !theirs) {
+        return static_cast<bool>(theirs);
+    }
+    const Frame& one = sources.frame(sources.userFrame(ours));
+    const Frame& other = sources.frame(sources.userFrame(theirs));
+    return one.file != other.file || one.span.line != other.span.line;
+}
+
 bool isEcho(const Failure& failure) {
     return failure.kind == FaultKind::ForwardRaised || failure.kind == FaultKind::BackwardRaised;
 }
@@ -106,8 +115,15 @@ void RecordedErrors::reconcile(const Attempt& attempt, FailureId id) {
     failure.wasHandled = error.wasHandled;
     failure.thread = error.thread;
     const ErrorReading reading = attempt.reading();
+    if (std::exchange(reconciled_, id) == id) {
+        return;
+    }
+    const bool isElsewhere = isAtAnotherLine(runtime_.trace().sources(), failure.stack, error.stack);
     const bool isContradicted = reading.isRecognised() && reading.kind != failure.kind;
-    if (std::exchange(reconciled_, id) == id || !(isEcho(failure) || isContradicted)) {
+    if (isElsewhere) {
+        failure.stack = error.stack;
+    }
+    if (!isEcho(failure) && !isContradicted) {
         return;
     }
     if (isContradicted || failure.message == error.message) {

@@ -13,6 +13,7 @@ import torch
 from ..pytorch.patches import Patches, forget_cached_descriptors
 from ..pytorch.schemas import OpSchema, Reads
 from ..pytorch.switch import Tapping, grad_mode, is_recording, is_tapping, native
+from ..source.files import is_user_file
 from ..state.events import flatten
 from ..state.recorder import Recorder
 from ..state.tensors import read_grad, read_grad_fn
@@ -105,6 +106,7 @@ class MethodObserver:
     def _get_grad(self, tensor: Tensor) -> Any:
         grad = read_grad(tensor)
         if grad is None:
+            self._note_missing_grad(tensor, sys._getframe(1).f_code.co_filename)
             return None
         known = self._tensors.known
         tracked, tracked_grad = known.get(id(tensor)), known.get(id(grad))
@@ -123,6 +125,12 @@ class MethodObserver:
                 event["result"] = self._tensors.describe(grad, tracked.grad)
                 recorder.emit(event)
         return grad
+
+    def _note_missing_grad(self, tensor: Tensor, reader: str) -> None:
+        """The None may end up in an error of Python's. Libraries ask each parameter all the time, and expect it."""
+        recorder = self._recorder
+        if recorder.active and is_recording() and (is_user_file(reader) or not _BASE.is_leaf.__get__(tensor)):
+            self._perform("missing_grad", lambda: None, tensor)
 
     def _get_grad_fn(self, tensor: Tensor) -> Any:
         """Reading it rebuilds the node of a view whose base has changed, or raises."""
@@ -173,7 +181,7 @@ class MethodObserver:
             tracked = event["tensor"] = self._tensors.use(tensor, Reads.PART)
             recorder.emit(event)
             if how == "numpy":
-                recorder.shared_memory.watch(tensor, tracked, may_be_saved=recorder.segments.current.live_nodes > 0)
+                recorder.shared_memory.watch(tensor, tracked, may_be_saved=recorder.segments.current.has_live_nodes())
         return result
 
     def _construct(self, original: Callable[..., Any], cls: type, *args: Any, **kwargs: Any) -> Any:
@@ -199,7 +207,8 @@ class MethodObserver:
             with Tapping(False):
                 result = self._ops(self._detach, lambda _: original(cls, data), (data,), {})
             if args and args[0]:
-                self._assign_requires_grad(result, True)
+                flag = functools.partial(_BASE.requires_grad.__set__, result, True)
+                self._perform("requires_grad", flag, result, value=True, at_birth=True)
         return result
 
     def _as_subclass(self, original: Callable[..., Any], tensor: Tensor, cls: type) -> Any:

@@ -1,4 +1,4 @@
-"""Records one op: its arguments before the call, and its results and node after. This is the hot path."""
+"""Records one op in full: its arguments before the call, and its results and node after."""
 
 from __future__ import annotations
 
@@ -50,13 +50,14 @@ class OpObserver:
         self._special: dict[str, Callable[[OpEvent, list[Any], Any], None]] = {
             "_local_scalar_dense": self._item,
             "detach_": self._detach_in_place,
+            "set_": self._share_memory,
         }
 
     def __call__(
         self, schema: OpSchema, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         recorder = self._recorder
-        if schema.base in ("lift_fresh", "set_"):
+        if schema.base in ("lift_fresh", "set_") and schema.name != "set_.source_Tensor":
             return self._adopt_memory(schema, call(*args, **kwargs))
         event = None
         try:
@@ -132,13 +133,7 @@ class OpObserver:
                 if target.is_hidden and self._iterations.is_building and event.stack not in self._hidden_writes:
                     self._hidden_writes.add(event.stack)
                     self._recorder.copies.capture()
-                while target is not None:
-                    target.postponed = None
-                    # The graph of the last segment to use it may have saved it, and fail much later.
-                    earlier = target.used_before if target.segment is segment else target.segment
-                    if earlier is not None and earlier.live_nodes and not earlier.is_dropped:
-                        earlier.needs.add(segment)
-                    target = target.source
+                target.note_write(segment)
 
     def _after(self, event: OpEvent, values: list[Any], result: Any) -> None:
         schema = event.schema
@@ -199,7 +194,7 @@ class OpObserver:
                     number = made[node] = recorder.mark(node, event.stack, result)
                     for each in () if is_fresh else (tracked, *tracked.sources()):
                         each.note_change()
-        output = Output(tracked, layout_of(tensor), version_of(tensor), number)
+        output = Output(tracked, layout_of(tensor), version_of(tensor), tracked.requires_grad, number)
         if schema.makes_values:
             # What an optimizer spoils shows in the next forward pass, and its tensors are too large to scan for nothing.
             if event.mode == "grad" or not recorder.copies.thread.in_optimizer:
@@ -260,6 +255,7 @@ class OpObserver:
                     tracked.mark_unread(event.stack)
 
     def _mark_written(self, event: OpEvent, tracked: Tracked) -> None:
+        tracked.form = 0  # `out=` may have resized it.
         if event.schema.only_changes_layout:
             tracked.note_change()
             return
@@ -286,6 +282,14 @@ class OpObserver:
         if tracked.requires_grad:
             tracked.requires_grad = False
             self._recorder.emit({"e": "detach_", "stack": event.stack, "module": event.module, "tensor": tracked})
+
+    def _share_memory(self, event: OpEvent, values: list[Any], result: Any) -> None:
+        """`a.set_(b)` counts as a write to `a`, which then lies in the memory of `b`."""
+        self._after(event, values, result)
+        target, source = event.args
+        target.source = None
+        target.note_change()
+        self._recorder.emit({"e": "set_data", "stack": event.stack, "tensor": target, "value": source})
 
     def _adopt_memory(self, schema: OpSchema, tensor: Tensor) -> Tensor:
         """The tensor has got its contents from outside the dispatcher: Python numbers, an array or a storage."""

@@ -47,8 +47,14 @@ class SavingObserver:
                 self._recorder.iterations.begin_forward()
                 self._inputs[frame] = [each for each in self._recorder.tensors.use_all(args) if each is not None]
             frame.recompute_fn = functools.partial(self._recompute, frame.recompute_fn)
-        with Tapping(False):
-            original(frame, *args)
+        try:
+            with Tapping(False):
+                original(frame, *args)
+        except Exception:
+            # Saving them may be what ends the recomputation of an outer region, and the replay must get that far.
+            if frame in self._inputs:
+                self._begin_region(frame)(None)
+            raise
 
     def _recompute(self, original: Callable[..., Any], *args: Any) -> Any:
         """Inside another checkpoint, the inputs are not the tensors that the forward got, but recomputed ones."""

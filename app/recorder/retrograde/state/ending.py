@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections import deque
 from typing import Any, NamedTuple
 
+import torch
+
+from ..source.files import is_user_file
 from ..source.secrets import Secrets
-from ..source.stacks import error_chain
+from ..source.stacks import error_chain, inward
 from .events import OpEvent
 from .log import EventLog
 from .segment import Segment
+from .tensors import Tensors
 
 _MAX_THREAD_ERRORS = 16
 
@@ -34,6 +38,19 @@ def _reads_like_autograd(message: str) -> bool:
     return any(sign in message for sign in signs)
 
 
+def _subject_of(error: BaseException) -> torch.Tensor | None:
+    """The tensor that PyTorch's Python code refuses to copy, optimize or export, since no op names it."""
+    for entry in reversed(list(inward(error.__traceback__))):
+        frame = entry.tb_frame
+        if is_user_file(frame.f_code.co_filename):
+            break
+        for name in ("self", "param", "tensor"):
+            value = frame.f_locals.get(name)
+            if isinstance(value, torch.Tensor) and value.requires_grad:
+                return value
+    return None
+
+
 def exit_status(code: object) -> int:
     """The status that `sys.exit(code)` gives."""
     if code is None:
@@ -42,8 +59,9 @@ def exit_status(code: object) -> int:
 
 
 class Ending:
-    def __init__(self, log: EventLog, secrets: Secrets) -> None:
+    def __init__(self, log: EventLog, tensors: Tensors, secrets: Secrets) -> None:
         self._log = log
+        self._tensors = tensors
         self._secrets = secrets
         self._failures: deque[_Failure] = deque(maxlen=64)
         self._how: dict[str, Any] = {"how": "finished"}
@@ -62,7 +80,7 @@ class Ending:
         return described
 
     def note_printed(self, error: BaseException) -> None:
-        self._suspect = _Failure(id(error), self._described(error), False, self._log.segments.current)
+        self._suspect = _Failure(id(error), self._with_subject(error), False, self._log.segments.current)
 
     def note_progress(self) -> None:
         self._suspect = None
@@ -113,6 +131,13 @@ class Ending:
         message = self._secrets.hidden_in(_message_of(error))
         return {"type": type(error).__name__, "message": message, "stack": self._log.stacks.of_error(error)}
 
+    def _with_subject(self, error: BaseException) -> dict[str, Any]:
+        described = self._described(error)
+        with self._log.observing():
+            if (subject := _subject_of(error)) is not None:
+                described["tensor"] = self._tensors.use(subject, reads=False)
+        return described
+
     def _last_thing_done(self) -> _Failure | None:
         events = self._log.segments.current.events
         last = next((event for event in reversed(events) if type(event) is not int), None)
@@ -122,7 +147,7 @@ class Ending:
 
     def _mark_chain(self, error: BaseException) -> dict[str, Any]:
         self._mark({(id(each), self._secrets.hidden_in(_message_of(each))) for each in error_chain(error)})
-        described = self._described(error)
+        described = self._with_subject(error)
         self.failed_in_autograd |= _reads_like_autograd(described["message"])
         return {**described, "fatal": True}
 

@@ -59,7 +59,7 @@ class Recorder(EventLog):
         self.names = Names(self.tensors)
         self.shared_memory = SharedMemory(self, self.tensors)
         self.iterations = Iterations(self, limit)
-        self.ending = Ending(self, secrets)
+        self.ending = Ending(self, self.tensors, secrets)
         self.backward_calls: list[BackwardCall] = []  # The running ones, of all threads.
         self.scaled = False  # A GradScaler has scaled a loss since the last backward call.
         # Called after an outermost backward call, with whether it has left something that is worth saving soon.
