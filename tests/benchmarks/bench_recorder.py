@@ -1,23 +1,33 @@
-"""The time of a training step under the recorder, without values, beside plain PyTorch and detect_anomaly.
+"""What recording costs at its default settings: time beside plain PyTorch and detect_anomaly, memory, and the file.
 
-Prints medians of CPU time over interleaved rounds. Run it with the Python whose PyTorch is to be measured.
+Usage: bench_recorder.py [--cpu-time] [--iterations N] [--binary RETROGRADE] [MODEL...]
+
+Each run is a process of its own, forked from this one. Times are by the clock unless --cpu-time is given, which suits a
+busy machine and counts the thread that writes the file too. Run it with the Python whose PyTorch is to be measured.
 """
 
+import argparse
 import contextlib
-import statistics
+import multiprocessing
+import os
+import resource
+import subprocess
 import sys
+import tempfile
 import time
 import warnings
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import nn
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "app/recorder"))
+ROOT = Path(__file__).resolve().parents[2]
+sys.path.insert(0, str(ROOT / "app/recorder"))
 import retrograde  # noqa: E402
 
 ROUNDS = 3
-STEPS = 5
+MB = 1 << 20
 
 
 class Residual(nn.Module):
@@ -60,8 +70,8 @@ def resnet18():
         *map(Residual, widths, widths[1:]),
         *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 10)),
     )
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
-    return optimizer, lambda: nn.functional.cross_entropy(model(torch.randn(2, 3, 64, 64)), torch.randint(10, (2,)))
+    optimizer = torch.optim.AdamW(model.parameters())
+    return optimizer, lambda: nn.functional.cross_entropy(model(torch.randn(4, 3, 128, 128)), torch.randint(10, (4,)))
 
 
 def gpt2():
@@ -88,43 +98,94 @@ def lstm_cell():
     return torch.optim.Adam([*cell.parameters(), *head.parameters()]), loss
 
 
-@contextlib.contextmanager
-def recording():
-    running = retrograde.record(values=0)
-    running.start()
-    yield
-    running.stop()
+MODELS = {"resnet18": resnet18, "gpt2": gpt2, "lstm_cell": lstm_cell}
+MODES = {
+    "plain": lambda _: contextlib.nullcontext(),
+    "anomaly": lambda _: torch.autograd.detect_anomaly(),
+    "recorded": retrograde.record,
+    "ledger": lambda path: retrograde.record(path, iterations="none"),
+}
 
 
-def step_times(optimizer, loss):
-    times = []
-    for _ in range(STEPS + 1):
-        start = time.process_time()
-        optimizer.zero_grad()
-        loss().backward()
-        optimizer.step()
-        times.append(time.process_time() - start)
-    return times[1:]
+class Cost(NamedTuple):
+    iteration: float  # The mean, in seconds, with the first and dearest included.
+    saving: float
+    memory: int
+    file: int
+
+
+def train(model, mode, iterations, path, clock):
+    torch.manual_seed(0)
+    with MODES[mode](path):
+        optimizer, loss = MODELS[model]()
+        start = clock()
+        for _ in range(iterations):
+            optimizer.zero_grad()
+            loss().backward()
+            optimizer.step()
+        end = clock()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    return Cost((end - start) / iterations, clock() - end, peak, path.stat().st_size if path.exists() else 0)
+
+
+def measure(*arguments):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return pool.apply(train, arguments)
+
+
+def time_of_verdict(binary, path):
+    start = time.perf_counter()
+    subprocess.run([binary, "check", path], capture_output=True)
+    return time.perf_counter() - start
+
+
+def show(label, figure, unit, target=None):
+    verdict = "" if target is None else f"  target {target:.2f}{unit}{'' if figure <= target else '  MISSED'}"
+    print(f"  {label:<44}{figure:>8.2f}{unit}{verdict}", flush=True)
+
+
+def report(model, options, folder):
+    clock = time.process_time if options.cpu_time else time.perf_counter
+    modes = ["plain", "recorded", "anomaly" if model == "lstm_cell" else "ledger"]
+    paths = {mode: folder / f"{model}-{mode}.rgz" for mode in [*modes, "long"]}
+    rounds = [[measure(model, mode, options.iterations, paths[mode], clock) for mode in modes] for _ in range(ROUNDS)]
+    plain, recorded, other = (min(costs) for costs in zip(*rounds))
+    is_resnet = model == "resnet18"
+    print(f"{model}: {plain.iteration * 1e3:.1f} ms a plain iteration")
+    if model == "lstm_cell":
+        show("recorded / plain", recorded.iteration / plain.iteration, "x")
+        show("recorded / detect_anomaly", recorded.iteration / other.iteration, "x", 0.8)
+    else:
+        show("recorded / plain", recorded.iteration / plain.iteration, "x", 1.15)
+        show("--iterations none / plain", other.iteration / plain.iteration, "x", 1.05)
+    show("saving", recorded.saving, " s")
+    show("file", recorded.file / MB, " MB", 150 if is_resnet else None)
+    show("extra memory", (recorded.memory - plain.memory) / MB, " MB", 250 if is_resnet else None)
+    if options.binary.exists():
+        seconds = time_of_verdict(options.binary, paths["recorded"])
+        show("verdict", seconds, " s", 3 * plain.iteration + 1 if is_resnet else None)
+    if is_resnet and not options.cpu_time:
+        long = measure(model, "recorded", 10 * options.iterations, paths["long"], clock)
+        show("more memory at ten times the iterations", (long.memory - recorded.memory) / MB, " MB")
+        show("more file at ten times the iterations", (long.file - recorded.file) / MB, " MB")
 
 
 def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--cpu-time", action="store_true")
+    parser.add_argument("--iterations", type=int, default=30)
+    parser.add_argument(
+        "--binary", type=Path, default=os.environ.get("RETROGRADE_BINARY", ROOT / "build/bin/retrograde")
+    )
+    parser.add_argument("models", nargs="*", default=list(MODELS))
+    options = parser.parse_args()
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
-    modes = {"plain": contextlib.nullcontext, "anomaly": torch.autograd.detect_anomaly, "recorded": recording}
-    print(f"Step time under PyTorch {torch.__version__}, Python {sys.version.split()[0]}, one thread")
-    print(f"{'model':<16}{'plain':>10}{'detect_anomaly':>16}{'recorded':>10}{'recorded/anomaly':>18}")
-    for name, build in {"ResNet-18": resnet18, "GPT-2, 4 layers": gpt2, "LSTM-cell loop": lstm_cell}.items():
-        torch.manual_seed(0)
-        optimizer, loss = build()
-        times = {mode: [] for mode in modes}
-        for _ in range(ROUNDS):
-            for mode, context in modes.items():
-                with context():
-                    times[mode] += step_times(optimizer, loss)
-        plain, anomaly, recorded = (statistics.median(times[mode]) for mode in modes)
-        print(
-            f"{name:<16}{plain * 1e3:>8.1f}ms{anomaly / plain:>15.2f}x{recorded / plain:>9.2f}x{recorded / anomaly:>18.2f}"
-        )
+    torch.optim.SGD([torch.ones(1)])  # Imports what optimizers need, once.
+    print(f"Recording under PyTorch {torch.__version__}, Python {sys.version.split()[0]}, one thread")
+    with tempfile.TemporaryDirectory() as folder:
+        for model in options.models:
+            report(model, options, Path(folder))
 
 
 if __name__ == "__main__":

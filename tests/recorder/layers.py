@@ -47,6 +47,7 @@ def stepped(kind, **options):
         layer = nn.Linear(6, 2)
         optimizer = kind(layer.parameters(), lr=0.1, **options)
         for _ in range(2):
+            optimizer.zero_grad(set_to_none=False)
             layer(x.detach()).square().sum().backward()
             nn.utils.clip_grad_value_(layer.parameters(), 0.5)
             optimizer.step()

@@ -20,6 +20,7 @@ from .observers.methods import MethodObserver
 from .observers.ops import OpObserver
 from .observers.optimizers import OptimizerObserver
 from .observers.python import PythonObserver
+from .observers.repeats import RepeatObserver
 from .observers.saving import SavingObserver
 from .observers.scaler import ScalerObserver
 from .observers.unseen import UnseenObserver
@@ -47,6 +48,7 @@ class Observation:
         self._options = options
         self._patches = Patches()
         self._ops = OpObserver(recorder)
+        self._repeats = RepeatObserver(recorder, self._ops)
         self._stoppable: list[Any] = []
         self.stream: Stream | None = None
         try:
@@ -54,7 +56,11 @@ class Observation:
         except Exception:
             self.remove()
             raise
-        fixed = {"command": secrets.command, "iterations": {"limit": options.limit_text()}}
+        fixed = {
+            "command": secrets.command,
+            "module": options.is_module or None,
+            "iterations": {"limit": options.limit_text()},
+        }
         self.contents = Contents(recorder, self._ledger.drain, Spool(path.parent), fixed)
         if options.iterations is not None and (options.iterations.start or 0) < 0:
             recorder.segments.recent_iterations = min(-options.iterations.start, MAX_SEGMENTS)
@@ -72,7 +78,7 @@ class Observation:
         UnseenObserver(recorder, patches)
         PythonObserver(recorder, patches)
         stoppable.append(BackwardObserver(recorder, patches, hooks))
-        stoppable.append(optimizers := OptimizerObserver(recorder))
+        stoppable.append(optimizers := OptimizerObserver(recorder, patches))
         ScalerObserver(recorder, patches, optimizers)
         self._ledger = LedgerObserver(recorder, patches)
         stoppable.append(self._ledger)
@@ -135,7 +141,7 @@ class Observation:
 
     def _switch_tap(self) -> None:
         if self.recorder.active:
-            TAP.listener = self._ops if self.recorder.iterations.wants_ops() else None
+            TAP.listener = self._repeats if self.recorder.iterations.wants_ops() else None
             set_tapping(TAP.listener is not None)
 
     def _pause_if_past_limit(self) -> None:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 import sys
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+STARTED = time.monotonic()
 DEFAULT_VALUES = "512MB"
 _UNITS = {"b": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 
@@ -38,6 +40,7 @@ class Options:
     eager: bool = False
     own: Iterable[str] = ()
     iterations: slice | None = None
+    is_module: bool = False  # The command names a module, as in `python -m`.
 
     def counts_from_end(self) -> bool:
         bounds = () if self.iterations is None else (self.iterations.start, self.iterations.stop)

@@ -32,7 +32,7 @@ def prepare_run(
         raise RecordingError(f"cannot write {recording.path}: it is the script")
     if not getattr(sys.flags, "safe_path", False):
         sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(target))
-    recording.prepare(command_line)
+    recording.prepare(command_line, is_module)
     if not is_module:
         recording.sources.loaded(os.path.abspath(target), source)
 

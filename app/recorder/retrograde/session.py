@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import importlib.util
 import os
 import re
@@ -90,12 +91,13 @@ class Recording:
         except OSError as error:
             raise RecordingError(f"cannot write {self.path}: {error.strerror}") from None
 
-    def prepare(self, command: list[str]) -> None:
+    def prepare(self, command: list[str], is_module: bool = False) -> None:
         """Does what need not wait for PyTorch to be imported."""
         try:
             adopt_packages(self._options.own)
         except ValueError as error:
             raise RecordingError(str(error)) from None
+        self._options = dataclasses.replace(self._options, is_module=is_module)
         self._secrets = Secrets(command)
         self.sources.watch_imports()
 

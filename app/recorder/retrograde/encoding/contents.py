@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import time
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
+from ..options import STARTED
 from ..output.archive import Entry, StoredTensor, manifest_entry, to_json, values_entry
 from ..output.spool import Spool
 from ..source.provenance import Provenance, Reads
@@ -115,6 +117,7 @@ class Contents:
         problems = ["the disk was full, and a part of the ledger is lost"] if self.ledger.has_lost_some else []
         fields = {
             **self._fixed,
+            "seconds": round(time.monotonic() - STARTED, 2),
             "torch": str(torch.__version__),
             "ending": ending,
             "steps": {"run": kept.current.number + 1, "kept": len(segments), "cut_live_graph": kept.cut_live_graph},
@@ -126,7 +129,9 @@ class Contents:
         }
         fields = Encoder(self._tables, self._provenance).fields(fields)
         names: dict[str, Json] = {"names": {}, "parameters": {}}
-        for tracked in {tracked for chunk in self._chunks.values() for tracked in chunk.tensors}:
+        tensors = {tracked for chunk in self._chunks.values() for tracked in chunk.tensors}
+        tensors.update(*(list(segment.named) for segment in segments), list(recorder.tensors.known.values()))
+        for tracked in tensors:
             if tracked.name is not None:
                 names["parameters" if tracked.is_parameter else "names"][str(tracked.id)] = tracked.name
         in_order = {kind: dict(sorted(each.items(), key=lambda item: int(item[0]))) for kind, each in names.items()}
@@ -144,7 +149,9 @@ class Contents:
         if segment not in self._chunks or not self._chunks[segment].is_current(state):
             self._provenance.start_from(reads)
             encoder = Encoder(self._tables, self._provenance, last_dropped, last_lossy)
-            lines = b"".join(to_json(event) + b"\n" for event in encoder.events(list(segment.events)))
+            lines = b"".join(
+                to_json(event) + b"\n" for event in encoder.events(list(segment.events), segment.repeat_flags)
+            )
             self._chunks[segment] = Chunk(next(self._serials), state, encoder, lines, self._provenance.latest_reads())
         return self._chunks[segment]
 

@@ -16,6 +16,7 @@ from ..source.stacks import Frame, Stack
 from ..state.events import Event, Layout, MadeNode, OpEvent, Output, flatten, nested
 from ..state.flags import FLAG_NAMES
 from ..state.names import ModuleName
+from ..state.templates import Known
 from ..state.tracked import Tracked
 from ..state.values import Values
 
@@ -118,7 +119,7 @@ class Encoder:
         self.modules: dict[ModuleName, str] = {}
         self.awaits_values = False
 
-    def events(self, events: list[Event]) -> Iterator[Json]:
+    def events(self, events: list[Event], repeat_flags: dict[tuple[int, int], int]) -> Iterator[Json]:
         deaths: list[int] = []
         for event, is_end in nested(events):
             if type(event) is int:
@@ -127,7 +128,9 @@ class Encoder:
             if deaths:
                 yield self._deaths(deaths)
                 deaths = []
-            if type(event) is OpEvent:
+            if type(event) is tuple:
+                yield self._op(event[0].spell_out(event, repeat_flags))
+            elif type(event) is OpEvent:
                 yield self._op(event)
             elif "body" in event:
                 fields = {k: v for k, v in list(event.items()) if (k in _CLOSING_FIELDS) == is_end and k != "body"}
@@ -155,7 +158,7 @@ class Encoder:
 
     @staticmethod
     def _deaths(numbers: list[int]) -> Json:
-        return {"e": "deaths", "tensors": [n for n in numbers if n > 0], "nodes": [-n for n in numbers if n < 0]}
+        return {"e": "deaths", "tensors": numbers}
 
     def _simple(self, event: Json) -> Json:
         if event["e"] == "item":
@@ -232,7 +235,7 @@ class Encoder:
         return encoded
 
     def _argument(self, value: Any) -> Any:
-        if isinstance(value, Tracked):
+        if isinstance(value, (Tracked, Known)):
             return {"tensor": self._tensor(value)}
         if isinstance(value, (list, tuple)):
             return [self._argument(item) for item in value]
@@ -250,13 +253,15 @@ class Encoder:
         return encoded
 
     def _node(self, node: MadeNode) -> Json:
-        encoded = {"id": node.id, "name": node.kind.__name__, "edges": _edges(node.edges)}
+        encoded: Json = {"id": node.id, "name": node.kind.__name__}
+        if node.edges is not None:
+            encoded["edges"] = _edges(node.edges)
         if node.slots is not None:
             encoded["slots"] = [[name, tracked and tracked.id, version] for name, tracked, version in node.slots]
         return encoded
 
-    def _tensor(self, tracked: Tracked) -> int:
-        if tracked.name is not None or tracked.is_alive():
+    def _tensor(self, tracked: Tracked | Known) -> int:
+        if isinstance(tracked, Tracked) and (tracked.name is not None or tracked.is_alive()):
             self.tensors.add(tracked)
         return tracked.id
 

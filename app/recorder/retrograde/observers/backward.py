@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -28,6 +27,12 @@ from .node_runs import OWN_HOOKS, NodeObserver
 _ENGINE_ARGUMENTS = ("tensors", "grad_tensors", "keep_graph", "create_graph", "inputs", "allow_unreachable")
 _NAMED_SEGMENTS = 4
 _OWN_FRAMES = 32  # More than the recorder puts between a backward call and one inside it.
+
+
+class _Hooks(dict[int, Any]):
+    """Cheaper than PyTorch's OrderedDict. The handle of a hook that is added later needs a weak reference to it."""
+
+    __slots__ = ("__weakref__",)
 
 
 class _EngineProxy:
@@ -66,8 +71,11 @@ class BackwardObserver:
         key = OWN_HOOKS.get(id(hook))
         if key is None:
             return self._register(hooks, self._hooks.wrap("node", hook) if self._recorder.active else hook)
-        hooks = OrderedDict() if hooks is None else hooks
-        others = list(hooks.items()) if hooks and key not in hooks else ()
+        if hooks is None:
+            hooks = _Hooks()
+            hooks[key] = hook
+            return hooks, None
+        others = list(hooks.items()) if key not in hooks else ()
         if others:  # Ours come first. PyTorch reads the dict in the order of insertion, whatever an OrderedDict says.
             hooks.clear()
         hooks[key] = hook

@@ -54,7 +54,7 @@ class CompilerObserver:
         self._stance.close()
 
     def _before_import(self) -> None:
-        self._was_tapping = is_recording()
+        self._was_tapping = is_tapping()
         set_tapping(False)
         self._patches.suspend()
 

@@ -21,6 +21,7 @@ _MOVES_ELEMENTS = re.compile(
     r"(T|Transpose|Permute|View|UnsafeView|ReshapeAlias|Alias|Clone|Select|Slice|Squeeze|Unsqueeze|Unbind|Cat|Stack"
     r"|(Unsafe)?Split(WithSizes)?|Neg|Relu)Backward\d"
 )
+_CAN_ONLY_OVERFLOW = re.compile(r"(Add|Sub|Mul|Addmm|Mm|Bmm|Sigmoid|Tanh|Sum|Mean|Expand|Convolution)Backward\d")
 _running_node = native._current_autograd_node
 _observer: NodeObserver | None = None  # Hooks may outlive a recording, so they find the running one here.
 
@@ -46,7 +47,9 @@ OWN_HOOKS = {id(_watch_entry): -1, id(_watch_exit): -1, id(watch_gradients): -2}
 
 
 @functools.cache
-def _can_overflow(kind: type) -> bool:
+def _is_scanned(kind: type, replay_finds_overflows: bool) -> bool:
+    if replay_finds_overflows and _CAN_ONLY_OVERFLOW.fullmatch(kind.__name__):
+        return False
     return kind is not AccumulateGrad and not _MOVES_ELEMENTS.fullmatch(kind.__name__)
 
 
@@ -71,6 +74,7 @@ class NodeObserver:
         self._recorder = recorder
         self._readings = recorder.readings
         self._mark_key = recorder.mark_key
+        self._has_devices = False
         _observer = self
 
     def stop(self) -> None:
@@ -79,9 +83,10 @@ class NodeObserver:
 
     def watch(self, nodes: list[Node]) -> None:
         segment = self._recorder.segments.current
+        self._has_devices = self._readings.has_devices
         for node in nodes:
             node.register_prehook(_watch_entry)
-            if _can_overflow(type(node)):
+            if _is_scanned(type(node), segment.replay_finds_overflows):
                 node.register_hook(_watch_exit)
             mark = node.metadata.get(self._mark_key)
             if mark is not None and mark.segment is not segment:
@@ -98,9 +103,11 @@ class NodeObserver:
             call.places.append(None if mark is None else mark.stack)
             # While all that was sent is known to be finite, so is what arrives. On a device that is not known yet.
             is_leaf = type(node) is AccumulateGrad
+            if not (is_leaf or call.sent or call.received or self._has_devices):
+                return
             with _quietly():
                 for gradient in gradients:
-                    if gradient is not None and (is_leaf or call.sent or call.received or not gradient.is_cpu):
+                    if gradient is not None:
                         leaf = id(node.variable) if is_leaf else None
                         scan(self._readings, gradient, _flag_received, call, len(call.order) - 1, leaf)
         except Exception:

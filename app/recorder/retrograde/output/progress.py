@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 import time
 
 _PATIENCE = 1.0
+_PATIENCE_OF_A_LOG = 5.0
 _SECONDS_BETWEEN_LINES = 10.0
 _SECONDS_BETWEEN_REDRAWS = 0.2
 
@@ -14,7 +16,7 @@ _SECONDS_BETWEEN_REDRAWS = 0.2
 class Progress:
     def __init__(self, label: str) -> None:
         self._label = label
-        self._next = time.monotonic() + _PATIENCE
+        self._next = time.monotonic() + (_PATIENCE if os.isatty(2) else _PATIENCE_OF_A_LOG)
         self._is_drawn = False
 
     def show(self, fraction: float) -> None:

@@ -22,6 +22,9 @@ _ENUM_DEFAULTS = {
 }
 _SELECTING = ("index", "index_select", "gather", "take", "embedding")
 _OVERWRITING = ("copy_", "fill_", "zero_")
+_SPECIAL = ("lift_fresh", "set_", "_local_scalar_dense", "detach_")
+# From finite numbers these give finite ones, short of an overflow, which does not hang on how anything is rounded.
+_TAME = frozenset("add sub mul neg addmm mm bmm sigmoid tanh relu gelu silu clone sum convolution".split())
 _COLLECTIVES = ("c10d", "_c10d_functional")
 
 
@@ -80,6 +83,13 @@ class OpSchema:
         required = [i for i, argument in enumerate(arguments) if types[i] == "Tensor" and not argument.kwarg_only]
         self.refuses_numbers_at = [] if takes_numbers else required
         self.keeps_results = self.is_random or self.is_opaque
+        self.returns_many = len(schema.returns) != 1 or str(schema.returns[0].type) != "Tensor"
+        self.is_tame = base.removesuffix("_") in _TAME
+        is_special = self.keeps_results or self.is_uninitialised or self.foreign or base in _SPECIAL
+        writes_result = not self.may_write or (
+            self.written == [0] and not self.only_changes_layout and not self.overwrites
+        )
+        self.can_repeat = is_aten and writes_result and not is_special
 
     def _reads(self, position: int) -> Reads:
         if position in self.written:

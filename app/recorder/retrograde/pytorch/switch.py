@@ -23,14 +23,17 @@ KEY = native._parse_dispatch_key(KEY_NAME)
 is_tapping: Callable[[], bool] = functools.partial(native._dispatch_tls_is_dispatch_key_included, KEY)
 set_tapping: Callable[[bool], None] = functools.partial(native._dispatch_tls_set_dispatch_key_included, KEY)
 
+_are_transforms_active = native._are_functorch_transforms_active
+_is_tracing = native._is_tracing
+_count_modes = native._len_torch_dispatch_stack
 _TRACING_MODES = [native._TorchDispatchModeKey.FAKE, native._TorchDispatchModeKey.PROXY]
 
 
 def is_symbolic() -> bool:
     """Whether ops now run for a tracer or under torch.func, whose tensors are stand-ins that must be left alone."""
-    if native._are_functorch_transforms_active() or native._is_tracing():
+    if _are_transforms_active() or _is_tracing():
         return True
-    return bool(native._len_torch_dispatch_stack()) and any(map(native._get_dispatch_mode, _TRACING_MODES))
+    return bool(_count_modes()) and any(map(native._get_dispatch_mode, _TRACING_MODES))
 
 
 is_profiling: Callable[[], bool] = native._autograd._profiler_enabled

@@ -75,6 +75,7 @@ class Copies:
         is_affordable = segment.value_bytes + size <= _JUST_IN_CASE_BYTES and not self.thread.in_optimizer
         if not (segment.copies_all or is_affordable or at_once):
             segment.lacks_values = True
+            segment.was_refused_values |= not self.thread.in_optimizer
             return None
         values = Values()
         self._copy(values, tensor, tracked)
@@ -96,6 +97,8 @@ class Copies:
         is_affordable = not is_lasting and segment.value_bytes + size <= _JUST_IN_CASE_BYTES
         if self._budget.total and (segment.copies_all or is_affordable):
             self._copy(values, tensor, tracked)
+        elif not is_lasting and not self.thread.in_optimizer:
+            segment.was_refused_values = True
         if self.thread.in_optimizer:
             return
         later = tracked.postponed = _Postponed(owner, values, tracked, version_of(tensor))

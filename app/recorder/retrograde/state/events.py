@@ -9,7 +9,7 @@ from ..pytorch.schemas import OpSchema
 from ..source.stacks import Stack
 from .values import Values
 
-# A dict, an OpEvent, or a death: a positive integer for a tensor, a negative one for a node.
+# A dict, an OpEvent, a tuple (see templates.py), or the id of a tensor that has died.
 Event = Any
 # Shape, strides (None unless the layout is strided), storage offset, dtype and device.
 Layout = tuple[tuple[int, ...], Any, int, Any, Any]
@@ -18,11 +18,11 @@ Layout = tuple[tuple[int, ...], Any, int, Any, Any]
 class Output:
     __slots__ = ("layout", "node", "non_finite", "requires_grad", "tracked", "values", "version")
 
-    def __init__(self, tracked: Any, layout: Layout, version: int | None, node: int) -> None:
+    def __init__(self, tracked: Any, layout: Layout, version: int | None, requires_grad: bool, node: int) -> None:
         self.tracked = tracked
         self.layout = layout
         self.version = version
-        self.requires_grad: bool = tracked.requires_grad
+        self.requires_grad = requires_grad
         self.node = node
         self.non_finite = 0  # See flags.py.
         self.values: Values | None = None
@@ -31,7 +31,7 @@ class Output:
 class MadeNode(NamedTuple):
     id: int
     kind: type
-    edges: list[tuple[int, type, int] | None]
+    edges: list[tuple[int, type, int] | None] | None  # None for an op that repeats an earlier one.
     slots: list[tuple[str, Any, int | None]] | None  # None if they cannot be read.
 
 

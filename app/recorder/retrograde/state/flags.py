@@ -31,6 +31,13 @@ def _flag_of(number: float) -> int:
     return INFINITE if math.isinf(number) else FINITE
 
 
+def is_finite_now(tensor: torch.Tensor) -> bool:
+    """A quick look at a plain tensor on the CPU. It may say no to large finite numbers."""
+    if tensor.dtype not in _SCANNED_TYPES or _count_modes():
+        return True
+    return cmath.isfinite(_sum(tensor.detach() if tensor.requires_grad else tensor).item())
+
+
 def scan(readings: Readings, tensor: torch.Tensor, found: Callable[..., None], *details: object) -> None:
     """Calls `found(flag, *details)`, now or once the readings settle, unless all is finite. The tap must be off."""
     if tensor.dtype not in _SCANNED_TYPES or not is_readable(tensor) or _count_modes():

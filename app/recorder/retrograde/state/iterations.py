@@ -7,7 +7,7 @@ so the start of the first iteration is marked afterwards. A pass that only evalu
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from threading import get_ident
+from threading import RLock, get_ident
 from typing import Any, Protocol
 
 import torch
@@ -64,6 +64,7 @@ class Iterations:
         self.is_building = False  # A graph has been built since the last backward call, in this pass.
         self.last_stack: Stack | None = None
         self._thread = get_ident()  # The one that trains. Those that load data have no say.
+        self._lock = RLock()  # Several threads may train at once.
         self._pass = _Pass(None, None)
         self._outside_since = 0  # The number of a segment.
         self._exclude_if_not_wanted()
@@ -85,11 +86,12 @@ class Iterations:
         loops = self._loops
         move = loops.moves.get((self.last_stack, stack)) or loops.move(self.last_stack, stack)
         self.last_stack = stack
-        if not move.is_training:
-            if self.number is not None:
-                self._leave()
-        elif move.repeats_training or self.number is None:
-            self._begin()
+        if move.repeats_training or move.is_training is (self.number is None):
+            with self._lock:
+                if move.is_training:
+                    self._begin()
+                elif self.number is not None:
+                    self._leave()
         if move.repeats_other:
             size = len(self._log.segments.current.events)
             if size >= (_EVENTS_IN_EVALUATION if self.is_evaluating else _EVENTS_AT_A_LOOP):
@@ -101,9 +103,10 @@ class Iterations:
             return
         this = self._pass
         if self.number is None and this.has_backward:
-            self._end_pass()
-            self.cut()
-            this = self._pass = _Pass(None, None)
+            with self._lock:
+                self._end_pass()
+                self.cut()
+                this = self._pass = _Pass(None, None)
         self.is_building = this.has_trained = True
         self.is_evaluating = False
 
@@ -112,7 +115,9 @@ class Iterations:
             self._pass.has_evaluated = self.is_evaluating = True
 
     def begin_backward(self, stack: Stack, accumulates: bool) -> None:
-        if self._log.block.events is None:
+        if self._log.block.events is not None:
+            return
+        with self._lock:
             self._arrive_at_landmark(stack, accumulates)
             self._pass.has_backward = self._pass.has_trained = self._log.segments.current.has_backward = True
             self.is_building = self.is_evaluating = False
@@ -121,7 +126,8 @@ class Iterations:
         """Where there is no backward call, as under torch.func, the optimizer's step shows which loop trains."""
         is_landmark = not self._pass.has_backward and (self.number is None or self._loops.is_known(stack))
         if is_landmark and self._log.block.events is None:
-            self._arrive_at_landmark(stack, True)
+            with self._lock:
+                self._arrive_at_landmark(stack, True)
         self._pass.has_trained = self._log.segments.current.has_update = True
 
     def _arrive_at_landmark(self, stack: Stack, accumulates: bool) -> None:
@@ -136,7 +142,8 @@ class Iterations:
         self._pass.landmarks.add(stack)
 
     def cut(self) -> None:
-        self._log.cut(self.number)
+        with self._lock:
+            self._log.cut(self.number)
         if self._limit is not None:
             self._exclude_if_not_wanted()
             self.on_cut()
@@ -212,7 +219,8 @@ class Iterations:
         inside: dict[Stack, bool] = {}
         for segment in segments:
             after_last = 0  # Markers and declarations come before the op that they are for.
-            for index, event in enumerate(segment.events):
+            for index, held in enumerate(segment.events):
+                event = held[0].spell_out(held, {}) if type(held) is tuple else held
                 stack = _place_of(event)
                 if stack is None:
                     continue

@@ -6,7 +6,7 @@ import itertools
 import sys
 import threading
 import traceback
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -16,6 +16,7 @@ from ..source.files import Sources
 from ..source.stacks import Stack, Stacks
 from .events import Event
 from .readings import Readings
+from .segment import Lifeline, Segment
 from .segments import Segments
 from .values import Budget
 
@@ -28,22 +29,14 @@ class _OpenBlock(threading.local):
     events: list[Event] | None = None  # Those of the thread's innermost open block.
 
 
-class NodeMark:
+class NodeMark(NamedTuple):
     """Lies in a node's metadata to identify it. Nodes take no weak references, but this dies with its node."""
 
-    __slots__ = ("_log", "id", "result", "segment", "stack")
-
-    def __init__(self, log: EventLog, stack: Stack | None, result: Any) -> None:
-        self._log = log
-        self.segment = segment = log.segments.current
-        segment.live_nodes += 1
-        self.id: int = next(log.numbers)
-        self.stack = stack
-        self.result = result  # The identity of its first output, unless its slots cannot be read.
-
-    def __del__(self) -> None:
-        self.segment.live_nodes -= 1
-        self._log.emit(-self.id)
+    id: int
+    stack: Stack | None
+    result: Any  # The identity of an output, unless the node's slots cannot be read.
+    segment: Segment
+    lifeline: Lifeline
 
 
 class _Observing(Unseen):
@@ -117,8 +110,9 @@ class EventLog:
         self.segments.cut(iteration)
 
     def mark(self, node: Node, stack: Stack | None = None, result: Any = None) -> int:
-        mark = node.metadata[self.mark_key] = NodeMark(self, stack, result)
-        return mark.id
+        number, segment = next(self.numbers), self.segments.current
+        node.metadata[self.mark_key] = tuple.__new__(NodeMark, (number, stack, result, segment, segment.lifeline()))
+        return number
 
     def node_id(self, node: Node) -> int:
         """0 for a node that no recorded op made, such as AccumulateGrad."""

@@ -36,17 +36,26 @@ class _Kind:
         return True
 
 
+def site_of(event: OpEvent) -> int:
+    origins = [tracked.origin for tracked in event.tensors]
+    return hash((event.schema, event.stack, event.mode, not event.nodes, not event.error, *origins))
+
+
 def _outline(segment: Segment) -> tuple[list[int], int]:
     """A number for each event, which is the same in another pass that does the same thing, and one for all shapes."""
     sites = []
     shapes = []
     for event, is_end in nested(segment.events):
-        if type(event) is OpEvent:
-            origins = [tracked.origin for tracked in event.tensors]
-            sites.append(hash((event.schema, event.stack, event.mode, not event.nodes, not event.error, *origins)))
+        if type(event) is int:
+            continue
+        if type(event) is tuple:
+            sites.append(event[0].site)
+            shapes.append(event[0].outputs[0].shape)
+        elif type(event) is OpEvent:
+            sites.append(site_of(event))
             if event.outputs and event.outputs[0] is not None:
                 shapes.append(event.outputs[0].layout[0])
-        elif type(event) is dict and not is_end and event["e"] not in ("tensor", "iteration", None):
+        elif not is_end and event["e"] not in ("tensor", "iteration", None):
             origin = getattr(event.get("tensor"), "origin", None)
             details = "error" in event, event.get("keep_graph"), event.get("skipped"), len(event.get("order", ()))
             sites.append(hash((event["e"], event.get("stack"), origin, *details)))

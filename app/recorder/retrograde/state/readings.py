@@ -35,12 +35,14 @@ class Readings:
     def __init__(self) -> None:
         self._requests: list[_Request] = []
         self._waiting_bytes = 0
+        self.has_devices = False
 
     def ask(self, tensor: torch.Tensor, receive: Callable[[list[Any]], None]) -> None:
         """Hands over the elements of a tensor that nothing else writes to: at once on the CPU, else at settle()."""
         if tensor.is_cpu:
             receive(tensor.reshape(-1).tolist())
         else:
+            self.has_devices = True
             self._requests.append(_Request(tensor.reshape(-1), receive, False))
 
     def ask_for_bytes(self, tensor: torch.Tensor, receive: Callable[[bytes], None]) -> None:

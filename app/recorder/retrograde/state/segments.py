@@ -21,7 +21,8 @@ RECENT_ITERATIONS = 4
 _MAX_LIVE_EVENTS = 2_500_000
 _OLDEST_LIVE = 16  # How many of them stay in any case, besides the newest.
 _CHEAP_BYTES = 1 << 20  # An iteration with no more values than this always has them all copied.
-_SHORT_RUN_BYTES = 64 << 20  # So has every iteration until this much has been copied.
+_SHORT_RUN_BYTES = 64 << 20  # So has every iteration until this much has been copied, and the first few.
+_SHORT_RUN_ITERATIONS = 2
 _SWEEP_EVERY = 16  # Segments, or the following number of events.
 _SWEEP_EVENTS = 4096
 # What a segment's values are worth.
@@ -47,12 +48,16 @@ class Segments:
         self.kept = [self.current]  # Replaced and never changed, since the thread that writes the file reads it.
         self.recent_iterations = RECENT_ITERATIONS
         self.is_cheap = True
+        self.has_odd_types = False  # The replay has no values for some, and rounds half precision its own way.
+        self._has_had_incident = False
         self.cut_live_graph = False
         self.unmatched = 0  # How many dropped segments have no kept one to stand for them.
         self._is_whole = True
+        self._is_long = False
         self._events = 0
         self._copied_bytes = 0
         self._unswept = [0, 0]
+        self._trained = 0
         self._last_trained: Segment | None = None
         self._examples: dict[Hashable, Segment] = {}
         # Iterations in a row with non-finite gradients: the first and the length, for the latest and the longest.
@@ -64,6 +69,7 @@ class Segments:
         """Keeps the running iteration and the one before, the first time that a key is given."""
         is_new = self.novelty.is_new_request(key, self.current)
         if is_new:
+            self.current.is_asked_for = True
             self._pin_incident(self.current)
         return is_new
 
@@ -79,8 +85,12 @@ class Segments:
         finished = self.current
         self._judge(finished)
         following = Segment(finished.number + 1, iteration)
-        is_short = self._copied_bytes < _SHORT_RUN_BYTES or self._last_trained is None
+        is_short = self._copied_bytes < _SHORT_RUN_BYTES or self._trained < _SHORT_RUN_ITERATIONS
         following.copies_all = self.is_cheap or is_short
+        self._has_had_incident = self._has_had_incident or bool(finished.backward_incidents)
+        has_values = bool(self._budget.total) and not self._budget.exceeded and not finished.was_refused_values
+        is_calm = finished.has_backward and not self._has_had_incident and not self.has_odd_types
+        following.replay_finds_overflows = has_values and is_calm
         self.kept = [*self.kept, following]
         self.current = following
         self._events += finished.size()
@@ -117,6 +127,8 @@ class Segments:
         self._copied_bytes += segment.value_bytes
         if not segment.copies_all:
             segment.release_values()  # Without the parameters, the rest are of no use.
+            if segment.has_backward and not self._is_long:
+                self._keep_values_of_first()
         is_distinct, is_incident = self.novelty.judge(segment)
         if is_distinct:
             segment.is_pinned = True
@@ -130,6 +142,15 @@ class Segments:
             self._follow_streak(segment)
             self.is_cheap = segment.wanted_bytes <= _CHEAP_BYTES
             self._last_trained = segment
+            self._trained += 1
+
+    def _keep_values_of_first(self) -> None:
+        """The run has turned out to be long and large. Each iteration with values adds to its file and to its replay."""
+        self._is_long = True
+        trained = [segment for segment in self.kept if segment.has_backward and segment.values]
+        for segment in trained[1:]:
+            if not segment.backward_incidents and not segment.is_asked_for:
+                segment.release_values()
 
     def _pin_incident(self, segment: Segment) -> None:
         segment.is_pinned = True
@@ -166,7 +187,7 @@ class Segments:
 
     @staticmethod
     def _oldest_live(kept: list[Segment]) -> list[Segment]:
-        return list(islice((segment for segment in kept if segment.live_nodes), _OLDEST_LIVE))
+        return list(islice((segment for segment in kept if segment.has_live_nodes()), _OLDEST_LIVE))
 
     def _sweep(self) -> None:
         self._unswept = [0, 0]
@@ -174,7 +195,7 @@ class Segments:
         wanted = {segment for segment in kept if not segment.is_excluded} | {self.current}
         if not self._is_whole:
             certain = {*self._pinned(kept), *self._recent(kept, self.recent_iterations)}
-            wanted &= with_needed([*certain, *(segment for segment in kept if segment.live_nodes)])
+            wanted &= with_needed([*certain, *(segment for segment in kept if segment.has_live_nodes())])
             wanted -= self._over_the_cap([each for each in kept if each in wanted], certain)
         ended: list[Any] = []
         self.kept = [segment for segment in kept if segment in wanted]
@@ -197,7 +218,7 @@ class Segments:
             dropped.add(segment)
             surplus -= 1
             surplus_events -= segment.size()
-            self.cut_live_graph = self.cut_live_graph or segment.live_nodes > 0
+            self.cut_live_graph = self.cut_live_graph or segment.has_live_nodes()
         return dropped
 
     def _drop(self, segment: Segment) -> None:

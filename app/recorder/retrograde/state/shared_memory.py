@@ -102,6 +102,9 @@ class SharedMemory:
             self._check(self.regions[key], True, None)
         return keys
 
+    def holds(self, tensor: torch.Tensor) -> bool:
+        return tensor.is_cpu and id(tensor.untyped_storage()) in self.regions
+
     def after_op(self, keys: list[int], may_write: bool, made_node: bool) -> None:
         for key in keys:
             if may_write:

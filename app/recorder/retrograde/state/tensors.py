@@ -21,7 +21,7 @@ from ..source.stacks import Stack
 from .copies import Copies, Description
 from .log import EventLog
 from .tracked import Tracked, layout_of, version_of
-from .values import Values
+from .values import PLAIN_TYPES, STORABLE_TYPES, Values, has_own_dispatch
 
 read_grad_fn = native.TensorBase.grad_fn.__get__
 read_grad = native.TensorBase.grad.__get__
@@ -56,6 +56,12 @@ class Tensors:
     def bind(self, tensor: torch.Tensor, origin: Stack | None) -> Tracked:
         """A new identity. The caller deals with any earlier one."""
         tracked = self.known[id(tensor)] = Tracked(self.known, self.log, tensor, next(self.numbers), origin)
+        if tensor.dtype not in STORABLE_TYPES or tensor.layout is not torch.strided or tensor.is_nested:
+            tracked.is_exotic = True
+        if tracked.is_exotic or tensor.dtype in (torch.float16, torch.bfloat16):
+            self._segments.has_odd_types = True
+        if type(tensor) not in PLAIN_TYPES and has_own_dispatch(tensor):
+            self.log.note_unseen("tensor_subclass", type(tensor).__name__)
         return tracked
 
     def describe(self, tensor: torch.Tensor, tracked: Tracked) -> Description:

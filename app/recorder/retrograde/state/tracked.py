@@ -12,9 +12,7 @@ from ..source.stacks import Stack
 from .events import Layout
 from .log import EventLog
 from .segment import Segment
-from .values import PLAIN_TYPES, STORABLE_TYPES, Snapshot, has_own_dispatch
-
-_STRIDED = torch.strided
+from .values import Snapshot
 
 
 def layout_of(tensor: torch.Tensor) -> Layout:
@@ -49,6 +47,7 @@ class Tracked:
     owed: tuple[Any, int | None] | None = None  # What has kept a place for its values, and their version.
     postponed: Any = None
     snapshot: tuple[weakref.ref[Snapshot], int | None] | None = None
+    form = 0  # See repeats.py. It is 0 until it is needed, and again once its layout may have changed.
     declarations = 0  # In segments that are not dropped.
     used_before: Segment | None = None  # The one before `segment`.
 
@@ -66,10 +65,6 @@ class Tracked:
         self.born = self.segment = self.changed_in = segment = log.segments.current
         self.ready: Segment | None = segment  # The same as `segment`, if the replay has its values there too.
         self.valued_in = segment.number  # The last segment in which it had.
-        if tensor.dtype not in STORABLE_TYPES or tensor.layout is not _STRIDED or tensor.is_nested:
-            self.is_exotic = True
-        if type(tensor) not in PLAIN_TYPES and has_own_dispatch(tensor):
-            log.note_unseen("tensor_subclass", type(tensor).__name__)
 
     def tensor(self) -> torch.Tensor | None:
         return None if self._ref is None else self._ref()
@@ -81,6 +76,7 @@ class Tracked:
         """It is declared in a later segment than the one that knew it."""
         self.used_before, self.segment = self.segment, segment
         self.owed = self.postponed = None
+        self.form = 0
         self.declarations += 1
         segment.declared.append(self)
 
@@ -119,9 +115,27 @@ class Tracked:
             yield source
             source = source.source
 
+    def is_temporary(self, segment: Segment) -> bool:
+        """Whether a write to it concerns nothing outside this segment."""
+        each: Tracked | None = self
+        while each is not None:
+            if each.born is not segment or each.ready is not segment or each.postponed or each.is_hidden:
+                return False
+            each = each.source
+        return True
+
+    def note_write(self, segment: Segment) -> None:
+        for each in (self, *self.sources()) if self.source else (self,):
+            each.postponed = None
+            # The graph of the last segment to use it may have saved it, and fail much later.
+            earlier = each.used_before if each.segment is segment else each.segment
+            if earlier is not None and earlier.has_live_nodes() and not earlier.is_dropped:
+                earlier.needs.add(segment)
+
     def note_change(self) -> None:
         """It has got another history or layout. If this segment is dropped, the replay must take it as new."""
         segment = self._log.segments.current
+        self.form = 0
         if self.changed_in is not segment:
             self.changed_in = segment
             segment.ended.append(self)
@@ -138,6 +152,8 @@ class Tracked:
             del self._table[self._key]
         log = self._log
         log.emit(self.id)
+        if self.name is not None:
+            self.segment.named.append(self)
         if self.born is not log.segments.current and log.active:
             log.segments.current.ended.append(self)
 
