@@ -12,6 +12,7 @@ retrograde_add_library(cli QT
         Qt6::Gui
         retrograde::recorder
         retrograde::shrink
+        retrograde::trial
         retrograde::stats
 )
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS RETROGRADE_VERSION="${PROJECT_VERSION}")

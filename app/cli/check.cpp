@@ -1,5 +1,6 @@
 #include "app/cli/commands.h"
 #include "app/cli/examination.h"
+#include "app/cli/fix_command.h"
 #include "app/cli/output.h"
 #include "app/cli/run_options.h"
 #include "core/analysis/diagnosis/diagnose.h"
@@ -10,8 +11,9 @@ namespace {
 
 int check(const Invocation& invocation) {
     const auto [trace, findings] = examine(invocation.text("FILE"), invocation);
-    write(stdout, invocation.has("--json") ? findingsJsonText(*trace, findings)
-                                           : renderFindings(*trace, findings, styleFor(stdout)));
+    write(stdout, invocation.has("--json")
+                      ? findingsJsonText(*trace, findings)
+                      : renderFindings(*trace, findings, styleFor(stdout)) + howToVerify(*trace, findings));
     return hasProblems(findings) ? kExitFound : kExitOk;
 }
 

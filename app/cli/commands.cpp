@@ -7,6 +7,7 @@ const std::vector<Command>& commands() {
         std::vector<Command> all;
         all.push_back(checkCommand());
         all.push_back(recordCommand());
+        all.push_back(fixCommand());
         all.push_back(statsCommand());
         all.push_back(dumpCommand());
         all.push_back(reportCommand());

@@ -18,5 +18,6 @@ Command statsCommand();
 Command partitionCommand();
 Command reportCommand();
 Command recordCommand();
+Command fixCommand();
 
 } // namespace retrograde::cli

@@ -1,6 +1,7 @@
 #include "app/cli/child_process.h"
 #include "app/cli/commands.h"
 #include "app/cli/examination.h"
+#include "app/cli/fix_command.h"
 #include "app/cli/output.h"
 #include "app/cli/progress_note.h"
 #include "app/recorder/launcher.h"
@@ -47,6 +48,7 @@ void printVerdict(const std::string& shown, const Invocation& invocation) {
     try {
         const auto [trace, findings] = examineWithNote(shown, invocation);
         write(stderr, "\n" + renderFindings(*trace, findings, styleFor(stderr)));
+        write(stderr, howToVerify(*trace, findings, invocation.text("--python")));
     } catch (const std::exception& error) {
         write(stderr, std::string(error.what()) + "\nThe recording is " + shown + ".\n");
         return;

@@ -32,25 +32,6 @@ std::string encoded(const QString& path) {
     return QFile::encodeName(path).toStdString();
 }
 
-QString findInterpreter(const QString& python) {
-    if (python.isEmpty()) {
-        QString found = defaultPython();
-        if (found.isEmpty()) {
-            throw InputError("python", "there is no Python on PATH; name the one that runs your script with --python");
-        }
-        return found;
-    }
-    // Links are left as they are: a virtual environment is found by the path that Python was started with.
-    const QFileInfo file(python.contains(u'/') ? python : QStandardPaths::findExecutable(python));
-    if (!file.exists()) {
-        throw InputError(python.toStdString(), "there is no such Python interpreter");
-    }
-    if (!file.isFile() || !file.isExecutable()) {
-        throw InputError(python.toStdString(), "this is not a Python interpreter: it cannot be run");
-    }
-    return file.absoluteFilePath();
-}
-
 /// The same rule as the Python package has, which leaves a name that already has the rank alone.
 QString pathForRank(const QString& output) {
     const QFileInfo file(output);
@@ -89,6 +70,25 @@ QString defaultPython() {
     return python.isEmpty() ? QStandardPaths::findExecutable(u"python3"_s) : python;
 }
 
+QString findInterpreter(const QString& python) {
+    if (python.isEmpty()) {
+        QString found = defaultPython();
+        if (found.isEmpty()) {
+            throw InputError("python", "there is no Python on PATH; name the one that runs your script with --python");
+        }
+        return found;
+    }
+    // Links are left as they are: a virtual environment is found by the path that Python was started with.
+    const QFileInfo file(python.contains(u'/') ? python : QStandardPaths::findExecutable(python));
+    if (!file.exists()) {
+        throw InputError(python.toStdString(), "there is no such Python interpreter");
+    }
+    if (!file.isFile() || !file.isExecutable()) {
+        throw InputError(python.toStdString(), "this is not a Python interpreter: it cannot be run");
+    }
+    return file.absoluteFilePath();
+}
+
 Launch::Launch(const Request& request)
     : folder_(QDir::temp().filePath(u"retrograde-XXXXXX"_s)), program_(findInterpreter(request.python)),
       output_(pathForRank(request.output)), outputBefore_(identityOf(output_)) {
@@ -96,7 +96,8 @@ Launch::Launch(const Request& request)
     const bool isAsGiven = output_ == QFileInfo(request.output).absoluteFilePath();
     const OutputFile checked(encoded(isAsGiven ? request.output : output_), FileType::Recording,
                              {request.isModule ? std::string() : encoded(request.script)});
-    unpackRecorder();
+    unpackRecorder(folder_);
+    writeFile(folder_.filePath(u"entry/record.py"_s), kEntryScript);
     arguments_ = {folder_.filePath(u"entry/record.py"_s), u"record"_s, u"--quiet"_s, u"--output="_s + output_};
     if (request.valueBytes) {
         arguments_ << u"--values=%1B"_s.arg(*request.valueBytes);
@@ -121,17 +122,16 @@ bool Launch::wroteRecording() const {
     return !now.isEmpty() && now != outputBefore_;
 }
 
-void Launch::unpackRecorder() const {
-    if (!folder_.isValid()) {
+void unpackRecorder(const QTemporaryDir& folder) {
+    if (!folder.isValid()) {
         throw InputError(QDir::tempPath().toStdString(),
-                         "cannot unpack the recorder: " + folder_.errorString().toStdString());
+                         "cannot unpack the recorder: " + folder.errorString().toStdString());
     }
-    writeFile(folder_.filePath(u"entry/record.py"_s), kEntryScript);
     const QDir carried(u":/recorder"_s);
     for (QDirIterator entries(carried.path(), QDir::Files, QDirIterator::Subdirectories); entries.hasNext();) {
         QFile source(entries.next());
         source.open(QIODevice::ReadOnly);
-        writeFile(folder_.filePath(carried.relativeFilePath(source.fileName())), source.readAll());
+        writeFile(folder.filePath(carried.relativeFilePath(source.fileName())), source.readAll());
     }
 }
 

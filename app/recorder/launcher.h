@@ -28,6 +28,12 @@ struct Request {
 /// The Python that the user's shell would run. Empty if there is none.
 QString defaultPython();
 
+/// The absolute path for Request::python. Throws an InputError that names the cause if there is no such interpreter.
+QString findInterpreter(const QString& python);
+
+/// Puts the `retrograde` package that the program carries into a folder. Throws InputError.
+void unpackRecorder(const QTemporaryDir& folder);
+
 /// How to run the recorder that the program carries. It needs no change to the environment, and this
 /// object must outlive the process. SIGTERM and SIGINT end the run and still leave a recording.
 class Launch {
@@ -43,8 +49,6 @@ public:
     bool wroteRecording() const;
 
 private:
-    void unpackRecorder() const;
-
     QTemporaryDir folder_;
     QString program_;
     QStringList arguments_;

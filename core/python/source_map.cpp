@@ -1,5 +1,7 @@
 #include "core/python/source_map.h"
 
+#include "core/python/walk.h"
+
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -53,14 +55,15 @@ std::string SourceMap::torchMember(std::string_view name, Replacements& replacem
     return fmt::format("torch.{}", name);
 }
 
-/// After the file's first import, or after those from `__future__`, which nothing may precede.
+/// After the imports with which the file begins, or else after its first.
 Replacement SourceMap::addImport(const std::string& code) const {
     const Stmt* previous = nullptr;
     for (const Stmt* stmt : parsed_.body()) {
         const bool isImport = stmt->kind == StmtKind::Import || stmt->kind == StmtKind::ImportFrom;
-        const bool isFuture = stmt->kind == StmtKind::ImportFrom && stmt->value->text == "__future__";
-        if (isFuture || (isImport && previous == nullptr)) {
+        if (isImport) {
             previous = stmt;
+        } else if (previous != nullptr) {
+            break;
         }
     }
     return previous != nullptr ? insertAfter(*previous, code) : insertBefore(*parsed_.body()[0], code);
@@ -118,6 +121,18 @@ std::string SourceMap::lineBreakFor(const Stmt& stmt) const {
     return std::string(source().newline()) + margin.substr(margin.starts_with("\xEF\xBB\xBF") ? 3 : 0);
 }
 
+std::string SourceMap::indentStep() const {
+    for (const Stmt* stmt : parsed_.body()) {
+        for (const Block* block : blocksOf(*stmt)) {
+            const std::string margin = text({linesOf(*block->front()).begin, block->front()->span.begin});
+            if (!margin.empty() && margin.find_first_not_of(" \t") == std::string::npos) {
+                return margin;
+            }
+        }
+    }
+    return "    ";
+}
+
 Replacement SourceMap::insertBefore(const Stmt& stmt, const std::string& code) const {
     return {{stmt.span.begin, stmt.span.begin}, code + (isAloneOnItsLines(stmt) ? lineBreakFor(stmt) : "; ")};
 }
@@ -145,8 +160,8 @@ std::optional<Replacements> SourceMap::wrapInWith(const Stmt& stmt, const std::s
     if (const std::size_t prompt = lineBreak.find(">>>"); prompt != std::string::npos) {
         lineBreak.replace(prompt, 3, "...");
     }
-    const std::string indent = source().text().find("\n\t") != std::string::npos ? "\t" : "    ";
-    return Replacements{{{stmt.span.begin, stmt.span.begin}, fmt::format("with {}:{}{}", manager, lineBreak, indent)}};
+    return Replacements{
+        {{stmt.span.begin, stmt.span.begin}, fmt::format("with {}:{}{}", manager, lineBreak, indentStep())}};
 }
 
 } // namespace retrograde::python

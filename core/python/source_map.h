@@ -25,6 +25,7 @@ public:
     SourceMap(const Sources& sources, FileId file)
         : sources_(sources), file_(file), parsed_(ParsedFile::of(sources.file(file))) {}
 
+    const ParsedFile& file() const { return parsed_; }
     const Source& source() const { return parsed_.source(); }
     std::string text(Span span) const { return std::string(source().text(span)); }
 
@@ -47,14 +48,17 @@ public:
     Replacement remove(const Stmt& stmt) const;
     /// Nothing if the statement shares its line.
     std::optional<Replacements> wrapInWith(const Stmt& stmt, const std::string& manager) const;
-
-private:
-    Site siteOf(const Frame& frame) const;
     Replacement addImport(const std::string& code) const;
-    Span linesOf(const Stmt& stmt) const;
+
     bool isAloneOnItsLines(const Stmt& stmt) const;
     /// A line ending, and what stands before the statement on its line.
     std::string lineBreakFor(const Stmt& stmt) const;
+    /// What the file indents a block by.
+    std::string indentStep() const;
+
+private:
+    Site siteOf(const Frame& frame) const;
+    Span linesOf(const Stmt& stmt) const;
 
     const Sources& sources_;
     FileId file_;

@@ -12,7 +12,7 @@ PACKAGE = Path(__file__).resolve().parents[2] / "app/recorder/retrograde"
 # Each may import only those before it.
 LAYERS = [
     *("version", "options", "source", "output", "pytorch", "state", "ledger", "observers", "encoding"),
-    *("observation", "session", "signals", "runner", "cli", "pytest_plugin", "__init__", "__main__"),
+    *("observation", "session", "signals", "runner", "cli", "trial", "pytest_plugin", "__init__", "__main__"),
 ]
 MODULES = sorted(path.relative_to(PACKAGE).with_suffix("").parts for path in PACKAGE.rglob("*.py"))
 

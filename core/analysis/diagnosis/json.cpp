@@ -32,6 +32,20 @@ Json numberJson(double value) {
     return value > 0 ? "inf" : "-inf";
 }
 
+Json triedJson(Tried tried) {
+    switch (tried) {
+    case Tried::Replay:
+        return "replay";
+    case Tried::Engine:
+        return "engine";
+    case Tried::PyTorch:
+        return "pytorch";
+    case Tried::Not:
+        break;
+    }
+    return nullptr;
+}
+
 Json findingJson(const Trace& trace, const Finding& finding) {
     constexpr std::array kRoles{"made", "saved", "cause", "context", "failed"};
     Json story = Json::array();
@@ -45,6 +59,7 @@ Json findingJson(const Trace& trace, const Finding& finding) {
         fixes.push_back({{"summary", fix.summary.text()},
                          {"patch", orNull(fix.patch)},
                          {"verified", fix.verified},
+                         {"tried", triedJson(fix.tried)},
                          {"caveat", fix.caveat.empty() ? Json() : Json(fix.caveat.text())}});
     }
     Json notes = Json::array();

@@ -286,18 +286,43 @@ private:
 
     void printFix(const Fix& fix, bool withPatch) {
         Message prose = fix.summary.sentence();
-        prose += fix.verified ? " Verified by a run." : " Not verified.";
+        prose += " " + standingOf(fix);
         printRemark("help", kGreen, fix.caveat.empty() ? prose : prose + " " + fix.caveat);
-        std::string_view rest = withPatch && fix.patch ? std::string_view(*fix.patch) : "";
-        for (bool inHunk = false; !rest.empty();) {
-            const std::string_view line = rest.substr(0, rest.find('\n'));
+        if (withPatch && fix.patch) {
+            printPatch(*fix.patch);
+        }
+    }
+
+    /// The changed lines. A recording has many files, so each change has its place, and a new line the one above it.
+    void printPatch(std::string_view rest) {
+        const bool showsPlaces = trace_.inputKind != InputKind::ModelFile;
+        const std::string margin(gutter_ + 9, ' ');
+        std::string file;
+        std::string above;
+        int number = 0;
+        for (bool isInChange = false; !rest.empty();) {
+            std::string_view line = rest.substr(0, rest.find('\n'));
             rest.remove_prefix(std::min(line.size() + 1, rest.size()));
-            inHunk = inHunk || line.starts_with("@@");
-            if (inHunk && (line.starts_with('+') || line.starts_with('-'))) {
-                const std::string code =
-                    printable(line.substr(1, line.ends_with('\r') ? line.size() - 2 : line.size()));
-                text_ += std::string(gutter_ + 9, ' ') +
-                         paint(line.front() == '+' ? kAdded : kRemoved, line.front() + (" " + code)) + "\n";
+            line.remove_suffix(line.ends_with('\r') ? 1 : 0);
+            if (line.starts_with("--- a/") || line.starts_with("+++ b/")) {
+                file = printable(trimmed(line.substr(6)));
+            } else if (line.starts_with("@@ -")) {
+                number = std::stoi(std::string(line.substr(4)));
+                isInChange = false;
+            } else if (line.starts_with(' ')) {
+                above = printable(line.substr(1));
+                ++number;
+                isInChange = false;
+            } else if (line.starts_with('+') || line.starts_with('-')) {
+                const bool isAdded = line.front() == '+';
+                if (showsPlaces && !isInChange) {
+                    text_ += fmt::format("{}{}:{}\n", margin, file, std::max(number - (isAdded ? 1 : 0), 1));
+                    text_ += isAdded && !trimmed(above).empty() ? margin + "  " + above + "\n" : "";
+                }
+                text_ += margin + paint(isAdded ? kAdded : kRemoved, line.front() + (" " + printable(line.substr(1))));
+                text_ += "\n";
+                number += isAdded ? 0 : 1;
+                isInChange = true;
             }
         }
     }

@@ -8,8 +8,6 @@
 namespace retrograde::fixes {
 namespace {
 
-constexpr std::size_t kContext = 3;
-
 std::vector<std::string_view> linesOf(std::string_view text) {
     std::vector<std::string_view> lines;
     while (!text.empty()) {
@@ -42,23 +40,23 @@ Diff::Diff(std::string_view before, std::string_view after) {
     }
 }
 
-std::vector<bool> Diff::shownRows() const {
+std::vector<bool> Diff::shownRows(std::size_t context) const {
     std::vector<bool> shown(rows_.size());
     for (std::size_t row = 0; row < rows_.size(); ++row) {
         if (rows_[row].mark != ' ') {
-            std::fill(shown.begin() + (row - std::min(row, kContext)),
-                      shown.begin() + std::min(row + kContext + 1, rows_.size()), true);
+            std::fill(shown.begin() + (row - std::min(row, context)),
+                      shown.begin() + std::min(row + context + 1, rows_.size()), true);
         }
     }
     return shown;
 }
 
 // libdtl's own hunks do not mark a missing final newline, without which `patch` refuses them.
-std::string Diff::unified(const std::string& fileName) const {
+std::string Diff::unified(const std::string& fileName, std::size_t context) const {
     // A tab ends a name that has spaces in it.
     std::string text =
         fmt::format("--- a/{0}{1}\n+++ b/{0}{1}\n", fileName, fileName.find(' ') != std::string::npos ? "\t" : "");
-    const std::vector<bool> shown = shownRows();
+    const std::vector<bool> shown = shownRows(context);
     std::size_t oldLine = 1;
     std::size_t newLine = 1;
     for (std::size_t row = 0; row < rows_.size();) {
@@ -79,18 +77,6 @@ std::string Diff::unified(const std::string& fileName) const {
         text += fmt::format("@@ -{} +{} @@\n{}", rangeText(oldStart, oldLine), rangeText(newStart, newLine), body);
     }
     return text;
-}
-
-std::vector<int> Diff::addedLines() const {
-    std::vector<int> numbers;
-    int newLine = 1;
-    for (const auto& [mark, line] : rows_) {
-        if (mark == '+' && line.find_first_not_of(" \t\r\n") != std::string_view::npos) {
-            numbers.push_back(newLine);
-        }
-        newLine += mark != '-' ? 1 : 0;
-    }
-    return numbers;
 }
 
 int Diff::lineAfter(int lineBefore) const {

@@ -4,8 +4,9 @@
 #include "core/analysis/fixes/fixes.h"
 
 #include "core/analysis/findings/kinds.h"
-#include "core/analysis/findings/source_text.h"
+#include "core/analysis/findings/queries.h"
 #include "core/analysis/findings/wording.h"
+#include "core/analysis/fixes/candidate.h"
 #include "core/analysis/fixes/diff.h"
 #include "core/analysis/fixes/effects.h"
 #include "core/analysis/fixes/patches.h"
@@ -14,11 +15,7 @@
 #include "core/load/input_error.h"
 #include "core/load/script/model_file.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
-
-#include <filesystem>
 
 namespace retrograde {
 namespace fixes {
@@ -29,8 +26,6 @@ constexpr std::int64_t kTotalWork = 600'000;
 constexpr std::int64_t kWorkPerRun = 500;
 constexpr std::int64_t kBytesPerWork = 16 << 10;
 constexpr int kMostFollowUps = 5;
-constexpr std::size_t kMostFixes = 4;
-constexpr double kNoticeableDistance = 1e-3;
 
 std::int64_t workOf(const Trace& trace) {
     std::int64_t bytes = 0;
@@ -46,51 +41,25 @@ const std::string& sourceOf(const Trace& trace) {
     return trace.sources().file(FileId(0)).text();
 }
 
-/// Sentences, each said once.
-class Caveats {
-public:
-    void add(const Message& sentence) {
-        if (!sentence.empty() && std::ranges::find(sentences_, sentence) == sentences_.end()) {
-            sentences_.push_back(sentence);
-        }
-    }
-    void add(const Caveats& more) {
-        for (const Message& sentence : more.sentences_) {
-            add(sentence);
-        }
-    }
-    Message joined() const {
-        Message all;
-        for (const Message& sentence : sentences_) {
-            all += all.empty() ? sentence : " " + sentence;
-        }
-        return all;
-    }
-
-private:
-    std::vector<Message> sentences_;
-};
-
 /// Whether a run was refused for going on too long.
 bool isAboutLength(std::optional<Limit> limit) {
     return limit == Limit::Ops || limit == Limit::Steps || limit == Limit::TraceBytes;
 }
 
-/// A remedy, and what became of it.
-struct Trial {
-    enum class Result : std::uint8_t { Clean, Untried, OtherProblem, Unwritten, Useless };
+/// A replay has no ledger, so it cannot judge what became of the gradients.
+bool needsLedger(FindingKind kind) {
+    return kind >= FindingKind::UnsteppedParameter && kind <= FindingKind::NonFiniteUpdate;
+}
 
-    Result result = Result::Untried;
-    Message summary;
-    Caveats caveats;
-    bool hides = false;
-    std::optional<std::string> source;
-    TracePtr trace;
-    std::optional<ChangedValue> changed;
-
-    bool changesLoss() const { return changed && changed->isLoss; }
-    auto rank() const { return std::tuple(hides, result, changesLoss(), changed.has_value()); }
-};
+/// Whether a replay can show that the finding is gone.
+bool canReplay(const Trace& trace, const Finding& finding, const Remedy& remedy) {
+    // It does not raise an error that it took on PyTorch's word, and without values it meets no NaN.
+    const bool isAdopted = finding.failure && trace.failures[finding.failure].isQuoted;
+    return !isAdopted && std::ranges::none_of(remedy.edits, [&](const Edit& edit) {
+        return isOnlyText(edit.kind) || (edit.kind == EditKind::ClampOperand &&
+                                         !trace.valueAt(edit.tensor, trace.ops[edit.op].start).hasValues());
+    });
+}
 
 class Fixer {
 public:
@@ -101,88 +70,76 @@ public:
     }
 
     std::vector<Fix> fixesFor(const Finding& finding) {
-        std::vector<Trial> trials;
+        std::vector<Candidate> candidates;
         for (const Remedy& remedy : remediesFor(original_, finding)) {
-            Trial trial = attempt(original_, finding, remedy, 0);
-            const auto same = [&](const Trial& other) { return trial.source && other.source == trial.source; };
-            measure(finding, trial);
-            const bool deletesWrite = remedy.mustKeepLoss && trial.changesLoss();
-            if (trial.result != Trial::Result::Useless && !deletesWrite &&
-                std::none_of(trials.begin(), trials.end(), same)) {
-                trials.push_back(std::move(trial));
+            Candidate candidate = attempt(original_, finding, remedy, 0);
+            measure(finding, candidate);
+            const bool deletesWrite = remedy.mustKeepLoss && candidate.changesLoss();
+            const bool doesNotApply = remedy.needsPatch && !candidate.isWritten();
+            if (candidate.result != Candidate::Result::Useless && !deletesWrite && !doesNotApply) {
+                candidates.push_back(std::move(candidate));
             }
         }
-        // A remedy that we cannot write as a patch is still advice, where there is no other.
-        const auto isUnwritten = [](const Trial& trial) { return trial.result == Trial::Result::Unwritten; };
-        if (!std::all_of(trials.begin(), trials.end(), isUnwritten)) {
-            std::erase_if(trials, isUnwritten);
-        }
-        // That a fix leads to another error is worth telling only if it is the tempting one, or all there is.
-        if (std::any_of(trials.begin(), trials.end(),
-                        [](const Trial& trial) { return trial.result == Trial::Result::Clean; })) {
-            std::erase_if(
-                trials, [](const Trial& trial) { return trial.result == Trial::Result::OtherProblem && !trial.hides; });
-        }
-        std::stable_sort(trials.begin(), trials.end(),
-                         [](const Trial& a, const Trial& b) { return a.rank() < b.rank(); });
-        trials.resize(std::min(trials.size(), kMostFixes));
-        std::vector<Fix> fixes(trials.size());
-        std::transform(trials.begin(), trials.end(), fixes.begin(),
-                       [&](const Trial& trial) { return present(trial, trials.front()); });
-        return fixes;
+        return present(original_, finding, std::move(candidates));
     }
 
 private:
     bool isModelFile() const { return original_.inputKind == InputKind::ModelFile; }
 
-    Trial attempt(const Trace& trace, const Finding& finding, const Remedy& remedy, int depth) {
-        Trial untried{.summary = remedy.summary, .hides = remedy.hides};
+    Candidate attempt(const Trace& trace, const Finding& finding, const Remedy& remedy, int depth) {
+        Candidate untried{.summary = remedy.summary,
+                          .hides = remedy.hides,
+                          .alters = remedy.alters,
+                          .correctsForward = remedy.correctsForward};
         untried.caveats.add(remedy.caveat);
         if (remedy.edits.empty()) {
             return untried;
         }
-        if (!isModelFile()) {
-            untried.summary += exampleOf(trace, remedy);
-            // A replay does not raise an error that it took on PyTorch's word, so it cannot show that one gone.
-            const bool isAdopted = finding.failure && trace.failures[finding.failure].isQuoted;
-            if (isAdopted || !canAfford(trace, untried)) {
-                return untried;
-            }
-            const std::shared_ptr<const Program> program = editProgram(trace, remedy);
-            if (!program) {
-                return untried;
-            }
-            return judge(
-                trace, finding, std::move(untried), [&] { return replay(program, limited(options_.engine)); }, depth);
+        std::vector<Patch> patches = patchesFor(trace, remedy);
+        std::erase_if(patches, [&](const Patch& patch) { return !patchedTexts(trace.sources(), patch); });
+        if (isModelFile()) {
+            return attemptOnFile(trace, finding, std::move(untried), patches, depth);
         }
-        std::vector<Patch> patches = patchesFor(trace, SourceMap(trace.sources(), FileId(0)), remedy);
-        if (patches.empty()) {
-            untried.result = Trial::Result::Unwritten;
+        untried.patches = std::move(patches);
+        if (!canReplay(trace, finding, remedy) || !canAfford(trace, untried)) {
             return untried;
         }
-        Trial best{.result = Trial::Result::Useless};
-        for (Patch& patch : patches) {
-            Trial trial = untried;
-            trial.source = applyReplacements(sourceOf(trace), std::move(patch.replacements));
-            if (trial.source && canAfford(trace, trial)) {
-                const std::string source = *trial.source;
-                trial =
-                    judge(trace, finding, std::move(trial), [&] { return runSource(source, options_.engine); }, depth);
+        const std::shared_ptr<const Program> program = editProgram(trace, remedy);
+        if (!program) {
+            return untried;
+        }
+        return judge(
+            trace, finding, std::move(untried), [&] { return replay(program, limited(options_.engine)); }, depth);
+    }
+
+    Candidate attemptOnFile(const Trace& trace, const Finding& finding, Candidate untried,
+                            const std::vector<Patch>& patches, int depth) {
+        if (patches.empty()) {
+            untried.result = Candidate::Result::Unwritten;
+            return untried;
+        }
+        Candidate best{.result = Candidate::Result::Useless};
+        for (const Patch& patch : patches) {
+            Candidate candidate = untried;
+            candidate.source = patchedTexts(trace.sources(), patch)->begin()->second;
+            if (canAfford(trace, candidate)) {
+                const std::string source = *candidate.source;
+                candidate = judge(
+                    trace, finding, std::move(candidate), [&] { return runSource(source, options_.engine); }, depth);
             }
-            if (trial.source && trial.result < best.result &&
-                (!patch.isGuess || trial.result != Trial::Result::Untried)) {
-                best = std::move(trial);
+            if (candidate.result < best.result && (!patch.isGuess || candidate.result != Candidate::Result::Untried)) {
+                best = std::move(candidate);
             }
-            if (best.result == Trial::Result::Clean) {
+            if (best.result == Candidate::Result::Clean) {
                 break;
             }
         }
         return best;
     }
 
-    bool canAfford(const Trace& trace, Trial& trial) const {
+    bool canAfford(const Trace& trace, Candidate& candidate) const {
         const bool can = workOf(trace) <= workLeft_;
-        trial.caveats.add(can ? "" : "It was not tried, because the run is too large to repeat for every fix.");
+        candidate.observed.add(can ? "" : "It was not tried, because the run is too large to repeat for every fix.");
         return can;
     }
 
@@ -236,22 +193,23 @@ private:
         return then.file == now.file && now.span.line == line;
     }
 
-    Trial judge(const Trace& before, const Finding& target, Trial trial, const std::function<TracePtr()>& start,
-                int depth) {
-        trial.trace = run(start, trial.caveats);
-        if (!trial.trace) {
-            return trial;
+    Candidate judge(const Trace& before, const Finding& target, Candidate candidate,
+                    const std::function<TracePtr()>& start, int depth) {
+        candidate.trace = run(start, candidate.observed);
+        if (!candidate.trace) {
+            return candidate;
         }
-        const Trace& after = *trial.trace;
+        const Trace& after = *candidate.trace;
         if (after.incomplete && !original_.incomplete) {
-            trial.caveats.add("It could not be verified: the edited program needs a custom backward, a hook or "
-                              "other code that never ran in the recording.");
-            return trial;
+            candidate.observed.add(
+                "The replay cannot try it: it needs a custom backward, a hook or other code that never "
+                "ran in the recording.");
+            return candidate;
         }
         for (const Finding& found : diagnose(after, options_)) {
             const auto wasThere = [&](const Finding& old) { return isSame(original_, old, after, found); };
             const bool remains = isSame(before, target, after, found);
-            if (found.severity == Severity::Note ||
+            if (found.severity == Severity::Note || (!isModelFile() && needsLedger(found.kind)) ||
                 (!remains && std::any_of(findings_.begin(), findings_.end(), wasThere) &&
                  (found.severity == Severity::Warning || options_.engine.keepGoing))) {
                 continue;
@@ -260,11 +218,13 @@ private:
             const bool isNoProgress =
                 remains && locate(after, found.createdAt).span.line == mappedLine(before, target.createdAt, after);
             const bool isBroken = found.kind == FindingKind::ForwardRaised && !isNew(after, found);
-            trial.result = isNoProgress || isBroken ? Trial::Result::Useless : Trial::Result::OtherProblem;
-            return trial.result == Trial::Result::Useless ? trial : followUp(std::move(trial), found, remains, depth);
+            candidate.result = isNoProgress || isBroken ? Candidate::Result::Useless : Candidate::Result::OtherProblem;
+            return candidate.result == Candidate::Result::Useless
+                       ? candidate
+                       : followUp(std::move(candidate), found, remains, depth);
         }
-        trial.result = keepsBackwardCalls(original_, after) ? Trial::Result::Clean : Trial::Result::Useless;
-        return trial;
+        candidate.result = keepsBackwardCalls(original_, after) ? Candidate::Result::Clean : Candidate::Result::Useless;
+        return candidate;
     }
 
     int mappedLine(const Trace& before, StackId stack, const Trace& after) const {
@@ -283,41 +243,44 @@ private:
                userOps(after, after.failures[found.failure].event) >= userOps(original_, original_.lastEvent);
     }
 
-    Trial followUp(Trial trial, const Finding& next, bool isSameFault, int depth) {
-        const Trace& trace = *trial.trace;
+    /// An edited replay keeps its sources, so the patches of one fault and of the next fit the same text.
+    std::vector<Patch> joined(std::vector<Patch> first, const std::vector<Patch>& next) const {
+        for (Patch& patch : first) {
+            Patch both = patch;
+            if (!next.empty()) {
+                both.add(next.front());
+            }
+            const bool isWhole = !next.empty() && patchedTexts(original_.sources(), both);
+            patch = isWhole ? std::move(both) : Patch{patch.replacements, true};
+        }
+        return first;
+    }
+
+    Candidate followUp(Candidate candidate, const Finding& next, bool isSameFault, int depth) {
+        const Trace& trace = *candidate.trace;
         for (const Remedy& remedy : depth < kMostFollowUps ? remediesFor(trace, next) : std::vector<Remedy>()) {
-            Trial further = remedy.hides != trial.hides ? Trial() : attempt(trace, next, remedy, depth + 1);
-            if (further.result == Trial::Result::Clean) {
-                further.summary = trial.summary + "; then " + further.summary.uncapitalized();
-                trial.caveats.add(further.caveats);
-                further.caveats = trial.caveats;
-                further.hides = trial.hides;
+            Candidate further = remedy.hides != candidate.hides || remedy.alters
+                                    ? Candidate()
+                                    : attempt(trace, next, remedy, depth + 1);
+            if (further.result == Candidate::Result::Clean) {
+                further.patches = joined(candidate.patches, further.patches);
+                further.alters = candidate.alters;
+                further.correctsForward = candidate.correctsForward;
+                further.summary = candidate.summary + "; then " + further.summary.uncapitalized();
+                candidate.caveats.add(further.caveats);
+                further.caveats = candidate.caveats;
+                further.hides = candidate.hides;
                 return further;
             }
         }
-        trial.result = isSameFault ? Trial::Result::Useless : trial.result;
-        trial.caveats.add(compose("This finding then goes, but another appears: {} at {}.", asCode(kindId(next.kind)),
-                                  describePlace(trace, next.causedAt)));
-        return trial;
+        candidate.result = isSameFault ? Candidate::Result::Useless : candidate.result;
+        candidate.observed.add(compose("This finding then goes, but another appears: {} at {}.",
+                                       asCode(kindId(next.kind)), describePlace(trace, next.causedAt)));
+        return candidate;
     }
 
-    /// How the user's line would read, where the run shows beyond doubt what to change in it.
-    static Message exampleOf(const Trace& trace, const Remedy& remedy) {
-        const Location location = locate(trace, remedy.edits[0].stack);
-        if (!location || remedy.edits[0].kind == EditKind::MoveAfter) {
-            return {};
-        }
-        const std::string& before = trace.sources().file(location.file).text();
-        const std::vector<Patch> patches =
-            patchesFor(trace, SourceMap(trace.sources(), location.file), {.edits = {remedy.edits[0]}});
-        const auto after =
-            patches.empty() || patches[0].isGuess ? std::nullopt : applyReplacements(before, patches[0].replacements);
-        const std::vector<int> lines = after ? Diff(before, *after).addedLines() : std::vector<int>();
-        return lines.size() == 1 ? ": " + asCode(codeOf(SourceFile("", *after, true), {.line = lines[0]})) : "";
-    }
-
-    void measure(const Finding& finding, Trial& trial) {
-        if (trial.result != Trial::Result::Clean) {
+    void measure(const Finding& finding, Candidate& candidate) {
+        if (candidate.result != Candidate::Result::Clean) {
             return;
         }
         const Failure* failure = finding.failure ? &original_.failures[finding.failure] : nullptr;
@@ -331,35 +294,7 @@ private:
             Caveats ignored;
             intended_ = run([&] { return runSource(sourceOf(original_), options); }, ignored);
         }
-        trial.changed = changedForwardValue(intended_ ? *intended_ : original_, event, *trial.trace);
-    }
-
-    Fix present(const Trial& trial, const Trial& first) const {
-        Fix fix{.summary = trial.summary + ".",
-                .patchedSource = trial.source,
-                .verified = trial.result == Trial::Result::Clean};
-        if (trial.source) {
-            fix.patch = Diff(sourceOf(original_), *trial.source)
-                            .unified(std::filesystem::path(original_.path).filename().string());
-        }
-        Caveats caveats = trial.caveats;
-        if (trial.changed) {
-            caveats.add(compose("It changes the forward value of {}.",
-                                trial.changesLoss() ? "the loss" : asCode(trial.changed->name)));
-        }
-        if (fix.verified && &trial != &first && first.result == Trial::Result::Clean) {
-            if (const auto distance = gradientDistance(*first.trace, *trial.trace);
-                distance && *distance > kNoticeableDistance) {
-                const std::string percent = fmt::format("{:.{}f}", 100 * *distance, *distance < 0.1 ? 1 : 0);
-                caveats.add(
-                    compose("Its gradients differ from those of the first fix by {}%.", Message::value(percent)));
-            }
-        }
-        if (fix.verified && original_.inputKind == InputKind::Recording && original_.fatalFailure()) {
-            caveats.add("It was tried on the recorded part of the run, which ends at this error.");
-        }
-        fix.caveat = caveats.joined();
-        return fix;
+        candidate.changed = changedForwardValue(intended_ ? *intended_ : original_, event, *candidate.trace);
     }
 
     const Trace& original_;

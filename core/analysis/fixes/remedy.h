@@ -33,20 +33,55 @@ enum class EditKind : std::uint8_t {
     RequireGrad,    ///< `tensor` requires grad from its birth.
     PadGradients,   ///< The `return` at `stack` gives one value for each argument of `function`.
     NonReentrant,   ///< The checkpoint passes `use_reentrant=False`.
+
+    // These exist only as text: no replay can try them.
+    ConvertOperand,       ///< `op` gets `tensor` followed by `suffix`.
+    ConvertResult,        ///< `tensor` is followed by `suffix` where it is made.
+    RetainGrad,           ///< `tensor` keeps its gradient.
+    RunAgain,             ///< The forward at `stack` runs after the update at `other`, for the backward `call`.
+    MoveIntoLoop,         ///< The forward at `stack`, which `earlierCall` and `call` share, runs for each.
+    RunEarlier,           ///< The statement at `stack` runs before the one at `other`.
+    ClearList,            ///< The list that is summed at `stack` is emptied after the backward `call`.
+    RemoveClearing,       ///< The `zero_grad()` at `stack` goes.
+    ClearAfterStep,       ///< Or it moves after the step at `other`.
+    AddClearing,          ///< The update at `stack` gets a clearing, which the backward at `other` follows.
+    AddBackward,          ///< The step at `stack` follows a backward from `tensor`.
+    AddStep,              ///< The optimizer built at `other` steps after the backward at `stack`.
+    ClipBeforeStep,       ///< The clip at `stack` moves to just before the step at `other`.
+    UnscaleBeforeClip,    ///< The scaler of the step at `other` unscales before the clip at `stack`.
+    BuildOptimizerLater,  ///< The optimizer at `stack` is built after `other`.
+    RegisterContainer,    ///< The container of what `stack` makes becomes a ModuleList or the like.
+    MakeParameter,        ///< The attribute that `stack` makes becomes a Parameter.
+    SaveForBackward,      ///< The attribute of `ctx` at `stack` becomes a saved tensor.
+    ZeroInfinity,         ///< Of the CTC loss.
+    DisableAutocastCache, ///< Of the block around `stack`.
+    DropAttentionWeights, ///< `need_weights=False`
+    MathAttention,
+    FiniteMask,      ///< The `-inf` that goes into `tensor` at `stack` becomes the least finite number.
+    StraightThrough, ///< The rounding at `stack` passes its gradient on.
 };
+
+inline bool isOnlyText(EditKind kind) {
+    return kind >= EditKind::ConvertOperand;
+}
 
 struct Edit {
     EditKind kind = EditKind::OutOfPlace;
     /// Where the code to change ran.
     StackId stack;
+    StackId other;
     InstructionId instruction;
     OpId op;
     FunctionId function;
     CallId call;
+    CallId earlierCall;
     TensorId tensor;
     TensorId seed;
     std::optional<double> low;
     std::optional<double> high;
+    /// How many carried tensors the line takes.
+    std::size_t count = 1;
+    std::string suffix;
 };
 
 /// One way to deal with a finding. With no edits, it is advice that only the user can carry out.
@@ -57,6 +92,12 @@ struct Remedy {
     std::vector<Edit> edits;
     /// The error goes, but its cause stays.
     bool hides = false;
+    /// It works, but the program then trains something else than it was meant to.
+    bool alters = false;
+    /// The forward values were part of the fault, so it is no worse for changing them.
+    bool correctsForward = false;
+    /// It applies only if the code has the form that its patch needs.
+    bool needsPatch = false;
     /// If it changes the loss, it amounts to deleting the write.
     bool mustKeepLoss = false;
 };

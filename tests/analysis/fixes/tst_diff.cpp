@@ -37,7 +37,6 @@ private Q_SLOTS:
         QCOMPARE(
             diff.unified("m.py"),
             "--- a/m.py\n+++ b/m.py\n@@ -2,5 +2,7 @@\n b\n c\n d\n-e\n+E\n+\n+F\n f\n\\ No newline at end of file\n");
-        QCOMPARE(diff.addedLines(), std::vector({5, 7}));
         QCOMPARE(diff.lineAfter(5), 5);
         QCOMPARE(diff.lineAfter(6), 8);
     }

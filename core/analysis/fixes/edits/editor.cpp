@@ -5,7 +5,7 @@
 namespace retrograde::fixes {
 
 bool Editor::apply(const Edit& edit) {
-    if (!edit.instruction) {
+    if (!edit.instruction || isOnlyText(edit.kind)) {
         return false;
     }
     switch (edit.kind) {
@@ -48,7 +48,7 @@ bool Editor::apply(const Edit& edit) {
     case EditKind::PadGradients:
         return padGradients(edit);
     case EditKind::UpdateInPlace: // The rebinding of a variable leaves no instruction.
-    case EditKind::NonReentrant:
+    default:
         break;
     }
     return false;

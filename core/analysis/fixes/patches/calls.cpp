@@ -1,4 +1,4 @@
-// Patches of backward calls, and of the state that is carried from one to the next.
+// Patches of backward calls.
 
 #include "core/analysis/findings/wording.h"
 #include "core/analysis/fixes/patches/writer.h"
@@ -8,28 +8,27 @@
 #include <algorithm>
 
 namespace retrograde::fixes {
-namespace {
 
-void collectNames(const Expr* expr, std::vector<std::string>& names) {
-    if (expr != nullptr) {
-        if (expr->kind == ExprKind::Name) {
-            names.push_back(expr->text);
-        }
-        for (const Expr* operand : expr->operands) {
-            collectNames(operand, names);
-        }
-    }
+const Expr* Writer::backwardCall() const {
+    return isCallOf(call(), {"backward", "grad"}) && !isInPackage() ? call() : nullptr;
 }
 
-} // namespace
-
 void Writer::setBackwardFlag(const std::string& name, std::size_t offset, const std::string& value) {
-    if (call() == nullptr) {
+    // A wrapper such as Accelerate's passes its keywords on.
+    if (isInPackage() && isCallOf(call(), {"backward", "manual_backward"})) {
+        return setArgument(*call(), name, call()->operands.size(), value);
+    }
+    if (backwardCall() == nullptr) {
         return;
     }
     std::size_t retainPosition = 1;
     if (receiver() == nullptr) {
         retainPosition = calleeName() == "grad" ? 3 : 2;
+    }
+    // `create_graph` retains the graph too.
+    const Expr* retain = keywordOf(*call(), "retain_graph");
+    if (offset > 0 && retain != nullptr && keywordOf(*call(), name) == nullptr) {
+        return offer({{retain->span, name + "=" + value}});
     }
     setArgument(*call(), name, retainPosition + offset, value);
 }
@@ -43,57 +42,15 @@ void Writer::releaseGraph() {
 
 void Writer::allowUnused() {
     constexpr std::size_t kPosition = 6;
-    if (call() != nullptr) {
+    if (backwardCall() != nullptr) {
         setArgument(*call(), "allow_unused", kPosition, "True");
     }
 }
 
 void Writer::passNonReentrant() {
-    if (call() != nullptr) {
+    if (isCallOf(call(), {"checkpoint", "checkpoint_sequential"}) && !isInPackage()) {
         setArgument(*call(), "use_reentrant", call()->operands.size(), "False");
     }
-}
-
-void Writer::detachAfterBackward() {
-    const Site backward = map_.find(trace_.calls[edit_.call].stack);
-    for (const Site& use : backward ? map_.unwind(edit_.stack) : std::vector<Site>()) {
-        if (use.stmt->scope == backward.stmt->scope) {
-            const std::vector<std::string> names = carriedNames(use);
-            // The variable may hold the tensor, or a list or tuple of such tensors.
-            for (const char* form : {"{0} = {0}.detach()", "{0} = [part.detach() for part in {0}]"}) {
-                Replacements replacements;
-                for (const std::string& name : names) {
-                    replacements.push_back(map_.insertAfter(*backward.stmt, fmt::format(fmt::runtime(form), name)));
-                }
-                if (!names.empty()) {
-                    offer(std::move(replacements), names.size() > 1 || names[0] != tensorName(trace_, edit_.tensor));
-                }
-            }
-            return;
-        }
-    }
-}
-
-std::vector<std::string> Writer::carriedNames(const Site& use) const {
-    std::vector<std::string> read;
-    std::vector<std::string> assigned;
-    collectNames(use.stmt->value, read);
-    for (const Expr* target : use.stmt->targets) {
-        collectNames(target, assigned);
-    }
-    if (const std::string name = tensorName(trace_, edit_.tensor); std::count(read.begin(), read.end(), name) > 0) {
-        return {name};
-    }
-    if (use.stmt->kind != StmtKind::Augmented) {
-        std::erase_if(assigned, [&](const std::string& name) {
-            return name == "self" || std::count(read.begin(), read.end(), name) == 0;
-        });
-    }
-    if (const auto [operands, isGuess] = candidates(); assigned.empty() && (!isGuess || operands.size() == 1) &&
-                                                       use.expr == site_.expr && isAssignable(*operands[0])) {
-        assigned.push_back(map_.text(operands[0]->span));
-    }
-    return assigned;
 }
 
 const Expr* Writer::itemFor(const Expr* expr) const {
@@ -106,7 +63,7 @@ const Expr* Writer::itemFor(const Expr* expr) const {
 }
 
 void Writer::changeRoot() {
-    if (call() == nullptr) {
+    if (backwardCall() == nullptr) {
         return;
     }
     const Expr& call = *site_.expr;

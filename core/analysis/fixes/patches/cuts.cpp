@@ -7,7 +7,7 @@
 namespace retrograde::fixes {
 
 void Writer::dropDirty() {
-    if (call() == nullptr) {
+    if (!isCallOf(call(), {"mark_dirty"})) {
         return;
     }
     const Expr& call = *site_.expr;
@@ -15,8 +15,8 @@ void Writer::dropDirty() {
         return offer({map_.remove(*site_.stmt)});
     }
     for (std::size_t i = 1; i < call.operands.size(); ++i) {
-        Patch patch{{map_.removeArgument(call, call[i])}, !isTheTensor(call[i])};
-        patches_.insert(patch.isGuess ? patches_.end() : patches_.begin(), std::move(patch));
+        Way way{{map_.removeArgument(call, call[i])}, !isTheTensor(call[i])};
+        ways_.insert(way.isGuess ? ways_.end() : ways_.begin(), std::move(way));
     }
 }
 
@@ -55,9 +55,14 @@ void Writer::renameMode(const std::string& mode) {
 
 void Writer::reconnect() {
     const std::string name = calleeName();
-    if (site_.expr != nullptr && site_.expr->kind == ExprKind::Attribute) {
+    // The cut must be what is written here, and not something that this line leads to.
+    const bool isCut = isCallOf(call(), {"detach", "detach_", "item", "float", "tolist", "numpy", "tensor", "Tensor"});
+    if (isInPackage()) {
+        return;
+    }
+    if (site_.expr != nullptr && site_.expr->kind == ExprKind::Attribute && site_.expr->text == "data") {
         offer({{{(*site_.expr)[0].outer.end, site_.expr->span.end}, ""}});
-    } else if (subject() == nullptr) {
+    } else if (!isCut || subject() == nullptr) {
         return;
     } else if (name == "detach_" && isWholeStatement()) {
         offer({map_.remove(*site_.stmt)});
@@ -69,6 +74,9 @@ void Writer::reconnect() {
         offer(std::move(replacements));
     } else {
         Replacements replacements{{call()->span, map_.primary(*subject())}};
+        if (subject() == receiver()) {
+            replacements = {{{subject()->outer.end, call()->span.end}, ""}};
+        }
         unwrapReentries(replacements);
         offer(std::move(replacements));
     }

@@ -51,7 +51,12 @@ bool Writer::isTheTensor(const Expr& expr) const {
         const bool isNamed =
             expr.kind != ExprKind::Call && !name.empty() && expr.text == name.substr(name.rfind('.') + 1);
         const Site birth = map_.find(record.stack);
-        if (isNamed || birth.expr == &expr) {
+        // What a call of the user's returns is made further in.
+        const bool isMadeThere = std::ranges::count(map_.unwind(record.stack), &expr, &Site::expr) > 0 &&
+                                 (birth.expr == &expr || !edit_.op || record.born < trace_.ops[edit_.op].start);
+        const Expr* variable = variableOf({trace_, map_, edit_, site_}, at, site_.stmt->scope);
+        const bool isVariable = variable != nullptr && map_.text(variable->span) == map_.text(expr.span);
+        if (isNamed || isMadeThere || isVariable) {
             return true;
         }
         if (birth.expr != site_.expr) {
@@ -77,7 +82,13 @@ std::pair<std::vector<const Expr*>, bool> Writer::candidates() const {
             }
         });
     }
-    const bool isOnly = all.size() == 1 && trace_.sources().userFrame(edit_.stack) == edit_.stack && !takesList();
+    if (known.empty() && isInPackage()) {
+        return {};
+    }
+    // Before Python 3.11 a frame has no columns, so the op may be any part of its line.
+    const bool isExact =
+        trace_.sources().userFrame(edit_.stack) == edit_.stack && trace_.sources().frame(edit_.stack).span.column >= 0;
+    const bool isOnly = all.size() == 1 && isExact && !takesList();
     return {known.empty() ? all : known, known.empty() && !isOnly};
 }
 
@@ -91,7 +102,7 @@ void Writer::changeOperand(const std::string& suffix) {
         }
     }
     // `x * x` saves both.
-    if (!isGuess || (together.size() > 1 && edit_.kind == EditKind::CloneOperand)) {
+    if ((!isGuess && !together.empty()) || (together.size() > 1 && edit_.kind == EditKind::CloneOperand)) {
         offer(together, isGuess);
     }
     if (site_.stmt->kind == StmtKind::Augmented && site_.expr == nullptr && edit_.kind == EditKind::CloneOperand) {
@@ -109,7 +120,25 @@ void Writer::clampOperand() {
     }
 }
 
+void Writer::detachCarried() {
+    ways_ = detachState({trace_, map_, edit_, site_});
+    // To detach it at its use would also cut between the time steps of one backward call, or lose what is written.
+    const bool isWritten = isStore() || trace_.ops[edit_.op].inPlace;
+    if (!isWritten && (ways_.empty() || trace_.inputKind == InputKind::ModelFile)) {
+        changeOperand(".detach()");
+    }
+}
+
+void Writer::retainGrad() {
+    if (const Expr* variable = variableOf({trace_, map_, edit_, site_}, edit_.tensor, site_.stmt->scope)) {
+        offer({map_.insertAfter(*site_.stmt, map_.text(variable->span) + ".retain_grad()")});
+    }
+}
+
 void Writer::changeResult(const std::string& suffix) {
+    if (isInPackage()) {
+        return;
+    }
     const bool isInPlace = edit_.op && trace_.ops[edit_.op].inPlace;
     const Expr* written = site_.expr == nullptr && site_.stmt->kind == StmtKind::Augmented ? site_.stmt->targets[0]
                           : isInPlace && isWholeStatement()                                ? subject()

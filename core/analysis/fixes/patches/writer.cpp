@@ -1,28 +1,11 @@
 #include "core/analysis/fixes/patches/writer.h"
 
+#include "core/analysis/findings/location.h"
+
 #include <algorithm>
+#include <map>
 
 namespace retrograde::fixes {
-
-bool isAssignable(const Expr& expr) {
-    return expr.kind == ExprKind::Name || (expr.kind == ExprKind::Attribute && expr.text != "data") ||
-           expr.kind == ExprKind::Subscript;
-}
-
-const Expr* keywordOf(const Expr& call, std::string_view name) {
-    const auto found = std::find_if(call.operands.begin(), call.operands.end(), [&](const Expr* argument) {
-        return argument->kind == ExprKind::Keyword && argument->text == name;
-    });
-    return found == call.operands.end() ? nullptr : *found;
-}
-
-const Expr* argumentOf(const Expr& call, std::string_view name, std::size_t position) {
-    if (const Expr* keyword = keywordOf(call, name)) {
-        return keyword->operands[0];
-    }
-    const bool isPositional = position + 1 < call.operands.size() && call[position + 1].kind != ExprKind::Keyword;
-    return isPositional ? call.operands[position + 1] : nullptr;
-}
 
 void Writer::write() {
     switch (edit_.kind) {
@@ -39,14 +22,13 @@ void Writer::write() {
     case EditKind::RequireGrad:
         return changeResult(".requires_grad_()");
     case EditKind::DetachCarried:
-        detachAfterBackward();
-        return changeOperand(".detach()");
+        return detachCarried();
     case EditKind::DetachOutOfPlace:
         return dropUnderscore();
     case EditKind::UnderNoGrad:
         return underNoGrad();
     case EditKind::MoveAfter:
-        return moveAfter();
+        return moveAfterBackward();
     case EditKind::UpdateInPlace:
         return updateInPlace();
     case EditKind::SingleViews:
@@ -76,11 +58,47 @@ void Writer::write() {
         return passNonReentrant();
     case EditKind::DropDirty:
         return dropDirty();
+    case EditKind::ConvertOperand:
+        return changeOperand(edit_.suffix);
+    case EditKind::ConvertResult:
+        return changeResult(edit_.suffix);
+    case EditKind::RetainGrad:
+        return retainGrad();
+    default:
+        ways_ = rewrite();
     }
 }
 
+Ways Writer::rewrite() const {
+    using Rewrite = Ways (*)(const Scene&);
+    static const std::map<EditKind, Rewrite> rewrites{
+        {EditKind::RunAgain, runAgain},
+        {EditKind::MoveIntoLoop, moveIntoLoop},
+        {EditKind::RunEarlier, runEarlier},
+        {EditKind::ClearList, clearList},
+        {EditKind::RemoveClearing, removeClearing},
+        {EditKind::ClearAfterStep, clearAfterStep},
+        {EditKind::AddClearing, addClearing},
+        {EditKind::AddBackward, addBackward},
+        {EditKind::AddStep, addStep},
+        {EditKind::ClipBeforeStep, clipBeforeStep},
+        {EditKind::UnscaleBeforeClip, unscaleBeforeClip},
+        {EditKind::BuildOptimizerLater, buildOptimizerLater},
+        {EditKind::RegisterContainer, registerContainer},
+        {EditKind::MakeParameter, makeParameter},
+        {EditKind::SaveForBackward, saveForBackward},
+        {EditKind::ZeroInfinity, passZeroInfinity},
+        {EditKind::DisableAutocastCache, disableAutocastCache},
+        {EditKind::DropAttentionWeights, dropAttentionWeights},
+        {EditKind::MathAttention, useMathAttention},
+        {EditKind::FiniteMask, useFiniteMask},
+        {EditKind::StraightThrough, passStraightThrough},
+    };
+    return rewrites.at(edit_.kind)({trace_, map_, edit_, site_});
+}
+
 void Writer::offer(Replacements replacements, bool isGuess) {
-    patches_.push_back({std::move(replacements), isGuess});
+    ways_.push_back({std::move(replacements), isGuess});
 }
 
 const Expr* Writer::call() const {
@@ -89,6 +107,10 @@ const Expr* Writer::call() const {
 
 std::string Writer::calleeName() const {
     return call() != nullptr ? (*call())[0].text : "";
+}
+
+bool Writer::isInPackage() const {
+    return static_cast<bool>(locateInner(trace_, edit_.stack));
 }
 
 bool Writer::isWholeStatement() const {

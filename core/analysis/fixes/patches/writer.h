@@ -1,21 +1,8 @@
 #pragma once
 
-#include "core/analysis/fixes/patches.h"
+#include "core/analysis/fixes/patches/rewrites.h"
 
 namespace retrograde::fixes {
-
-using python::Expr;
-using python::ExprKind;
-using python::Site;
-using python::Stmt;
-using python::StmtKind;
-
-using Patches = std::vector<Patch>;
-
-bool isAssignable(const Expr& expr);
-const Expr* keywordOf(const Expr& call, std::string_view name);
-/// The value passed for a parameter, by keyword or at its position.
-const Expr* argumentOf(const Expr& call, std::string_view name, std::size_t position);
 
 /// Writes one edit.
 class Writer {
@@ -23,19 +10,22 @@ public:
     Writer(const Trace& trace, const SourceMap& map, const Edit& edit)
         : trace_(trace), map_(map), edit_(edit), site_(map.find(edit.stack)) {}
 
-    Patches run() {
+    Ways run() {
         if (site_ && !isInLoopTarget()) {
             write();
         }
-        return std::move(patches_);
+        return std::move(ways_);
     }
 
 private:
     // writer.cpp
     void write();
+    Ways rewrite() const;
     void offer(Replacements replacements, bool isGuess = false);
     const Expr* call() const;
     std::string calleeName() const;
+    /// Whether the user's line only calls into an installed package, in which the op is.
+    bool isInPackage() const;
     bool isWholeStatement() const;
     /// The `x` of `x.method(...)`.
     const Expr* receiver() const;
@@ -58,6 +48,8 @@ private:
     void changeOperand(const std::string& suffix);
     void clampOperand();
     void changeResult(const std::string& suffix);
+    void detachCarried();
+    void retainGrad();
 
     // writes.cpp
     /// `x = x.clone()` before the statement, for the variable through which it writes.
@@ -69,8 +61,7 @@ private:
     void updateInPlace();
     void singleViews();
     void underNoGrad();
-    std::vector<const Stmt*> enclosingStatements(StackId stack) const;
-    void moveAfter();
+    void moveAfterBackward();
 
     // calls.cpp
     /// Sets a flag of the backward call. Its position counts from that of `retain_graph`.
@@ -78,9 +69,8 @@ private:
     void releaseGraph();
     void allowUnused();
     void passNonReentrant();
-    /// Detaching at the use would also cut between the time steps within one backward, so this is tried first.
-    void detachAfterBackward();
-    std::vector<std::string> carriedNames(const Site& use) const;
+    /// The user's call, if it is the backward call itself.
+    const Expr* backwardCall() const;
     /// Of a list of roots or seeds, the one that goes with the edit's tensor.
     const Expr* itemFor(const Expr* expr) const;
     void changeRoot();
@@ -97,7 +87,7 @@ private:
     const SourceMap& map_;
     const Edit& edit_;
     const Site site_;
-    Patches patches_;
+    Ways ways_;
 };
 
 } // namespace retrograde::fixes

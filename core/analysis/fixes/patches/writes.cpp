@@ -27,6 +27,9 @@ void Writer::cloneBefore(const Expr* target) {
 
 void Writer::outOfPlace() {
     const Stmt& stmt = *site_.stmt;
+    if (isInPackage() && call() == nullptr) {
+        return;
+    }
     if (stmt.kind == StmtKind::Augmented && (site_.expr == nullptr || isStore())) {
         const Expr& target = *stmt.targets[0];
         cloneBefore(&target);
@@ -54,9 +57,13 @@ void Writer::dropUnderscore() {
     const Expr* inplace = keywordOf(*call(), "inplace");
     if (inplace == nullptr && !name.ends_with('_')) {
         // A layer that was built with `inplace=True`, or a helper that writes.
-        if (const Expr* input = argumentOf(*call(), "input", 0)) {
-            offer({map_.append(*input, ".clone()")}, true);
+        const Expr* input = argumentOf(*call(), "input", 0);
+        if (input != nullptr && (!isInPackage() || isTheTensor(*input))) {
+            offer({map_.append(*input, ".clone()")}, !isTheTensor(*input));
         }
+        return;
+    }
+    if (isInPackage()) {
         return;
     }
     Replacement change = map_.append(*subject(), ".clone()");
@@ -133,33 +140,17 @@ void Writer::singleViews() {
 void Writer::underNoGrad() {
     Replacements replacements;
     const std::string manager = map_.torchMember("no_grad()", replacements);
-    const bool isOnlyWrite = site_.expr == nullptr || isStore() || isResultUnused();
+    const bool isOnlyWrite = !isInPackage() && (site_.expr == nullptr || isStore() || isResultUnused());
     if (const auto wrapped = isOnlyWrite ? map_.wrapInWith(*site_.stmt, manager) : std::nullopt) {
         replacements.insert(replacements.end(), wrapped->begin(), wrapped->end());
         offer(std::move(replacements));
     }
 }
 
-std::vector<const Stmt*> Writer::enclosingStatements(StackId stack) const {
-    std::vector<const Stmt*> statements;
-    for (const Site& site : map_.unwind(stack)) {
-        for (const Stmt* stmt = site.stmt; stmt != nullptr; stmt = stmt->parent) {
-            statements.push_back(stmt);
-        }
-    }
-    return statements;
-}
-
-void Writer::moveAfter() {
-    for (const Stmt* write : enclosingStatements(edit_.stack)) {
-        for (const Stmt* backward : enclosingStatements(trace_.calls[edit_.call].stack)) {
-            if (write->block == backward->block) {
-                if (write->span.end < backward->span.begin) {
-                    offer({map_.remove(*write), map_.insertAfter(*backward, map_.text(write->span))});
-                }
-                return;
-            }
-        }
+void Writer::moveAfterBackward() {
+    const auto [write, backward] = siblings(map_, edit_.stack, trace_.calls[edit_.call].stack);
+    if (write != nullptr && write->span.end < backward->span.begin) {
+        offer(moveAfter(map_, *write, *backward));
     }
 }
 

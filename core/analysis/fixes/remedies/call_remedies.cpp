@@ -1,8 +1,30 @@
 // What to try when autograd refuses the tensor that a call is given.
 
 #include "core/analysis/fixes/remedies/proposer.h"
+#include "core/trace/fault_detail.h"
+#include "core/trace/ledger.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
 
 namespace retrograde::fixes {
+namespace {
+
+/// Whether a tensor is no more than a leaf that has been reshaped, moved or scaled.
+bool comesFromOneLeaf(const Trace& trace, TensorId tensor) {
+    for (NodeId node = trace.tensors[tensor].gradFn; node && trace.nodes[node].kind != NodeKind::AccumulateGrad;) {
+        const auto edges = trace.edgesOf(node);
+        const auto leads = [](const EdgeRecord& edge) { return static_cast<bool>(edge.node); };
+        if (std::ranges::count_if(edges, leads) != 1) {
+            return false;
+        }
+        node = std::ranges::find_if(edges, leads)->node;
+    }
+    return true;
+}
+
+} // namespace
 
 void propose(Proposer& out, const evidence::NonScalarRoot& found) {
     if (!found.call || !found.root) {
@@ -23,6 +45,10 @@ void propose(Proposer& out, const evidence::NonScalarRoot& found) {
         out.add(compose("Start the backward at {} from the mean of {}", at, root),
                 {out.onCall(EditKind::MeanRoot, found.call, found.root)},
                 compose("The gradients are those of the sum, divided by {}.", out.trace.layoutOf(found.root).numel()));
+        // A learning rate is chosen for the mean of a batch.
+        if (out.trace.ledger && !out.trace.ledger->optimizers.empty() && !out.trace.calls[found.call].isGrad) {
+            std::rotate(out.remedies.begin(), out.remedies.end() - 1, out.remedies.end());
+        }
     }
 }
 
@@ -52,9 +78,12 @@ void propose(Proposer& out, const evidence::DtypeMismatch& found) {
         out.add(compose("Make {} real at {}. A squared distance is `abs() ** 2`, and `.real` drops the imaginary part",
                         out.describe(found.complexRoot), out.place(out.finding.causedAt)));
     } else if (found.operand) {
-        out.add(compose("Convert {} with `.to(torch.{})`, where it is made or before the op at {}",
-                        out.describe(found.operand), dtypeName(found.wanted),
-                        out.place(out.trace.ops[found.op].stack)));
+        Edit edit = out.onOp(EditKind::ConvertOperand, found.op, found.operand);
+        edit.suffix =
+            found.wanted == DType::Float32 ? ".float()" : fmt::format(".to(torch.{})", dtypeName(found.wanted));
+        out.add(compose("Convert {} to {} before the op at {}", out.describe(found.operand), dtypeName(found.wanted),
+                        out.place(edit.stack)),
+                {edit});
     }
 }
 
@@ -62,14 +91,24 @@ void propose(Proposer& out, const evidence::NonLeafUse& found) {
     if (!found.tensor) {
         return;
     }
-    const Message place = out.place(out.finding.causedAt);
-    if (found.wantsLeaf) {
-        out.add(compose("Make {} a leaf at {}, with `.detach().requires_grad_()` after the ops that prepare it, and "
-                        "update it in place under `torch.no_grad()`",
-                        out.describe(found.tensor), place),
-                {}, "If gradients must still flow through it, call `retain_grad()` on it instead.");
+    const Message tensor = out.describe(found.tensor);
+    const TensorRecord& record = out.trace.tensors[found.tensor];
+    const Failure* failure = out.finding.failure ? &out.trace.failures[out.finding.failure] : nullptr;
+    const FaultDetail use = failure != nullptr ? failure->detail : FaultDetail{};
+    Edit edit{.kind = EditKind::ConvertResult, .stack = record.stack, .op = record.op, .tensor = found.tensor};
+    if (use == FaultDetail::TurnedIntoArray) {
+        edit = {
+            .kind = EditKind::ConvertOperand, .stack = failure->stack, .tensor = found.tensor, .suffix = ".detach()"};
+        out.add(compose("Detach {} at {}, before it becomes an array", tensor, out.place(edit.stack)), {edit});
+    } else if (!found.wantsLeaf) {
+        out.add(compose("Keep only the value of {} at {}, with `detach()`", tensor, out.place(out.finding.causedAt)));
+    } else if (use == FaultDetail::GradUsed && !comesFromOneLeaf(out.trace, found.tensor)) {
+        edit.kind = EditKind::RetainGrad;
+        out.add(compose("Call `retain_grad()` on {} at {}", tensor, out.place(edit.stack)), {edit});
     } else {
-        out.add(compose("Keep only the value of {} at {}, with `detach()`", out.describe(found.tensor), place));
+        edit.suffix = ".detach().requires_grad_()";
+        out.add(compose("Make {} a leaf at {}, after the ops that prepare it", tensor, out.place(edit.stack)), {edit},
+                "If gradients must still flow through it, call `retain_grad()` on it instead.");
     }
 }
 

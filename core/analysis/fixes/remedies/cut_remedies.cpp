@@ -86,7 +86,32 @@ void leaveNoGrad(Proposer& out, const Cut& cut) {
     }
 }
 
+/// Whether what is detached is the `b - a` of `a + (b - a).detach()`.
+bool isStraightThrough(const Trace& trace, const Cut& cut) {
+    const OpId difference = cut.kind == CutKind::Detach && cut.tensor ? trace.tensors[cut.tensor].op : OpId();
+    if (!difference || !factsOf(trace.ops[difference].name).has(kAdditive)) {
+        return false;
+    }
+    const TensorId subtracted = tensorArgument(trace, difference, 1);
+    for (OpId op(firstOpFrom(trace, cut.event));
+         op.index < trace.ops.size() && onSameLine(trace, trace.ops[op].stack, cut.stack); ++op.index) {
+        const bool addsItBack =
+            tensorArgument(trace, op, 0) == subtracted || tensorArgument(trace, op, 1) == subtracted;
+        if (subtracted && op != difference && addsItBack && factsOf(trace.ops[op].name).has(kAdditive)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 void dropCut(Proposer& out, const Cut& cut, const Edit& edit) {
+    if (isStraightThrough(out.trace, cut)) {
+        out.add(compose("The `detach` at {} is a straight-through estimator's, and must stay. Compute a term of the "
+                        "loss from {} itself, and not from that sum",
+                        out.place(cut.stack),
+                        out.describe(tensorArgument(out.trace, out.trace.tensors[cut.tensor].op, 0))));
+        return;
+    }
     const Message keep =
         compose("Keep {} in the graph at {}: drop the ", out.describe(cut.tensor), out.place(cut.stack));
     if (cut.kind == CutKind::Read) {
@@ -94,8 +119,8 @@ void dropCut(Proposer& out, const Cut& cut, const Edit& edit) {
         return;
     }
     out.add(keep + (cut.kind == CutKind::Data ? "`.data`" : "`detach`"), {edit},
-            "Gradients then flow there to everything before it. If the cut is meant, as in a straight-through "
-            "estimator, reach the tensor through another term of the loss.");
+            "Gradients then flow there to everything before it. If the cut is meant, reach the tensor through "
+            "another term of the loss.");
 }
 
 void reconnect(Proposer& out, const Cut& cut) {
@@ -166,11 +191,17 @@ void propose(Proposer& out, const evidence::NoGradPath& found) {
 void propose(Proposer& out, const evidence::UnusedInput& found) {
     reconnect(out, found.cut);
     const TensorId source = found.input ? out.trace.tensors[found.input].source : TensorId();
-    if (out.remedies.empty() && source) {
+    const bool isPartOfAnother = source && !isFreshParameter(out.trace, found.input);
+    if (out.remedies.empty() && isPartOfAnother) {
         out.add(compose("Ask for the gradient of {} itself, and take the part that you need from that",
                         out.describe(namedAlias(out.trace, source))));
     }
-    if (found.call) {
+    const bool isSpare = out.remedies.empty() && found.input && !out.trace.tensors[found.input].gradFn;
+    if (found.call && isSpare && out.trace.calls[found.call].inputs.size() > 1) {
+        out.add(compose("Pass `allow_unused=True` at {}", out.place(out.trace.calls[found.call].stack)),
+                {out.onCall(EditKind::AllowUnused, found.call)},
+                "Its gradient then comes back as `None`; `materialize_grads=True` gives zeros instead.");
+    } else if (found.call) {
         out.addHiding(compose("Pass `allow_unused=True` at {}", out.place(out.trace.calls[found.call].stack)),
                       {out.onCall(EditKind::AllowUnused, found.call)},
                       "This only hides the error: the gradient comes back as `None`.");

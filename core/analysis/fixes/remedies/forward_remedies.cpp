@@ -2,6 +2,8 @@
 
 #include "core/analysis/fixes/remedies/proposer.h"
 
+#include <set>
+
 namespace retrograde::fixes {
 
 void propose(Proposer& out, const evidence::OutOfMemory& found) {
@@ -21,13 +23,26 @@ void propose(Proposer& out, const evidence::StaleWeights& found) {
     out.add(compose("Put only the forward pass at {} inside the `torch.autocast` block, so that the block ends before "
                     "the update at {}",
                     out.place(out.trace.ops[found.use].stack), out.place(out.trace.writes[found.update].stack)));
-    out.add("Pass `cache_enabled=False` to `torch.autocast`");
+    // The block may be in any of the user's files that the forward pass was called from.
+    const Sources& sources = out.trace.sources();
+    std::set<FileId> files;
+    for (const StackId frame : sources.unwind(out.trace.ops[found.use].stack)) {
+        if (sources.userFrame(frame) == frame && files.insert(sources.frame(frame).file).second) {
+            Remedy& remedy =
+                out.addRewrite("Pass `cache_enabled=False` to `torch.autocast`", EditKind::DisableAutocastCache, frame,
+                               {}, "A weight is then cast at each use, and backward still runs inside the block.");
+            remedy.needsPatch = remedy.correctsForward = true;
+        }
+    }
 }
 
 void propose(Proposer& out, const evidence::AccidentalBroadcast& found) {
-    out.add(compose("Give {} the shape of {} at {}, with `.squeeze(1)`", out.describe(found.column),
-                    out.describe(found.row), out.place(out.finding.causedAt)),
-            {}, "If all pairs are meant, say so by writing `[:, None]` in that statement.");
+    Edit edit = out.onOp(EditKind::ConvertOperand, found.op, found.column);
+    edit.suffix = ".squeeze(-1)";
+    out.add(compose("Give {} the shape of {} at {}", out.describe(found.column), out.describe(found.row),
+                    out.place(out.finding.causedAt)),
+            {edit}, "If all pairs are meant, say so by writing `[:, None]` in that statement.")
+        .correctsForward = true;
 }
 
 } // namespace retrograde::fixes

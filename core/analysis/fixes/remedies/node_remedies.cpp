@@ -61,10 +61,10 @@ void propose(Proposer& out, const evidence::NotDifferentiable& found) {
     }
     const Message at = out.place(out.trace.ops[op].stack);
     if (found.isSecondDerivative && factsOf(out.trace.ops[op].name).arithmetic == Arithmetic::Attention) {
-        out.add(compose("Run the attention at {} inside `torch.nn.attention.sdpa_kernel(SDPBackend.MATH)`: only the "
-                        "math back end can be differentiated twice",
-                        at),
-                {}, "It keeps the whole matrix of scores, so it needs more memory.");
+        out.addRewrite(
+            compose("Run the attention at {} with the math back end, which alone can be differentiated twice", at),
+            EditKind::MathAttention, out.trace.ops[op].stack, {},
+            "It keeps the whole matrix of scores, so it needs more memory.");
     } else if (found.isSecondDerivative) {
         out.add(compose("Write the op at {} out in simpler ops, which can be differentiated twice", at));
     } else if (std::vector<Edit> edits = detachAllOperands(out, op); !edits.empty()) {
@@ -75,9 +75,10 @@ void propose(Proposer& out, const evidence::NotDifferentiable& found) {
 
 void propose(Proposer& out, const evidence::GraphLeak& found) {
     if (found.isOnContext) {
-        out.add(compose("Keep the result at {} with `ctx.save_for_backward`, which makes no cycle, and read it from "
-                        "`ctx.saved_tensors`",
-                        out.place(out.finding.causedAt)));
+        out.addRewrite(compose("Keep the result at {} with `ctx.save_for_backward`, which makes no cycle, and read it "
+                               "from `ctx.saved_tensors`",
+                               out.place(out.finding.causedAt)),
+                       EditKind::SaveForBackward, out.finding.causedAt);
         return;
     }
     std::vector<Edit> edits;

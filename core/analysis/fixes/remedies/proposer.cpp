@@ -10,6 +10,10 @@ void Proposer::addHiding(Message summary, std::vector<Edit> edits, Message cavea
     add(std::move(summary), std::move(edits), std::move(caveat)).hides = true;
 }
 
+Remedy& Proposer::addRewrite(Message summary, EditKind kind, StackId stack, StackId other, Message caveat) {
+    return add(std::move(summary), {{.kind = kind, .stack = stack, .other = other}}, std::move(caveat));
+}
+
 void Proposer::outOfPlace(OpId write, Message caveat) {
     if (!write) {
         return;

@@ -14,6 +14,8 @@ public:
     Remedy& add(Message summary, std::vector<Edit> edits = {}, Message caveat = {});
     /// Adds a remedy after which the error is gone, but its cause stays.
     void addHiding(Message summary, std::vector<Edit> edits, Message caveat);
+    /// Adds a remedy that rearranges the code at a stack.
+    Remedy& addRewrite(Message summary, EditKind kind, StackId stack, StackId other = {}, Message caveat = {});
     void outOfPlace(OpId write, Message caveat = {});
     void cloneResult(TensorId tensor);
 

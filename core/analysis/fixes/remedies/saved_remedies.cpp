@@ -3,6 +3,8 @@
 #include "core/analysis/fixes/remedies/proposer.h"
 
 #include <algorithm>
+#include <map>
+#include <set>
 
 namespace retrograde::fixes {
 namespace {
@@ -42,6 +44,13 @@ std::vector<Edit> carriedInto(const Proposer& out, const evidence::SecondPass& c
             });
         }
     }
+    std::map<StackId, std::set<TensorId>> byLine;
+    for (const Edit& edit : edits) {
+        byLine[out.trace.sources().userFrame(edit.stack)].insert(edit.tensor);
+    }
+    for (Edit& edit : edits) {
+        edit.count = byLine[out.trace.sources().userFrame(edit.stack)].size();
+    }
     return isRebuilt ? edits : std::vector<Edit>();
 }
 
@@ -51,21 +60,26 @@ bool detachCarried(Proposer& out, const evidence::SecondPass& calls) {
     if (edits.empty()) {
         return false;
     }
+    Edit clearing = edits[0];
+    clearing.kind = EditKind::ClearList;
+    Remedy& emptied = out.add(
+        compose("Empty the list at {} after each backward, so that it holds only new terms", out.place(clearing.stack)),
+        {clearing});
+    emptied.needsPatch = emptied.correctsForward = true;
+
     const auto arguments = out.trace.argumentsOf(edits[0].op);
     const bool isList = !arguments.empty() && arguments[0].isTensorList() && edits.size() > 1;
-    Message summary = compose("Detach {}, which {} carries over from the step before", out.describe(edits[0].tensor),
-                              out.place(edits[0].stack));
+    Message summary = compose("Detach {}, which {} carries over from the iteration before",
+                              out.describe(namedAlias(out.trace, edits[0].tensor)), out.place(edits[0].stack));
     if (isList) {
-        summary = compose(
-            "Detach the tensors of earlier steps in the list at {}, or better, empty the list after each backward",
-            out.place(edits[0].stack));
+        summary = compose("Detach the tensors of earlier iterations in the list at {}", out.place(edits[0].stack));
     }
     if (const CallRecord& first = out.trace.calls[calls.first]; first.retainGraph && !first.createGraph) {
         edits.push_back(out.onCall(EditKind::ReleaseGraph, calls.first));
         summary += ", and drop `retain_graph=True`";
     }
     out.add(std::move(summary), std::move(edits),
-            "Gradients then stop at the start of each step, as in truncated backpropagation through time.");
+            "Gradients then stop at the start of each iteration, as in truncated backpropagation through time.");
     return true;
 }
 
@@ -101,20 +115,77 @@ void cloneSaved(Proposer& out, SlotId id, bool isUpdate) {
             {*edit}, isUpdate ? "The gradient is then taken at the values from before the update." : "");
 }
 
+/// Whether a stack runs inside the user's call at another, as a closure does inside `optimizer.step(closure)`.
+bool isInside(const Trace& trace, StackId inner, StackId outer) {
+    return std::ranges::count(trace.sources().unwind(inner), trace.sources().userFrame(outer)) > 0;
+}
+
+/// Whether a backward call adds to the gradient of the leaf that an update writes.
+bool reachesWritten(const Trace& trace, CallId call, OpId update) {
+    const auto updates = [&](const PlannedNode& planned) {
+        const NodeRecord& node = trace.nodes[planned.node];
+        return node.kind == NodeKind::AccumulateGrad &&
+               std::ranges::count(trace.writesTo(trace.tensors[node.tensor].storage), update,
+                                  [&](WriteId write) { return trace.writes[write].op; }) > 0;
+    };
+    const bool followsBackward = !trace.calls.empty() && trace.calls[CallId(0)].start < trace.ops[update].start;
+    return followsBackward && std::ranges::any_of(trace.calls[call].plan, updates);
+}
+
 void moveWrite(Proposer& out, OpId write, CallId reader, bool isUpdate) {
     const OpRecord& op = out.trace.ops[write];
     if (!op.inPlace) {
         // The write is the side effect of a forward op, such as a batch norm's statistics.
         out.add(compose("Run the backward through {} before the op at {} changes what it saved",
                         out.place(out.finding.createdAt), out.place(op.stack)));
+        out.addRewrite(
+               compose("Run the op at {} before the one at {}", out.place(op.stack), out.place(out.finding.createdAt)),
+               EditKind::RunEarlier, op.stack, out.finding.createdAt,
+               "That forward pass then sees the changed values too.")
+            .needsPatch = true;
+        return;
+    }
+    if (isInside(out.trace, out.trace.calls[reader].stack, op.stack)) {
         return;
     }
     Edit edit = out.onOp(EditKind::MoveAfter, write);
     edit.call = reader;
-    out.add(compose("Move {} at {} after the backward at {}", codeOr(out.trace, op.stack, "the write"),
-                    out.place(op.stack), out.place(out.trace.calls[reader].stack)),
-            {edit}, isUpdate ? "An update that reads `.grad` then sees the gradients of that backward too." : "")
-        .mustKeepLoss = true;
+    const bool mixesLosses = isUpdate && reachesWritten(out.trace, reader, write);
+    Remedy& moved = out.add(compose("Move {} at {} after the backward at {}", codeOr(out.trace, op.stack, "the write"),
+                                    out.place(op.stack), out.place(out.trace.calls[reader].stack)),
+                            {edit},
+                            mixesLosses ? "The update then follows the gradient of that backward's loss too, which is "
+                                          "wrong if the two losses are for different optimizers."
+                                        : "");
+    moved.mustKeepLoss = true;
+    moved.alters = mixesLosses;
+}
+
+/// The last call of the user's that went through a node before an event.
+CallId earlierCallThrough(const Trace& trace, NodeId node, EventId event) {
+    CallId found;
+    for (const RunId run : trace.runsOf(node)) {
+        if (trace.runs[run].start < event) {
+            found = outermostCall(trace, trace.runs[run].call);
+        }
+    }
+    return found;
+}
+
+void runForwardAgain(Proposer& out, const evidence::Overwrite& overwrite, OpId update) {
+    const OpRecord& op = out.trace.ops[update];
+    const Edit edit{.kind = EditKind::RunAgain,
+                    .stack = out.trace.nodes[overwrite.node].stack,
+                    .other = op.stack,
+                    .call = overwrite.reader,
+                    .earlierCall = earlierCallThrough(out.trace, overwrite.node, op.start)};
+    Remedy& again = out.add(
+        compose("Run the forward at {} after the update at {}, so that the later loss has a graph of the new weights",
+                out.place(edit.stack), out.place(op.stack)),
+        {edit});
+    again.correctsForward = true;
+    // Without an earlier backward the update is in the wrong place, and not the forward.
+    again.needsPatch = !edit.earlierCall;
 }
 
 /// DistributedDataParallel sends rank 0's buffers to the others at the start of each forward pass.
@@ -138,6 +209,10 @@ void protectFromWrite(Proposer& out, const evidence::Overwrite& overwrite,
     if (write && trace.ops[write].inPlace && !isUpdate) {
         out.outOfPlace(write);
     }
+    const bool followsBackward = write && !trace.calls.empty() && trace.calls[CallId(0)].start < trace.ops[write].start;
+    if (isUpdate && followsBackward && !isCarried && overwrite.node && overwrite.reader) {
+        runForwardAgain(out, overwrite, write);
+    }
     const std::size_t before = out.remedies.size();
     if (overwrite.slot) {
         cloneSaved(out, overwrite.slot, isUpdate);
@@ -155,11 +230,30 @@ void protectFromWrite(Proposer& out, const evidence::Overwrite& overwrite,
     if (write && overwrite.reader) {
         moveWrite(out, write, overwrite.reader, isUpdate);
     }
-    if (isUpdate && secondPass) {
-        out.add(
-            compose("Run the forward at {} again after the update, so that the later backward has a graph of its own",
-                    out.place(out.finding.createdAt)));
+}
+
+void computeEachTime(Proposer& out, const evidence::GraphFreed& found) {
+    const NodeRecord& node = out.trace.nodes[found.precomputed];
+    const auto edges = out.trace.edgesOf(found.precomputed);
+    const bool scalesNewLeaf =
+        node.op && std::ranges::any_of(edges, [&](const EdgeRecord& edge) {
+            return edge.node && out.trace.nodes[edge.node].kind == NodeKind::AccumulateGrad &&
+                   onSameLine(out.trace, out.trace.tensors[out.trace.nodes[edge.node].tensor].stack, node.stack);
+        });
+    if (scalesNewLeaf) {
+        Edit edit = out.onOp(EditKind::ConvertResult, node.op, node.tensor);
+        edit.suffix = ".detach().requires_grad_()";
+        out.add(compose("Make {} itself the leaf at {}", out.describe(node.tensor), out.place(node.stack)), {edit});
+        return;
     }
+    const Edit edit{.kind = EditKind::MoveIntoLoop,
+                    .stack = node.stack,
+                    .call = outermostCall(out.trace, found.calls.second),
+                    .earlierCall = found.calls.first};
+    out.add(compose("Compute it again for each backward call, by moving the code at {} into the loop or the closure",
+                    out.place(node.stack)),
+            {edit}, "If it is meant to be a constant, `detach()` it there instead.")
+        .correctsForward = true;
 }
 
 } // namespace
@@ -177,10 +271,8 @@ void propose(Proposer& out, const evidence::GraphFreed& found) {
         return;
     }
     const bool isCarried = found.calls.second && !found.precomputed && detachCarried(out, found.calls);
-    if (found.precomputed) {
-        out.add(compose("Compute it again for each backward call, by moving the code at {} into the loop or the "
-                        "closure. If it is meant to be a constant, `detach()` it there",
-                        out.place(out.trace.nodes[found.precomputed].stack)));
+    if (found.precomputed && found.calls.second) {
+        computeEachTime(out, found);
     }
     const Message retain = compose("Pass `retain_graph=True` to {} at {}", describeCall(out.trace, found.calls.first),
                                    out.place(out.trace.calls[found.calls.first].stack));

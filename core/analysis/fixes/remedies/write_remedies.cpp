@@ -73,6 +73,10 @@ void propose(Proposer& out, const evidence::MarkDirtyMisuse& found) {
         out.add(drop, {edit});
         return;
     }
+    if (!out.trace.tensors[found.tensor].requiresGrad) {
+        out.add(drop, {edit}, "It needs no gradient, so autograd has no history of it to correct.");
+        return;
+    }
     out.addHiding(drop, {edit},
                   "This only hides the error: forward still changes its input, and autograd no longer knows.");
     out.add(compose("Return {} itself from forward, or work on a clone of it and mark nothing",
