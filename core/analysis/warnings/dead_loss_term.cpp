@@ -2,6 +2,7 @@
 
 #include "core/analysis/findings/cut_steps.h"
 #include "core/analysis/findings/queries.h"
+#include "core/analysis/findings/source_text.h"
 #include "core/analysis/findings/value_flow.h"
 #include "core/analysis/warnings/warnings.h"
 #include "core/ops/ops.h"
@@ -108,10 +109,23 @@ bool isAccidental(const Cut& cut) {
            cut.kind == CutKind::Copied;
 }
 
+/// Of several reads of one tensor, it is not the one that is printed.
+ActionId readThatIsUsed(const Trace& trace, TensorId tensor, EventId until) {
+    const ActionId last = lastAction(trace, Opcode::ReadValue, tensor, until);
+    for (ActionId id = last; id;
+         id = lastAction(trace, Opcode::ReadValue, tensor, EventId(trace.actions[id].event.index - 1))) {
+        const Location place = locate(trace, trace.actions[id].stack);
+        if (!place || !isForDisplay(trace.sources().file(place.file), place.span.line)) {
+            return id;
+        }
+    }
+    return last;
+}
+
 Cut cutOf(const Trace& trace, const ValueFlow& flow, const Term& term) {
     const EventId added = trace.ops[term.sum].start;
     if (term.isRead && trace.tensors[term.tensor].gradFn) {
-        const ActionId id = lastAction(trace, Opcode::ReadValue, term.tensor, added);
+        const ActionId id = readThatIsUsed(trace, term.tensor, added);
         if (!id) {
             return {};
         }

@@ -242,30 +242,37 @@ private:
     void blameChain(const Loop& loop, NodeId join, Story& story) const {
         const NodeRecord& node = trace_.nodes[join];
         const bool isCarried = graphs_[loop.calls.front().index].reused;
-        story.say("{} at {} keeps the graph of every step alive", codeOr(trace_, node.stack, makerName(trace_, join)),
-                  describePlace(trace_, node.stack));
-        story.blameNode(isCarried ? "each step is tied to the one before here"
-                                  : "each step's graph is joined to the last here",
+        story.say("{} at {} keeps the graph of every iteration alive",
+                  codeOr(trace_, node.stack, makerName(trace_, join)), describePlace(trace_, node.stack));
+        story.blameNode(isCarried ? "each iteration is tied to the one before here"
+                                  : "each iteration's graph is joined to the last here",
                         join);
         story.finding.tensor = node.tensor;
-        story.finding.step = trace_.stepOf(node.born);
+        // The pile that was measured may begin after iterations that were not kept.
+        const auto isJoin = [&](const NodeRecord& other) {
+            return other.stack == node.stack &&
+                   std::ranges::equal(trace_.edgesOf(trace_.nodes.idOf(other)), trace_.edgesOf(join),
+                                      [](const EdgeRecord& a, const EdgeRecord& b) { return !a.node == !b.node; });
+        };
+        story.finding.step = trace_.stepOf(std::ranges::find_if(trace_.nodes, isJoin)->born);
         if (isCarried) {
-            story.note("each backward also goes through all the earlier steps, so it gets slower as the loop runs");
+            story.note(
+                "each backward also goes through all the earlier iterations, so it gets slower as the loop runs");
         }
     }
 
     void blameContainer(TensorId kept, StackId call, Story& story) const {
         const TensorRecord& tensor = trace_.tensors[kept];
         story.finding.tensor = kept;
-        story.finding.step = trace_.stepOf(tensor.born);
+        story.finding.step = trace_.stepOf(std::ranges::find(trace_.tensors, tensor.stack, &TensorRecord::stack)->born);
         const StackId store = storeOf(trace_, kept, call);
-        story.say("each step's {} is kept{}, and with it that step's whole graph", describeTensor(trace_, kept),
+        story.say("each iteration's {} is kept{}, and with it its whole graph", describeTensor(trace_, kept),
                   store ? " by " + codeOr(trace_, store, "the line") + " at " + describePlace(trace_, store) : "");
         if (store) {
             story.addBirth(Role::Made, "made here, with a `grad_fn`", kept);
             story.blame("kept here, graph and all", store, tensor.born, instructionOf(trace_, kept), kept);
         } else {
-            story.addBirth(Role::Cause, "made here, and still held many steps later", kept);
+            story.addBirth(Role::Cause, "made here, and still held many iterations later", kept);
         }
     }
 
@@ -300,14 +307,15 @@ private:
             story.say("the graphs of the backward call at {} pile up", describePlace(trace_, last.stack));
             story.finding.causedAt = last.stack;
         }
-        story.add(Role::Failed, compose("by this call, the graphs of {} steps are alive", loop.peak), last.stack,
+        story.add(Role::Failed, compose("by this call, the graphs of {} iterations are alive", loop.peak), last.stack,
                   last.start);
         const std::size_t nodes = std::count_if(trace_.nodes.begin(), trace_.nodes.end(), [&](const NodeRecord& node) {
             return node.born < last.start && node.died > last.start;
         });
         const std::int64_t bytes = savedBytesHeld(loop);
-        story.note("a tensor with a `grad_fn` holds every node behind it, so memory grows with each step: {}{} by then",
-                   counted(nodes, "node"), bytes > 0 ? compose(" and {} of saved tensors", bytesText(bytes)) : "");
+        story.note(
+            "a tensor with a `grad_fn` holds every node behind it, so memory grows with each iteration: {}{} by then",
+            counted(nodes, "node"), bytes > 0 ? compose(" and {} of saved tensors", bytesText(bytes)) : "");
         return story.finish(found);
     }
 

@@ -73,8 +73,8 @@ CASES = {
     "number modulo tensor": ("y = 5 % x  # cause\ny.sum().backward()", "not-differentiable", "`remainder`"),
     "edges of floor division": ("assert len((x // 2).grad_fn.next_functions) == 1", None, ""),
     "grad of a result": (
-        "w = x * 0.1\nw.sum().backward()\nw.data -= 0.1 * w.grad  # cause",
-        "forward-raised",
+        "w = x * 0.1  # cause\nw.sum().backward()\nw.data -= 0.1 * w.grad",
+        "non-leaf-use",
         "only for leaves",
     ),
     "decorated": (

@@ -275,7 +275,7 @@ b = F.batch_norm(x[:, None], mean, var, training=True)
                 .arg(steps)
                 .arg(QString(body).replace("; ", "\n    "));
         };
-        row("a total", loop(5, "total += loss  # blame graph-leak"), "5 steps");
+        row("a total", loop(5, "total += loss  # blame graph-leak"), "5 iterations");
         row("a weighted total", loop(5, "part = loss * 3; total = total + part  # blame graph-leak"));
         row("a list of losses", loop(5, "kept.append(loss)  # blame graph-leak"));
         row("a list of outputs", loop(5, "kept.append(loss.item()); kept.append((step, y))  # blame graph-leak"));

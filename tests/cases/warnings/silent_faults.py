@@ -7,6 +7,7 @@ from torch import nn
 
 def step(modules, loss):
     optimizer = torch.optim.SGD([p for module in modules for p in module.parameters()], lr=0.1)
+    optimizer.zero_grad()
     loss.backward()
     optimizer.step()
 
@@ -14,7 +15,7 @@ def step(modules, loss):
 def detached_encoder():
     encoder, head = nn.Linear(3, 4), nn.Linear(4, 1)
     code = encoder(torch.randn(5, 3))
-    busiest = code.argmax(dim=1)
+    busiest = code.argmax(dim=1, keepdim=True)
     code = code.detach()  # blame disconnected-parameter
     step([encoder, head], (head(code) * busiest).mean())
 

@@ -28,8 +28,10 @@ BirthFinder::BirthFinder(const Trace& trace)
         const WriteId id = trace.writes.idOf(write);
         const WriteId before = std::exchange(previous[write.storage.index], id);
         const bool changesValues = write.kind != WriteKind::MarkDirty && write.kind != WriteKind::Metadata;
+        // The recorder flags a gradient as its node gives it, which is after the writes of the derivative.
+        const bool isUnseen = write.op && trace.ops[write.op].phase == Phase::Derivative && !write.values;
         const bool whole =
-            changesValues && trace.layoutOf(write.through).bytes() >= trace.storages[write.storage].bytes;
+            changesValues && !isUnseen && trace.layoutOf(write.through).bytes() >= trace.storages[write.storage].bytes;
         if (whole) {
             lastWhole_[id.index] = id;
         } else if (before) {
@@ -51,8 +53,23 @@ BirthFinder::BirthFinder(const Trace& trace)
             }
         }
     }
+    // Without values, the terms of a sum of gradients have no flags. A node that was given a bad one passes it on.
+    for (const RunRecord& run : trace.runs) {
+        const RunId id = trace.runs.idOf(run);
+        const auto isBad = [&](TensorId gradient) { return gradient && flagsAt(gradient, run.start) != kFinite; };
+        if (!run.end || std::ranges::none_of(trace.incomingOf(id), isBad)) {
+            continue;
+        }
+        const auto outgoing = trace.outgoingOf(id);
+        const auto edges = trace.edgesOf(run.node);
+        for (std::size_t i = 0; i < std::min(outgoing.size(), edges.size()); ++i) {
+            if (outgoing[i] && !trace.valueAt(outgoing[i], run.end).hasValues()) {
+                mayHaveSentTo_.emplace(keyOf(run.call.index, edges[i].node.index), id);
+            }
+        }
+    }
     for (const UnpackRecord& unpack : trace.unpacks) {
-        if (unpack.used && unpack.result && flagsAt(unpack.result, unpack.event) != kFinite) {
+        if (unpack.used && unpack.result && possibleFlagsAt(unpack.result, unpack.event) != kFinite) {
             savedFor_[unpack.run].push_back({unpack.result, unpack.event});
         }
     }
@@ -90,6 +107,15 @@ std::uint8_t BirthFinder::flagsAt(TensorId tensor, EventId event) const {
     return (replaced ? std::uint8_t{kFinite} : record.nonFinite) | (bad ? trace_.writes[bad].nonFinite : 0);
 }
 
+std::uint8_t BirthFinder::possibleFlagsAt(TensorId tensor, EventId event) const {
+    std::uint8_t flags = flagsAt(tensor, event);
+    while (flags == kFinite && trace_.tensors[tensor].source && !trace_.valueAt(tensor, event).hasValues()) {
+        tensor = trace_.tensors[tensor].source;
+        flags = flagsAt(tensor, event);
+    }
+    return flags;
+}
+
 std::size_t BirthFinder::follow(TensorId gradient, CallId call, NodeId node, EventId event) {
     return follow(senderOf(gradient, call, node, event));
 }
@@ -107,7 +133,7 @@ Birth BirthFinder::behindFailedRun(RunId id, EventId event) {
     }
     for (const SlotId slot : trace_.slotsOf(run.node)) {
         const Value saved{trace_.slots[slot].tensor, trace_.slots[slot].saved};
-        if (saved.tensor && flagsAt(saved.tensor, saved.event) != kFinite && !isWrittenInfinity(saved)) {
+        if (saved.tensor && possibleFlagsAt(saved.tensor, saved.event) != kFinite && !isWrittenInfinity(saved)) {
             return births_[follow(saved)];
         }
     }
@@ -143,6 +169,9 @@ BirthFinder::Next BirthFinder::senderOf(TensorId gradient, CallId call, NodeId n
     if (const auto sender = sentTo_.find(keyOf(call.index, node.index)); sender != sentTo_.end()) {
         return sender->second;
     }
+    if (const auto sender = mayHaveSentTo_.find(keyOf(call.index, node.index)); sender != mayHaveSentTo_.end()) {
+        return sender->second;
+    }
     return Value{gradient, event};
 }
 
@@ -161,7 +190,7 @@ std::optional<BirthFinder::Value> BirthFinder::worstOf(const std::vector<Value>&
                                                        std::uint8_t wanted) const {
     std::optional<Value> found;
     for (const Value& candidate : candidates) {
-        const std::uint8_t flags = flagsAt(candidate.tensor, candidate.event);
+        const std::uint8_t flags = possibleFlagsAt(candidate.tensor, candidate.event);
         if ((flags & wanted & kHasNan) != 0) {
             return candidate;
         }
@@ -175,7 +204,7 @@ std::optional<BirthFinder::Value> BirthFinder::worstOf(const std::vector<Value>&
 /// Whether a value's infinities go back to one that the user wrote, within a few ops.
 bool BirthFinder::isWrittenInfinity(Value value) const {
     constexpr int kMostOps = 16;
-    for (int depth = 0; depth < kMostOps && flagsAt(value.tensor, value.event) == kHasInf; ++depth) {
+    for (int depth = 0; depth < kMostOps && possibleFlagsAt(value.tensor, value.event) == kHasInf; ++depth) {
         const TensorRecord& record = trace_.tensors[value.tensor];
         const WriteId write = lastBadWrite(value.tensor, value.event);
         if (!write && record.source) {
@@ -188,7 +217,7 @@ bool BirthFinder::isWrittenInfinity(Value value) const {
         }
         std::vector<TensorId> bad;
         forEachInput(trace_, op, [&](std::size_t, TensorId input) {
-            if (flagsAt(input, trace_.ops[op].start) != kFinite) {
+            if (possibleFlagsAt(input, trace_.ops[op].start) != kFinite) {
                 bad.push_back(input);
             }
         });
@@ -214,9 +243,9 @@ BirthFinder::Next BirthFinder::stepFrom(RunId id, Birth& birth) const {
             received.push_back({gradient, run.start});
         }
     }
-    const Value result = *worstOf(sent, kHasNan);
     if (const auto incoming = worstOf(received, kHasNan)) {
-        const bool isSent = sentTo_.contains(keyOf(run.call.index, run.node.index));
+        const std::uint64_t key = keyOf(run.call.index, run.node.index);
+        const bool isSent = sentTo_.contains(key) || mayHaveSentTo_.contains(key);
         std::vector<NodeId> senders =
             isSent || trace_.valueAt(incoming->tensor, run.start).hasValues() ? std::vector<NodeId>() : sendersTo(id);
         if (senders.size() > 1) {
@@ -230,6 +259,7 @@ BirthFinder::Next BirthFinder::stepFrom(RunId id, Birth& birth) const {
     if (sender != sentTo_.end() && !received.empty() && !trace_.valueAt(received[0].tensor, run.start).hasValues()) {
         return sender->second;
     }
+    const Value result = *worstOf(sent, kHasNan);
     birth = {.run = id, .value = result.tensor, .event = run.end, .entry = id, .entryGradient = result.tensor};
     if (trace_.nodes[run.node].kind == NodeKind::Function) {
         return stepFrom(result, birth);

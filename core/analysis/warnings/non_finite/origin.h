@@ -37,6 +37,10 @@ public:
     /// NonFinite bits of a tensor just after an event.
     std::uint8_t flagsAt(TensorId tensor, EventId event) const;
 
+    /// The same, but a view without values has the flags of what it views, since the recorder looks at no view.
+    /// That may be too many, so it serves to explain a bad result and not to find one.
+    std::uint8_t possibleFlagsAt(TensorId tensor, EventId event) const;
+
     /// For a gradient that arrives at a node in a call. Returns a position in births().
     std::size_t follow(TensorId gradient, CallId call, NodeId node, EventId event);
     /// The same, for any value.
@@ -71,6 +75,7 @@ private:
     /// The run that sent each non-finite gradient, and the first to send one to a node in a call.
     std::unordered_map<TensorId, RunId> madeBy_;
     std::unordered_map<std::uint64_t, RunId> sentTo_;
+    std::unordered_map<std::uint64_t, RunId> mayHaveSentTo_;
     std::unordered_map<RunId, std::vector<Value>> savedFor_;
     std::unordered_map<std::uint64_t, std::size_t> seen_;
     std::vector<Birth> births_;

@@ -71,7 +71,7 @@ void addLosses(const Trace& trace, const BirthFinder& finder, std::vector<Arriva
 
 /// A written `-inf`, as in a mask, raises nothing, so an infinity counts only in a single number.
 bool isHarmful(const Trace& trace, const BirthFinder& finder, TensorId tensor, EventId event) {
-    const std::uint8_t flags = finder.flagsAt(tensor, event);
+    const std::uint8_t flags = finder.possibleFlagsAt(tensor, event);
     return (flags & kHasNan) != 0 || (flags != kFinite && trace.layoutOf(tensor).numel() == 1);
 }
 
@@ -176,6 +176,9 @@ std::optional<Arrival> nonFiniteBehind(const Trace& trace, const BirthFinder& fi
 
 Handling::Handling(const Trace& trace) : ledger_(ledgerOf(trace)), incidents_(nonFiniteIterations(*ledger_)) {
     for (const LedgerRow& row : ledger_->rows) {
+        if (const NonFiniteIteration* incident = incidentIn(row.number); incident != nullptr && incident->isHandled) {
+            continue;
+        }
         for (const Act& act : ledger_->actsOf(row)) {
             if (act.kind == ActKind::Updated || act.kind == ActKind::Written) {
                 lastUpdate_ = row.number;
@@ -186,15 +189,20 @@ Handling::Handling(const Trace& trace) : ledger_(ledgerOf(trace)), incidents_(no
         std::ranges::any_of(trace.ops, [](const OpRecord& op) { return factsOf(op.name).has(kChecksOverflow); });
 }
 
+const NonFiniteIteration* Handling::incidentIn(std::int64_t iteration) const {
+    const auto found = std::ranges::lower_bound(incidents_, iteration, {}, &NonFiniteIteration::iteration);
+    return found != incidents_.end() && found->iteration == iteration ? &*found : nullptr;
+}
+
 Handling::Fate Handling::fateOf(std::optional<std::int64_t> iteration) const {
-    const auto incident = std::ranges::find(incidents_, iteration.value_or(0), &NonFiniteIteration::iteration);
-    if (incident == incidents_.end()) {
+    const NonFiniteIteration* incident = incidentIn(iteration.value_or(0));
+    if (incident == nullptr) {
         return {.isScaled = hasScaler_};
     }
     Fate fate{.isScaled = hasScaler_ || incident->isScaled};
     fate.isSkipped = incident->isHandled && (fate.isScaled || lastUpdate_);
     if (fate.isSkipped && lastUpdate_ < incident->iteration) {
-        fate.skippedToTheEnd = incidents_.end() - incident;
+        fate.skippedToTheEnd = incidents_.size() - (incident - incidents_.data());
     }
     return fate;
 }

@@ -44,6 +44,8 @@ public:
     const std::vector<NonFiniteIteration>& incidents() const { return incidents_; }
 
 private:
+    const NonFiniteIteration* incidentIn(std::int64_t iteration) const;
+
     std::shared_ptr<const Ledger> ledger_;
     std::vector<NonFiniteIteration> incidents_;
     std::optional<std::int64_t> lastUpdate_;
