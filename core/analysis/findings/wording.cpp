@@ -3,6 +3,7 @@
 #include "core/analysis/findings/queries.h"
 #include "core/analysis/findings/source_text.h"
 #include "core/ops/ops.h"
+#include "core/python/text.h"
 
 #include <fmt/core.h>
 
@@ -64,9 +65,13 @@ std::string aliasSuffix(const Trace& trace, const TensorRecord& record) {
         }
         return name == "t" ? ".t()" : "." + name + "(…)";
     }
-    default:
-        return {};
+    case Origin::Input:
+    case Origin::Op:
+    case Origin::Unpacked:
+    case Origin::Number:
+        break;
     }
+    return {};
 }
 
 /// Whether a library made it with an op that says nothing of what it is.
@@ -364,19 +369,15 @@ std::string listText(const std::vector<std::string>& items, std::size_t atMost) 
 
 std::string printable(std::string_view text) {
     std::string shown;
-    for (std::size_t i = 0; i < text.size(); ++i) {
-        const auto byte = static_cast<unsigned char>(text[i]);
-        const bool isC1 =
-            byte == 0xC2 && i + 1 < text.size() && (static_cast<unsigned char>(text[i + 1]) & 0xE0) == 0x80;
-        if (byte == '\t') {
+    for (const std::string_view character : python::characters(text)) {
+        const bool isControl =
+            character < " " || character == "\x7f" || (character >= "\u0080" && character <= "\u009f");
+        if (character == "\t") {
             shown.append(kTabWidth, ' ');
-        } else if (byte == '\n') {
+        } else if (character == "\n") {
             shown += ' ';
-        } else if (byte < 0x20 || byte == 0x7F || isC1) {
-            shown += "\uFFFD";
-            i += isC1 ? 1 : 0;
         } else {
-            shown += text[i];
+            shown += isControl ? "\uFFFD" : character;
         }
     }
     return shown;

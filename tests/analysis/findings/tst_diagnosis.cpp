@@ -200,7 +200,8 @@ y[1:].log_()  # blame non-finite-gradient
     (y * w).exp().sum().backward()
     with torch.no_grad():
         x -= 0.1 * x.grad
-        w -= 0.1 * w.grad)");
+        w -= 0.1 * w.grad
+    x.grad = w.grad = None)");
         row("from grad", "y = x.log()  # blame non-finite-gradient\ntorch.autograd.grad(y.sum(), x)");
         row("in a custom backward", function("ctx.save_for_backward(a); return a * 1",
                                              "(a,) = ctx.saved_tensors; return grad / a  # blame non-finite-gradient") +
@@ -331,7 +332,7 @@ for step in range(3):
     (loss - baseline).backward()
     baseline = loss.item())");
         const auto trained = [](const QString& loss) {
-            return "for step in range(4):\n    loss = " + loss +
+            return "x = x.detach()\nfor step in range(4):\n    loss = " + loss +
                    "\n    loss.backward()\n    with torch.no_grad():\n        w -= 0.1 * w.grad\n        w.grad = None";
         };
         row("a sign", trained("(w.sign() * x).sum()  # blame zero-gradient"), "0 everywhere");
@@ -447,7 +448,9 @@ y.backward()  # blame non-scalar-root)",
     void fixesAreHelpLines() {
         Diagnosed result = run("x.backward()");
         result.findings.at(0).fixes = {
-            {"Sum it", "", "--- a/m.py\n+++ b/m.py\n@@ -6 +6 @@\n-x.backward()\n+x.sum().backward()\n", {}, true},
+            {.summary = "Sum it",
+             .patch = "--- a/m.py\n+++ b/m.py\n@@ -6 +6 @@\n-x.backward()\n+x.sum().backward()\n",
+             .verified = true},
             {"Pass a seed", "It changes the gradients."}};
         const QString text = result.text();
         QVERIFY2(text.contains("- x.backward()\n") && text.contains("+ x.sum().backward()\n") &&
