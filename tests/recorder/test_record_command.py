@@ -10,6 +10,7 @@ import sys
 
 import pytest
 from support.archives import STORED, manifest_of, rewritten
+from support.forked_runs import run_forked
 from support.paths import PACKAGE, ROOT
 
 
@@ -42,17 +43,18 @@ def test_output_traceback_and_status_are_the_scripts_own(record, tmp_path):
     assert "script.py:6" in recorded.stderr.removeprefix(plain.stderr)
 
 
-@pytest.mark.parametrize(("ending", "status"), [("sys.exit(7)", 7), ("os._exit(3)", 3), ("1 +", 1)])
+@pytest.mark.parametrize(("ending", "status"), [("sys.exit(7)", 7), ("os._exit(3)", 3), ("1 / 0", 1)])
 def test_any_ending_leaves_a_recording(ending, status, record, run_retrograde, tmp_path):
-    record(f"import os, sys\n{ending}\n", status=status)
+    record(f"import os, sys, torch\ntorch.ones(2).sum()\n{ending}\n", status=status)
     assert run_retrograde("check", tmp_path / "run.rgz").returncode in (0, 1)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_ends_the_run_and_leaves_a_recording(number, binary, run_retrograde, tmp_path):
     (tmp_path / "script.py").write_text(
         "import itertools, signal, torch\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "signal.signal(signal.SIGHUP, signal.SIG_DFL)\n"
         "w = torch.ones(2, requires_grad=True)\n"
         "for step in itertools.count():\n"
         "    w.sin().sum().backward()\n"
@@ -106,7 +108,7 @@ def test_a_python_without_pytorch_or_with_an_old_one_is_named(record, tmp_path):
 @pytest.mark.parametrize(
     ("entry", "change", "cause"),
     [
-        ("manifest.json", lambda text: text.replace(b'"version":1', b'"version":2'), "newer"),
+        ("manifest.json", lambda text: text.replace(b'"version":1', b'"version":3'), "newer"),
         ("manifest.json", lambda text: None, "not a recording"),
         ("manifest.json", lambda text: text[:-20], "corrupt: in manifest.json"),
         ("events.jsonl", lambda text: text[:-5], "of events.jsonl, it is not a JSON object"),
@@ -151,24 +153,21 @@ def test_no_damage_to_the_events_crashes_the_program(seed, run_retrograde, tmp_p
 
 
 def test_a_7b_llama_from_the_meta_device_opens_on_shapes(run_retrograde, tmp_path):
-    path = tmp_path / "llama.rgz"
+    path = tmp_path / "run.rgz"
     script = ROOT / "tests/benchmarks/scripts/llama_7b.py"
-    recorded = run_retrograde("record", "--python", sys.executable, "--no-check", "-o", path, script, status=0)
-    assert int(recorded.stdout) > 6.7e9
+    assert int(run_forked(script, tmp_path, record=[]).stdout) > 6.7e9
     verdict = json.loads(run_retrograde("check", "--json", path, status=0).stdout)
     assert verdict["findings"] == [] and verdict["replay"]["agrees"]
     # Only the few constants that are made on the CPU take memory.
     assert "do not fit" not in run_retrograde("check", "--max-memory", "64MB", path, status=0).stdout
 
 
-def test_a_model_built_on_the_meta_device_replays_with_its_real_weights(record, run_retrograde, tmp_path):
-    record(
-        "import torch\n"
+def test_a_model_built_on_the_meta_device_replays_with_its_real_weights(record_text, run_retrograde, tmp_path):
+    record_text(
         "with torch.device('meta'):\n"
         "    unused, layer = torch.nn.Linear(10**6, 10**6), torch.nn.Linear(3, 2)\n"
         "layer.load_state_dict(torch.nn.Linear(3, 2).state_dict(), assign=True)\n"
-        "layer(torch.randn(4, 3)).square().sum().backward()\n",
-        status=0,
+        "layer(torch.randn(4, 3)).square().sum().backward()\n"
     )
     verdict = json.loads(run_retrograde("check", "--json", tmp_path / "run.rgz", status=0).stdout)
     assert verdict["replay"]["agrees"] and verdict["replay"]["gradient_error"] < 1e-5

@@ -185,7 +185,14 @@ class Recording:
 
     def _no_entries(self) -> list[Entry]:
         """Those of a script that never imported PyTorch."""
-        tables = {"files": [], "frames": [], "stacks": [], "names": {}, "parameters": {}, "problems": []}
+        tables: dict[str, Any] = {
+            "files": [],
+            "frames": [],
+            "stacks": [],
+            "names": {},
+            "parameters": {},
+            "problems": [],
+        }
         ending = {"how": "exit", "status": 1} if self._has_failed else {"how": "finished"}
         manifest = {"command": self._secrets.command if self._secrets else [], "ending": ending, **tables}
         return [Entry("events.jsonl", []), values_entry("values.safetensors", {}), manifest_entry(manifest)]

@@ -86,7 +86,7 @@ class NodeObserver:
         self._has_devices = self._readings.has_devices
         for node in nodes:
             node.register_prehook(_watch_entry)
-            if _is_scanned(type(node), segment.replay_finds_overflows):
+            if _is_scanned(node.__class__, segment.replay_finds_overflows):
                 node.register_hook(_watch_exit)
             mark = node.metadata.get(self._mark_key)
             if mark is not None and mark.segment is not segment:

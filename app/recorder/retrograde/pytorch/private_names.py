@@ -22,7 +22,7 @@ _NATIVE = """
     _dispatch_has_kernel_for_dispatch_key _dispatch_library _dispatch_tls_is_dispatch_key_included
     _dispatch_tls_set_dispatch_key_included _functions.AccumulateGrad _get_dispatch_mode _has_storage
     _is_any_autocast_enabled _is_tracing _len_torch_dispatch_stack _parse_dispatch_key _set_grad_enabled
-    _should_allow_numbers_as_tensors is_grad_enabled is_inference_mode_enabled
+    _current_graph_task_id _should_allow_numbers_as_tensors is_grad_enabled is_inference_mode_enabled
 """
 # Each is a module, a colon, and a path of attributes.
 NAMES = [

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from .files import is_platform_file
 from .stacks import Frame, Stack
 
+_MAPPERS = frozenset({"map", "reduce", "starmap"})
 _CLEAN_UP = frozenset({"POP_TOP", "LOAD_CONST", "STORE_FAST", "STORE_NAME", "DELETE_FAST", "DELETE_NAME"})
 
 
@@ -31,6 +32,7 @@ class Move(NamedTuple):
     is_training: bool  # The second is inside a training loop.
     repeats_training: bool
     repeats_other: bool  # Another loop of the user's or a package's, outside any module, has begun a pass.
+    calls_again: bool  # A training loop calls a function again. That may be another pass, or `zip` at work.
 
 
 @functools.lru_cache(maxsize=512)
@@ -107,17 +109,17 @@ class TrainingLoops:
     def move(self, before: Stack | None, after: Stack) -> Move:
         if (before, after) not in self.moves:
             inside = bool(self._loops) and any(self._loops.intersection(loops_around(each)) for each in after.frames)
-            repeats = (False, False) if before is None else self._repeats(before, after)
+            repeats = (False, False, False) if before is None else self._repeats(before, after)
             self.moves[before, after] = Move(inside, *repeats)
         return self.moves[before, after]
 
-    def _repeats(self, before: Stack, after: Stack) -> tuple[bool, bool]:
+    def _repeats(self, before: Stack, after: Stack) -> tuple[bool, bool, bool]:
         depth = _parting(before, after)
         if depth == min(len(before.frames), len(after.frames)):
-            return False, False
+            return False, False, False
         first, second = before.frames[depth], after.frames[depth]
         if first.code is not second.code or first.offset < second.offset:
-            return False, False
+            return False, False, False
         common = [loop for loop in loops_around(second) if first.offset <= loop.last]
         if common:
             is_training = common[-1] in self._loops
@@ -125,4 +127,7 @@ class TrainingLoops:
             # The function has been called again. That is the training loop's doing if this call leads to backward.
             is_training = any(_parting(after, call) >= depth for call in self._calls)
         in_module = any(frame.code is self._module_call for frame in after.frames[:depth])
-        return is_training, not is_training and not in_module
+        callers = after.frames[:depth]
+        outer = [loop for frame in callers for loop in loops_around(frame)]
+        is_direct = not common and bool(outer) and _MAPPERS.isdisjoint(callers[-1].code.co_names)
+        return is_training, not is_training and not in_module, is_direct and outer[-1] in self._loops

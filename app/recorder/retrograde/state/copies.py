@@ -89,7 +89,7 @@ class Copies:
         assert values is not None
         elements = tensor.numel()
         is_parameter = tensor.requires_grad and tensor.is_leaf
-        if self.thread.in_optimizer and not is_parameter and not self._segments.is_cheap and tracked.valued_in >= 0:
+        if self.thread.in_optimizer and not is_parameter and not self._segments.is_cheap:
             return  # Its state is as large as the model twice over, and the replay has it unless there is a gap.
         size = elements * tensor.element_size()
         segment.wanted_bytes += 0 if self.thread.in_optimizer else size

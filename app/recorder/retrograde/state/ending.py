@@ -146,7 +146,10 @@ class Ending:
         return None
 
     def _mark_chain(self, error: BaseException) -> dict[str, Any]:
-        self._mark({(id(each), self._secrets.hidden_in(_message_of(each))) for each in error_chain(error)})
+        # An error that only wraps another gives way to it. One that an event raised is a fault of its own.
+        raised = {(failure.key, failure.described["message"]) for failure in self._failures}
+        chain = [(id(each), self._secrets.hidden_in(_message_of(each))) for each in error_chain(error)]
+        self._mark(set([each for each in chain if each in raised][:1]))
         described = self._with_subject(error)
         self.failed_in_autograd |= _reads_like_autograd(described["message"])
         return {**described, "fatal": True}

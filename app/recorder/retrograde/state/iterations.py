@@ -43,6 +43,7 @@ class _Pass:
     def __init__(self, marker: dict[str, Any] | None, segment: Segment | None) -> None:
         self.marker = marker
         self.segment = segment  # The one that it began.
+        self.first_stack: Stack | None = None
         self.landmarks: set[Stack] = set()
         self.has_backward = False
         self.has_trained = False
@@ -86,12 +87,15 @@ class Iterations:
         loops = self._loops
         move = loops.moves.get((self.last_stack, stack)) or loops.move(self.last_stack, stack)
         self.last_stack = stack
-        if move.repeats_training or move.is_training is (self.number is None):
+        # A guard has skipped the rest of the pass, with no op of its own.
+        starts_over = move.calls_again and self.is_building and stack is self._pass.first_stack
+        if starts_over or move.repeats_training or move.is_training is (self.number is None):
             with self._lock:
                 if move.is_training:
                     self._begin()
                 elif self.number is not None:
                     self._leave()
+                self._pass.first_stack = stack
         if move.repeats_other:
             size = len(self._log.segments.current.events)
             if size >= (_EVENTS_IN_EVALUATION if self.is_evaluating else _EVENTS_AT_A_LOOP):
@@ -197,13 +201,13 @@ class Iterations:
         if self._pass.has_backward:
             self._end_pass()
         segments = [each for each in self._log.segments.kept if each.number >= self._outside_since]
-        starts = list(self._starts(segments, backward)) or [(segments[-1], len(segments[-1].events))]
-        for offset, (segment, index) in reversed(list(enumerate(starts))):
+        starts = list(self._starts(segments, backward)) or [(segments[-1], len(segments[-1].events), None)]
+        for offset, (segment, index, _) in reversed(list(enumerate(starts))):
             segment.events.insert(index, {"e": "iteration", "number": self.count + offset})
             segment.revision += 1
             segment.last_iteration = max(segment.last_iteration or 0, self.count + offset)
         for segment in segments:
-            begun = sum(start.number < segment.number for start, _ in starts)
+            begun = sum(start.number < segment.number for start, _, _ in starts)
             if begun:
                 segment.iteration = self.count + begun - 1
                 segment.last_iteration = max(segment.last_iteration or 0, segment.iteration)
@@ -211,10 +215,11 @@ class Iterations:
         self.number = self.count - 1
         self.last_stack = backward
         self._pass = _Pass(None, None)
+        self._pass.first_stack = starts[-1][2]
 
-    def _starts(self, segments: list[Segment], backward: Stack) -> Iterator[tuple[Segment, int]]:
+    def _starts(self, segments: list[Segment], backward: Stack) -> Iterator[tuple[Segment, int, Stack | None]]:
         start = None
-        last = None
+        first = last = None
         has_graph = has_module = False
         inside: dict[Stack, bool] = {}
         for segment in segments:
@@ -226,17 +231,19 @@ class Iterations:
                     continue
                 if stack not in inside:
                     inside[stack] = self._loops.shares_loop(stack, backward)
-                if inside[stack] and (start is None or self._loops.move(last, stack).repeats_training):
+                move = self._loops.move(last, stack)
+                starts_over = move.calls_again and has_graph and stack is first
+                if inside[stack] and (start is None or move.repeats_training or starts_over):
                     if start is not None and (has_graph or not has_module):
-                        yield start
-                    start, has_graph, has_module = (segment, after_last), False, False
+                        yield *start, first
+                    start, first, has_graph, has_module = (segment, after_last), stack, False, False
                 if inside[stack] and type(event) is OpEvent:
                     has_graph = has_graph or bool(event.nodes)
                     has_module = has_module or event.module is not None
                 last = stack if inside[stack] else last
                 after_last = index + 1
         if start is not None:
-            yield start
+            yield *start, first
 
 
 def _place_of(event: Any) -> Stack | None:
