@@ -1,55 +1,14 @@
 #include "core/trace/derived_ledger.h"
 
+#include "core/trace/array_summary.h"
+
 #include <algorithm>
-#include <cmath>
 #include <set>
 #include <unordered_map>
 #include <unordered_set>
 
 namespace retrograde {
 namespace {
-
-/// Calls `visit(a, b)` with the elements of two arrays of one shape, or with those of one array twice.
-template <class Visit>
-void forEachPair(const Array& first, const Array& second, Visit visit) {
-    const DType held = first.dtype == DType::Float64 ? DType::Float64 : DType::Float32;
-    const Array a = first.packed(held);
-    const Array b = &first == &second ? a : second.packed(held);
-    const auto run = [&]<class T>(T) {
-        const T* left = a.data<T>();
-        const T* right = b.data<T>();
-        for (std::int64_t i = 0, count = a.numel(); i < count; ++i) {
-            visit(static_cast<double>(left[i]), static_cast<double>(right[i]));
-        }
-    };
-    if (held == DType::Float64) {
-        run(double());
-    } else {
-        run(float());
-    }
-}
-
-struct Summary {
-    double norm = 0;
-    std::int64_t zeros = 0;
-    std::int64_t nonFinite = 0;
-};
-
-/// Of `first`, or with another array, of their difference.
-std::optional<Summary> summarize(const Array& first, const Array* other = nullptr) {
-    if (!first.hasValues() || first.numel() == 0 || (other && (!other->hasValues() || other->sizes != first.sizes))) {
-        return std::nullopt;
-    }
-    Summary summary;
-    forEachPair(first, other ? *other : first, [&](double a, double b) {
-        const double number = other ? (a == b ? 0 : a - b) : a;
-        summary.norm += number * number;
-        summary.zeros += number == 0 ? 1 : 0;
-        summary.nonFinite += std::isfinite(number) ? 0 : 1;
-    });
-    summary.norm = summary.nonFinite > 0 ? std::sqrt(summary.norm) : std::min(std::sqrt(summary.norm), 1e308);
-    return summary;
-}
 
 float shareOf(std::int64_t count, const Array& array) {
     return static_cast<float>(static_cast<double>(count) / static_cast<double>(array.numel()));
@@ -136,6 +95,14 @@ private:
         }
     }
 
+    /// A Parameter is a detached alias of the tensor that it was made from, so the leaf is among the first few.
+    bool holdsLeaf(StorageId storage) const {
+        const std::span<const TensorId> aliases = trace_.aliasesOf(storage);
+        return std::ranges::any_of(aliases.first(std::min<std::size_t>(3, aliases.size())), [&](TensorId alias) {
+            return trace_.tensors[alias].requiresGrad && !trace_.tensors[alias].gradFn;
+        });
+    }
+
     std::int64_t savedBytesOf(const CallRecord& call) const {
         std::unordered_set<StorageId> seen;
         std::int64_t bytes = 0;
@@ -147,13 +114,7 @@ private:
                 }
                 const StorageRecord& storage = trace_.storages[slot.storage];
                 const TensorRecord& owner = trace_.tensors[storage.firstTensor];
-                const bool isWeight =
-                    std::ranges::any_of(trace_.aliasesOf(slot.storage)
-                                            .first(std::min<std::size_t>(3, trace_.aliasesOf(slot.storage).size())),
-                                        [&](TensorId alias) {
-                                            return trace_.tensors[alias].requiresGrad && !trace_.tensors[alias].gradFn;
-                                        });
-                bytes += isWeight || owner.origin == Origin::Number ? 0 : storage.bytes;
+                bytes += holdsLeaf(slot.storage) || owner.origin == Origin::Number ? 0 : storage.bytes;
             }
         }
         return bytes;
@@ -183,7 +144,7 @@ private:
         watchWeights(leaf);
         const Array values = trace_.valueAt(gradient, event);
         Measure& measure = measures_[leaf];
-        if (const std::optional<Summary> summary = summarize(values); summary && !states_[leaf].isUpdated) {
+        if (const std::optional<ArraySummary> summary = summarize(values); summary && !states_[leaf].isUpdated) {
             measure.gradNorm = Measure::narrowed(summary->norm);
             measure.zeros = shareOf(summary->zeros, values);
             measure.nonFinite = static_cast<std::uint32_t>(summary->nonFinite);
@@ -235,7 +196,7 @@ private:
     }
 
     static bool isZero(const Array& values) {
-        const std::optional<Summary> summary = summarize(values);
+        const std::optional<ArraySummary> summary = summarize(values);
         return summary && summary->zeros == values.numel();
     }
 
@@ -361,12 +322,12 @@ private:
         LeafState& state = states_[leaf];
         const Array before = trace_.valueAt(state.tensor, state.since);
         const Array after = trace_.valueAt(state.tensor, end);
-        if (const std::optional<Summary> summary = summarize(before)) {
+        if (const std::optional<ArraySummary> summary = summarize(before)) {
             measure.weightNorm = Measure::narrowed(summary->norm);
         }
         if (before.hasValues() && before.buffer == after.buffer) {
             measure.change = measure.moved = 0;
-        } else if (const std::optional<Summary> change = summarize(after, &before)) {
+        } else if (const std::optional<ArraySummary> change = summarize(after, &before)) {
             measure.change = Measure::narrowed(change->norm);
             measure.moved = shareOf(after.numel() - change->zeros, after);
         }

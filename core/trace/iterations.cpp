@@ -4,8 +4,6 @@
 #include "core/trace/ledger.h"
 #include "core/trace/phases.h"
 
-#include <absl/hash/hash.h>
-
 #include <algorithm>
 #include <unordered_map>
 
@@ -119,7 +117,7 @@ private:
             std::ranges::partition_point(trace_.steps, [&](const Step& step) { return step.event <= mark.end; });
         for (auto step = first; step != trace_.steps.end() && step->event < until; ++step) {
             const OpRecord* op = step->kind == StepKind::Op ? &trace_.ops[OpId(step->subject)] : nullptr;
-            const EventId event = op ? op->start : step->event;
+            const EventId event = startOf(trace_, *step);
             const bool buildsGraph = op && op->node;
             if (buildsGraph && !forward) {
                 forward = event;
@@ -158,17 +156,6 @@ std::span<const OpRecord> opsOf(const Trace& trace, const IterationRecord& itera
     const auto end =
         std::ranges::partition_point(trace.ops, [&](const OpRecord& op) { return op.start <= iteration.last; });
     return {first, end};
-}
-
-/// Of the ops that build the graph. The others differ in the first iteration, which has the set-up.
-std::size_t signatureOf(const Trace& trace, const IterationRecord& iteration) {
-    std::size_t signature = 0;
-    for (const OpRecord& op : opsOf(trace, iteration)) {
-        if (op.node && op.phase == Phase::Program) {
-            signature = absl::HashOf(signature, op.name.str(), op.stack.index);
-        }
-    }
-    return signature;
 }
 
 } // namespace
@@ -252,26 +239,6 @@ std::optional<std::int64_t> iterationAt(const Trace& trace, EventId event) {
         return std::nullopt;
     }
     return iteration.number;
-}
-
-Recurrence recurrenceOf(const Trace& trace, EventId event) {
-    const IterationId id = iterationHolding(trace, event);
-    if (!id) {
-        return {1, std::max<std::int64_t>(iterationCount(trace), 1)};
-    }
-    const std::size_t signature = signatureOf(trace, trace.iterations[id]);
-    Recurrence found{0, iterationCount(trace)};
-    for (const IterationRecord& iteration : trace.iterations) {
-        if (signatureOf(trace, iteration) != signature) {
-            continue;
-        }
-        ++found.like;
-        if (trace.ledger && trace.ledger->repeats.contains(iteration.number)) {
-            found.like += trace.ledger->repeats.at(iteration.number);
-        }
-    }
-    found.like = std::min(found.like, found.total);
-    return found;
 }
 
 } // namespace retrograde

@@ -28,12 +28,4 @@ std::int64_t iterationCount(const Trace& trace);
 /// The number to show for an event. None during set-up, and in a run that has no loop.
 std::optional<std::int64_t> iterationAt(const Trace& trace, EventId event);
 
-struct Recurrence {
-    /// The iterations that run the same ops as this one, itself included.
-    std::int64_t like = 1;
-    std::int64_t total = 1;
-};
-
-Recurrence recurrenceOf(const Trace& trace, EventId event);
-
 } // namespace retrograde

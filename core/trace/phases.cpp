@@ -101,14 +101,6 @@ private:
     StackId optimizerLine_;
 };
 
-EventId startOf(const Trace& trace, const Step& step) {
-    if (step.kind == StepKind::Op) {
-        return trace.ops[OpId(step.subject)].start;
-    }
-    return step.kind == StepKind::CallStart ? std::min(step.event, trace.calls[CallId(step.subject)].start)
-                                            : step.event;
-}
-
 void begin(IterationRecord& iteration, IterationPhase phase, EventId event) {
     PhaseRecord& open = iteration.phases.back();
     if (open.phase == phase) {
@@ -123,6 +115,11 @@ void begin(IterationRecord& iteration, IterationPhase phase, EventId event) {
 }
 
 } // namespace
+
+EventId startOf(const Trace& trace, const Step& step) {
+    const StepId id = trace.steps.idOf(step);
+    return id.index == 0 ? EventId(0) : EventId(trace.steps[StepId(id.index - 1)].event.index + 1);
+}
 
 void fillPhases(Trace& trace, EventId loopStart) {
     PhaseReader reader(trace);

@@ -1,6 +1,7 @@
 #include "core/analysis/stats/stats.h"
 
 #include <algorithm>
+#include <cctype>
 #include <cmath>
 #include <set>
 
@@ -169,7 +170,11 @@ void flatten(const Branch& parent, std::size_t shown, int depth, std::vector<Lin
         while (branch->children.size() == 1) {
             branch = &branch->children.front();
         }
-        lines.push_back({branch->path, branch->path.substr(shown), depth, branch->children.empty(), branch->leaves});
+        // A bare index says little, so it keeps the name of its container.
+        const bool isIndex =
+            shown > 1 && shown < child.path.size() && std::isdigit(static_cast<unsigned char>(child.path[shown])) != 0;
+        const std::size_t start = isIndex ? child.path.rfind('.', shown - 2) + 1 : shown;
+        lines.push_back({branch->path, branch->path.substr(start), depth, branch->children.empty(), branch->leaves});
         flatten(*branch, branch->path.size() + 1, depth + 1, lines);
     }
 }
@@ -242,12 +247,18 @@ Stats statsOf(const Trace& trace) {
             stats.rows.push_back(&row);
         }
     }
-    // The scaler's first overflows say nothing about the gradients.
-    std::vector<const LedgerRow*> usable = stats.rows;
+    // What follows a spoiled weight says nothing about the run, and a scaler's overflows nothing about the gradients.
+    std::vector<const LedgerRow*> sound = stats.rows;
+    const std::vector<NonFiniteIteration> spoiled = nonFiniteIterations(ledger);
+    if (!spoiled.empty() && std::ranges::any_of(spoiled.back().row->measures,
+                                                [](const Measure& each) { return !std::isfinite(each.change); })) {
+        std::erase_if(sound, [&](const LedgerRow* row) { return row > spoiled.back().row; });
+    }
+    std::vector<const LedgerRow*> usable = sound;
     std::erase_if(usable, [&](const LedgerRow* row) {
         return std::ranges::count(ledger.actsOf(*row), ActKind::Skipped, &Act::kind) > 0;
     });
-    usable = usable.empty() ? stats.rows : usable;
+    usable = usable.empty() ? sound : usable;
     std::vector<const LedgerRow*> sampled;
     // An odd stride meets each phase of an accumulation.
     const std::size_t stride = (usable.size() / kSampledRows) | 1U;
@@ -278,7 +289,7 @@ Stats statsOf(const Trace& trace) {
     measure(stats.whole, ledger, sampled);
 
     Series losses;
-    for (const LedgerRow* row : stats.rows) {
+    for (const LedgerRow* row : sound) {
         losses.push_back(ledger.lossOf(*row));
     }
     stats.loss = trendOf(losses);

@@ -16,7 +16,7 @@ constexpr std::size_t kMostMemoryLines = 12;
 constexpr int kBarWidth = 10;
 
 std::string figure(std::optional<double> number) {
-    return number ? fmt::format("{:.3g}", *number) : "-";
+    return number ? fmt::format("{:.3g}", std::isnan(*number) ? NAN : *number) : "-";
 }
 
 /// On a log scale where it can be. A figure that hardly changes stays flat.
@@ -219,12 +219,13 @@ std::string table(const Stats& stats, bool listsAll) {
             high = std::max(high, std::log10(*line->gradNorm));
         }
     }
-    const std::size_t trendWidth = std::max<std::size_t>(stats.whole.trend.size(), 5);
+    const bool hasTrend = stats.whole.trend.size() > 1;
+    const std::size_t trendWidth = hasTrend ? std::max<std::size_t>(stats.whole.trend.size(), 5) : 1;
     const auto format = [&](const auto&... cells) {
         return trimmed(fmt::format("{3:<{0}}  {4:>9} {5:<{1}}  {6:<{2}}  {7:>8}  {8:>8}  {9:>5}  {10}", width,
                                    kBarWidth, trendWidth, cells...));
     };
-    std::string text = format("Medians", "Gradient", "", "Trend", "Weight", "Update", "Zeros", "");
+    std::string text = format("Medians", "Gradient", "", hasTrend ? "Trend" : "", "Weight", "Update", "Zeros", "");
     for (const Line* line : shown) {
         std::string marks;
         for (const Mark mark : line->marks) {
@@ -232,8 +233,8 @@ std::string table(const Stats& stats, bool listsAll) {
         }
         const std::string size =
             line->gradNorm > 0.0 ? bar(1 - (high - std::log10(*line->gradNorm)) / std::max(high - low, 2.0)) : "";
-        text += format(labelOf(line), figure(line->gradNorm), size, sparkline(line->trend), figure(line->weightNorm),
-                       line->updateRatio ? fmt::format("{:.1e}", *line->updateRatio) : "-",
+        text += format(labelOf(line), figure(line->gradNorm), size, hasTrend ? sparkline(line->trend) : "",
+                       figure(line->weightNorm), line->updateRatio ? fmt::format("{:.1e}", *line->updateRatio) : "-",
                        line->zeros ? fmt::format("{:.0f}%", 100 * *line->zeros) : "-", marks);
     }
     text += "Gradient and Weight are norms, the bars have a log scale, and Update is relative to the weight.\n";
@@ -256,7 +257,7 @@ std::string memoryText(const Trace& trace, const Stats& stats, bool listsAll) {
     std::string text = fmt::format("Memory peaks at {}{}, without parameters and inputs\n", bytesText(memory.bytes),
                                    iteration ? fmt::format(" in iteration {}", *iteration) : "");
     const auto add = [&](std::int64_t bytes, const std::string& what) {
-        if (bytes > 0) {
+        if (bytes > (listsAll ? 0 : memory.bytes / 200)) {
             text += fmt::format("{:>10} {:>4.0f}%  {}\n", bytesText(bytes),
                                 100 * static_cast<double>(bytes) / static_cast<double>(memory.bytes), what);
         }

@@ -122,7 +122,7 @@ void LedgerStory::recurs(const Moment& first, std::int64_t count, std::int64_t t
     const std::string all = counted(static_cast<std::size_t>(std::max(count, total)), noun);
     if (first.row->isInLoop) {
         finding.iteration = first.row->number;
-        note("it first happens in iteration {}, and in {} of {} in all", first.row->number, count, all);
+        note("it happens in {} of {}, first in iteration {}", count, all, first.row->number);
     } else {
         note("it happens in {} of {}", count, all);
     }

@@ -36,7 +36,7 @@ bool isRegular(const Site& site) {
     for (const auto& [update, count] : site.missed) {
         commonest = std::max(commonest, ++frequencies[count]);
     }
-    return 4 * commonest >= 3 * std::max(std::ssize(site.missed), site.used);
+    return 4 * commonest >= 3 * std::max(std::ssize(site.missed), site.used - 1);
 }
 
 /// A hook can take what it wants from a backward call, as for a saliency map.

@@ -111,7 +111,7 @@ Finding explain(const Run& run, std::span<const Point> rise, const NonFiniteIter
               overflow ? compose(", and iteration {} overflows", overflow->iteration) : Message());
     const Message rate =
         update.value ? compose("a learning rate of {:g}", *update.value) : Message("this learning rate");
-    story.tell(Role::Context, compose("{} is built here", run.describe(optimizer)), run.madeAt(optimizer));
+    story.tell(Role::Context, "the learning rate is set here", run.madeAt(optimizer));
     story.tell(Role::Cause, compose("at {}, each update makes the next gradient larger", rate), update);
     if (overflow) {
         const Act act{.stack = overflow->stack};

@@ -1,5 +1,6 @@
 #include "core/analysis/findings/queries.h"
 #include "core/analysis/training/checks.h"
+#include "core/trace/phases.h"
 
 #include <algorithm>
 #include <unordered_set>
@@ -39,7 +40,8 @@ TensorId lossBefore(const Trace& trace, const ActionRecord& step) {
 }
 
 const ActionRecord* actionOf(const Run& run, const Moment& step) {
-    const EventId from = run.eventOf(step);
+    const EventId event = run.eventOf(step);
+    const EventId from = event ? startOf(run.trace, run.trace.steps[run.trace.stepOf(event)]) : EventId();
     const auto found = std::ranges::find_if(run.trace.actions, [&](const ActionRecord& action) {
         return action.opcode == Opcode::OptimizerStep && action.event >= from &&
                onSameLine(run.trace, action.stack, step.stack());

@@ -37,6 +37,12 @@ bool supersedes(const Finding& cause, const Finding& effect) {
     if (cause.kind == DisconnectedParameter) {
         return effect.kind == MissingBackward;
     }
+    if (cause.kind == UnsteppedParameter) {
+        // The parameters that were copied or replaced are cut off from the loss by that, before the loop.
+        const auto& unstepped = std::get<evidence::UnsteppedParameter>(*cause.evidence);
+        const bool replaces = unstepped.reason == evidence::UnsteppedParameter::Reason::MadeAfterOptimizer;
+        return replaces && effect.kind == DisconnectedParameter && !effect.iteration;
+    }
     if (cause.kind == MisplacedClip) {
         return effect.kind == LostUpdate;
     }

@@ -97,7 +97,7 @@ class Book:
 
     def backward_begins(self, roots: list[Any], nodes: list[Node], tensors: list[Tensor], stack: Stack) -> None:
         row = self.row
-        leaves = [self.leaf(tensor, stack) for tensor in tensors]
+        leaves = [self.leaf(tensor, stack) for tensor in self._in_order_of_birth(tensors)]
         self._find_names()
         self._check_carried()
         self._watch(leaves)
@@ -112,6 +112,11 @@ class Book:
             row.live_graphs = self._graphs.count_and_add(nodes[0])
             if self._row_count < 2 or self._row_count % _SAVED_BYTES_PERIOD == 0:
                 row.saved_bytes = max(row.saved_bytes or 0, saved_bytes(nodes) or 0) or None
+
+    def _in_order_of_birth(self, tensors: list[Tensor]) -> list[Tensor]:
+        """So that they are numbered, and later listed, as the program makes them. Backward meets the last first."""
+        known = self.entries.leaves
+        return sorted(tensors[::-1], key=lambda tensor: known[id(tensor)].born if id(tensor) in known else 0)
 
     def _read_loss(self, act: Act, roots: list[Any]) -> None:
         scaling, self._scaling = self._scaling, None

@@ -37,6 +37,11 @@ def _weight_elements(leaf: Leaf) -> Tensor | None:
     return None if tensor is None or leaf.form is None else elements(tensor)
 
 
+def _weight_version(leaf: Leaf) -> int | None:
+    tensor = leaf.tensor()
+    return None if tensor is None else version_of(tensor)
+
+
 def _batches(leaves: Iterable[Leaf], read: Callable[[Leaf], Tensor | None]) -> list[tuple[list[Leaf], list[Tensor]]]:
     return [] if is_capturing() else batches((leaf, read(leaf)) for leaf in leaves)
 
@@ -145,6 +150,9 @@ class WeightGauge:
                 if not math.isfinite(last.norm):
                     numbers.change = last.norm
                     self._on_spoiled()
+                    is_seen_whole = size == old.count
+                    if new is not last and math.isfinite(change) and (is_seen_whole or last.version != new.version):
+                        row.written.add(number)  # The step had left it finite.
                 elif not math.isfinite(change):
                     numbers.change = last.norm  # Only the sum has overflowed.
                 elif not moved and size < old.count and last.norm != old.norm:
@@ -158,10 +166,8 @@ class WeightGauge:
         taken = {}
         for batch, tensors in _batches(leaves, _weight_elements):
             joined, sizes = sample(tensors)
-            snapshots = [
-                _Snapshot(part, tensor.numel(), version_of(tensor))
-                for part, tensor in zip(joined.split(sizes), tensors)
-            ]
+            parts = zip(batch, joined.split(sizes), tensors)
+            snapshots = [_Snapshot(part, tensor.numel(), _weight_version(leaf)) for leaf, part, tensor in parts]
             taken.update(zip(batch, snapshots))
             if row is not None:
                 self._ask(row, norms(tensors), functools.partial(_receive_norms, batch, snapshots))

@@ -91,7 +91,7 @@ class Row:
 
     def all_acts(self) -> list[Act]:
         """A write by hand shows only at the end of the row. It goes after the last read of the leaf's gradient."""
-        unplaced = set(self.written)
+        unplaced = self.written - self.updated
         acts = []
         for act in reversed(self.acts):
             if act.kind == "read" and (placed := unplaced & act.leaves):
@@ -99,6 +99,7 @@ class Row:
                 acts.append(Act("written", act.stack, placed))
             if act.leaves or act.kind in _KEPT_EMPTY:
                 acts.append(act)
+        unplaced |= self.written & self.updated
         return acts[::-1] + ([Act("written", None, unplaced)] if unplaced else [])
 
 
