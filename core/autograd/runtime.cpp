@@ -231,6 +231,8 @@ Tensors Runtime::action(Opcode opcode, Symbol name, const Values& operands, cons
         const ActionId id = trace_->actions.nextId();
         if (isWorthAStep(opcode) && context.phase == Phase::Program) {
             beginStep(StepKind::Action, id.index, context.stack);
+        } else if (opcode == Opcode::BeginIteration) {
+            endStep(); // It belongs to the iteration before.
         }
         Tensors tensors;
         bool flag = false;

@@ -2,6 +2,7 @@
 // the engine, then compared, then corrected. Where the engine cannot do it at all, the recorded results stand in and
 // the trace gets a gap. A recorded error is raised in any case, and no other is.
 
+#include "core/engine/replay/opaque_definition.h"
 #include "core/engine/replay/replayer.h"
 #include "core/trace/gap_kind.h"
 
@@ -173,6 +174,7 @@ void Replayer::settleOrder(const Instruction& instruction, const TraceMark& mark
         comparison_->checkOrder(instruction, orders);
     }
     corrections_.adoptNonFinite(seen, orders, mark);
+    links_.noteCall(mark);
 }
 
 /// Stands in for the results that PyTorch gave and this run did not, so that the rest can go on.

@@ -1,5 +1,6 @@
 #include "core/engine/replay/links.h"
 
+#include "core/ops/ops.h"
 #include "core/program/operands.h"
 
 #include <algorithm>
@@ -15,9 +16,7 @@ void Links::noteOperands(const Instruction& instruction, const Values& arguments
     }
     const bool createsGraph =
         instruction.observation->backward && readOperands<operands::Backward>(instruction.operands).createGraph;
-    // After a write, PyTorch rebuilds such a view by running its ops again.
-    const bool isReplayedView = instruction.observation->isView && instruction.observation->isExotic;
-    if (createsGraph || isReplayedView || instruction.name == kUnrecordedHistory) {
+    if (createsGraph || instruction.name == kUnrecordedHistory) {
         noteUnseenNodes();
     }
     if (instruction.name.str().find("c10d") != std::string::npos) {
@@ -58,6 +57,10 @@ Links::NodePairs Links::noteResults(const Instruction& instruction, const Tensor
         }
     }
     NodePairs pairs;
+    if (!observation.nodes.empty() && factsOf(instruction.name).has(kMultiTensor)) {
+        noteUnseenNodes(); // PyTorch makes one node for the whole list, and the engine one for each item.
+        return pairs;
+    }
     for (const ObservedNode& seen : observation.nodes) {
         const Tensor made = resultOf(seen.key, observation, outputs);
         const Node* node = made ? made.variable()->gradFn.node.get() : nullptr;
@@ -79,6 +82,15 @@ Links::NodePairs Links::noteResults(const Instruction& instruction, const Tensor
     return pairs;
 }
 
+void Links::noteCall(const TraceMark& mark) {
+    if (mark.call >= trace_.calls.nextId() || !trace_.calls[mark.call].createGraph) {
+        return;
+    }
+    const auto isOpaque = [&](const RunRecord& run) { return trace_.nodes[run.node].kind == NodeKind::Opaque; };
+    hasGuessedEdges_ =
+        hasGuessedEdges_ || std::any_of(trace_.runs.begin() + mark.run.index, trace_.runs.end(), isOpaque);
+}
+
 Links::Orders Links::ordersOf(const ObservedBackward& seen, const TraceMark& mark) const {
     Orders orders;
     for (RunId id = mark.run; id < trace_.runs.nextId(); ++id.index) {
@@ -89,6 +101,13 @@ Links::Orders Links::ordersOf(const ObservedBackward& seen, const TraceMark& mar
     }
     std::ranges::copy_if(seen.order, std::back_inserter(orders.theirs),
                          [&](const ObservedRun& run) { return !hasUnseenNodes_ || nodeOf(run.key); });
+    if (hasGuessedEdges_) {
+        std::unordered_set<NodeId> reached;
+        for (const ObservedRun& run : orders.theirs) {
+            reached.insert(nodeOf(run.key));
+        }
+        std::erase_if(orders.ours, [&](RunId run) { return !reached.contains(trace_.runs[run].node); });
+    }
     // A leaf that is its own root gets its node inside the call, where the recorder cannot watch it.
     const auto isLeafRoot = [&](RunId run) {
         const std::vector<EdgeRecord>& roots = trace_.calls[mark.call].rootEdges;

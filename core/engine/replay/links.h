@@ -61,6 +61,8 @@ public:
     void noteOperands(const Instruction& instruction, const Values& arguments);
     /// Returns the nodes that the instruction made.
     NodePairs noteResults(const Instruction& instruction, const Tensors& outputs);
+    /// After a backward call.
+    void noteCall(const TraceMark& mark);
 
     NodeId nodeOf(NodeKey key) const { return byKey_.find(key.index); }
     /// From now on some nodes exist on one side only, and only those with keys can be compared.
@@ -90,6 +92,8 @@ private:
     std::unordered_set<CounterId> ignoredCounters_;
     std::unordered_set<CounterId> filledLater_;
     bool hasUnseenNodes_ = false;
+    /// The gradient from an opaque node is taken to depend on all that the node saved, which may be too much.
+    bool hasGuessedEdges_ = false;
 };
 
 } // namespace retrograde

@@ -7,8 +7,7 @@
 
 namespace retrograde {
 
-/// `gradcheck` makes this node outside any op. It is known in full: it passes no gradient on.
-inline constexpr std::string_view kUndefinedGradNode = "UndefinedGradBackward";
+struct SpreadArguments;
 
 /// Runs ops that the engine lacks, from what PyTorch was seen to do. Each call gets a definition of
 /// its own, so autograd treats its writes, views and saved tensors by the usual rules.
@@ -20,6 +19,12 @@ public:
     Tensor standIn(Runtime& runtime, const ObservedTensor& seen, const Values& sources);
 
 private:
+    void write(Runtime& runtime, const Instruction& instruction, const SpreadArguments& arguments,
+               const ObservedValues& target);
+    /// Fills in the outputs that have this node, or none.
+    void makeResults(Runtime& runtime, const Instruction& instruction, const SpreadArguments& arguments, NodeKey key,
+                     Tensors& outputs);
+
     /// Nodes refer to these, so they must outlive the engine.
     std::deque<OpDef> definitions_;
     std::vector<std::shared_ptr<const Observation>> observations_;

@@ -85,6 +85,9 @@ Tensors Replayer::runOpaque(const Instruction& instruction, const Values& argume
     if (comparison_) {
         comparison_->noteOpaque(instruction);
     }
+    if (instruction.observation->isView) {
+        links_.noteUnseenNodes(); // After a write, PyTorch rebuilds such a view by running its ops again.
+    }
     return opaque_.run(runtime_, instruction, arguments);
 }
 

@@ -11,7 +11,11 @@
 namespace retrograde::recording {
 
 Translator::Scope& Translator::open(ScopeKind kind, Instruction instruction) {
-    if (std::cmp_greater_equal(scopes_.size(), maxDepth_)) {
+    // A reentrant call and the code that it runs are one level.
+    const bool isCalledBack =
+        kind == ScopeKind::Callback && !scopes_.empty() && scopes_.back().kind == ScopeKind::Backward;
+    const std::int64_t depth = (scopes_.empty() ? 0 : scopes_.back().depth) + (isCalledBack ? 0 : 1);
+    if (depth > maxDepth_) {
         throw LimitExceeded(Limit::Recursion, "blocks are nested deeper than the limit of " +
                                                   std::to_string(maxDepth_) + " (--max-recursion)");
     }
@@ -19,6 +23,7 @@ Translator::Scope& Translator::open(ScopeKind kind, Instruction instruction) {
     ++opCount_;
     Scope& scope = scopes_.emplace_back();
     scope.kind = kind;
+    scope.depth = depth;
     scope.instruction = std::move(instruction);
     if (kind != ScopeKind::Callback && kind != ScopeKind::Inline) {
         scope.observation = observe(scope.instruction);

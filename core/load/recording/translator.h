@@ -27,6 +27,7 @@ private:
     /// An open block of the recording.
     struct Scope {
         ScopeKind kind = ScopeKind::Inline;
+        std::int64_t depth = 0;
         Instruction instruction;
         std::shared_ptr<Observation> observation;
         BlockId block;
