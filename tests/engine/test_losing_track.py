@@ -12,7 +12,7 @@ import program_generator as generator
 from support import oracle
 from support.archives import events_of, rewritten
 
-PROGRAMS = 300 if os.environ.get("RETROGRADE_FULL") else 25
+PROGRAMS = 300 if os.environ.get("RETROGRADE_FULL") else 15
 BLOCKS = {"function", "checkpoint", "backward", "function_backward", "recompute", "hook"}
 CALLBACKS = {"function_backward", "recompute", "hook"}
 

@@ -30,6 +30,11 @@ KINDS = [
     ("dirty", "mark-dirty-misuse"),
     ("cannot return more than one Tensor", "mark-dirty-misuse"),
     ("torch.utils.checkpoint:", "checkpoint-mismatch"),
+    ("is incompatible with .grad()", "checkpoint-mismatch"),
+    ("this checkpoint() is not necessary", "checkpoint-mismatch"),
+    ("detach views in-place", "view-modified"),
+    ("requires_grad flags of leaf", "non-leaf-use"),
+    ("can require gradients", "dtype-mismatch"),
 ]
 
 

@@ -67,6 +67,11 @@ void Corrections::reload(const Observation& observation) {
         if (reload.isResumed) {
             resume(tensor, reload);
         }
+        if (reload.seen.nonFinite != kFinite) {
+            const WriteId write = lastWriteTo(tensor.variable()->storage->id);
+            adopt(write ? trace_.writes[write].nonFinite : trace_.tensors[tensor.id()].nonFinite,
+                  reload.seen.nonFinite);
+        }
         if (runtime_.options.shapesOnly) {
             continue;
         }
@@ -96,13 +101,18 @@ void Corrections::resume(const Tensor& tensor, const ObservedValues& reload) {
     }
 }
 
-/// The trace is to show the values that the run went on with.
-void Corrections::showInTrace(const Storage& storage) {
+WriteId Corrections::lastWriteTo(StorageId storage) {
     for (; writesSeen_ < trace_.writes.nextId(); ++writesSeen_.index) {
         lastWrites_[trace_.writes[writesSeen_].storage] = writesSeen_;
     }
-    if (const auto write = lastWrites_.find(storage.id); write != lastWrites_.end()) {
-        trace_.writes[write->second].values = storage.buffer;
+    const auto found = lastWrites_.find(storage);
+    return found == lastWrites_.end() ? WriteId() : found->second;
+}
+
+/// The trace is to show the values that the run went on with.
+void Corrections::showInTrace(const Storage& storage) {
+    if (const WriteId write = lastWriteTo(storage.id)) {
+        trace_.writes[write].values = storage.buffer;
     } else {
         trace_.storages[storage.id].values = storage.buffer;
     }

@@ -26,6 +26,7 @@ public:
 
 private:
     void resume(const Tensor& tensor, const ObservedValues& reload);
+    WriteId lastWriteTo(StorageId storage);
     void showInTrace(const Storage& storage);
     void adoptVersion(const Tensor& tensor, std::int64_t seen);
     void flagReceived(RunId run, std::uint8_t seen);

@@ -72,8 +72,10 @@ std::optional<Tensors> Replayer::tryDefined(const OpDef& op, const Instruction& 
             throw;
         }
         // A definition may refuse odd arguments that PyTorch lets pass, and then merely does not cover them.
+        // Values of the wrong kind, though, mean that the two do not speak of the same op.
         const FaultKind kind = trace_.failures[error.failure].kind;
-        if (kind != FaultKind::ForwardRaised && kind != FaultKind::BackwardRaised) {
+        const bool isRefusal = kind == FaultKind::ForwardRaised || kind == FaultKind::BackwardRaised;
+        if (!isRefusal || error.exception == "TypeError") {
             comparison_->noteOtherError(instruction, nullptr, error.what());
         }
         corrections_.retract(error.failure);

@@ -11,7 +11,7 @@ void Translator::declare(const Json& event) {
     ObservedTensor seen = readTensor(event, values_);
     if (out_.knows(tensor.integer())) {
         const bool isResumed = event["resumed"].flag();
-        if (isResumed || seen.values().hasValues()) {
+        if (isResumed || seen.nonFinite != kFinite || seen.values().hasValues()) {
             reloads_.push_back({.tensor = use(tensor),
                                 .seen = std::move(seen),
                                 .isPart = event["part"].flag(),
