@@ -81,7 +81,7 @@ class Recording:
         self._secrets: Secrets | None = None
         self._observation: Observation | None = None
         self._is_running = False
-        self._is_refused = False
+        self._has_nothing_to_save = False
         self._has_failed = False
 
     def require_writable(self) -> None:
@@ -122,6 +122,7 @@ class Recording:
             self._give_up(error)
             return False
         self._is_running = True
+        self._has_nothing_to_save = self._has_failed = False
         if as_it_goes:
             self._observation.write_as_it_goes()
         return True
@@ -167,8 +168,9 @@ class Recording:
         has_ops = observation is not None and observation.recorder.has_ops()
         progress = Progress(f"saving {self.path.name}")
         try:
-            if self._is_refused:
+            if self._has_nothing_to_save:
                 return False
+            self._has_nothing_to_save = True
             if self._has_failed and not has_ops and self.path.exists() and self.path.stat().st_size:
                 _say(f"{self.path.name} is left as it was, since the script ended before its first op")
                 return False
@@ -202,7 +204,7 @@ class Recording:
         reason = str(error) if isinstance(error, MissingName) else f"the recorder meets {error!r}"
         version = getattr(sys.modules.get("torch"), "__version__", "")
         _say(f"PyTorch {version} is not supported by Retrograde {VERSION}: {reason}. The program goes on unrecorded.")
-        self._is_refused = self._observation is None or not self._observation.recorder.has_ops()
+        self._has_nothing_to_save = self._observation is None or not self._observation.recorder.has_ops()
         if self._observation is not None:
             self._observation.recorder.problems.append(f"it stopped early, since {reason}")
         self.stop()

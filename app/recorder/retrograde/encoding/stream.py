@@ -5,6 +5,8 @@ from __future__ import annotations
 import _thread
 import hashlib
 import itertools
+import os
+import shutil
 import sys
 import threading
 import time
@@ -30,6 +32,7 @@ class Stream:
         self._recorder = recorder
         self._contents = contents
         self._archive = GrowingArchive(path)
+        self._folder = os.path.dirname(os.path.realpath(path))
         self._main_thread = threading.get_ident()
         self._writing = threading.Lock()
         self._wake = threading.Event()
@@ -110,6 +113,9 @@ class Stream:
             return
         known = recorder.ending.fields()
         manifest = contents.manifest(segments, known if known["how"] != "finished" else {**ending, "stack": stack})
+        # Filling the disk, even for a moment, could fail the program's own writes.
+        if shutil.disk_usage(self._folder).free < 2 * sum(len(each.data) for each in contents.values().values()):
+            return
         is_addition = self._archive.is_worth_adding_to()
         if not is_addition:
             self._forget_parts()

@@ -227,6 +227,8 @@ def _is_plain(event: OpEvent) -> bool:
         return False
     if event.nodes and not (event.outputs[0] and event.outputs[0].node):
         return False
+    if event.nodes and event.nodes[0].slots and len(set(event.tensors)) < len(event.tensors):
+        return False  # In `x * x` it is not clear which argument a slot holds.
     if not event.schema.written and any(output and output.tracked in event.tensors for output in event.outputs):
         return False  # It has given back an argument.
     return all(output is not None and not output.non_finite and not output.values for output in event.outputs)

@@ -89,7 +89,8 @@ class OpSchema:
         writes_result = not self.may_write or (
             self.written == [0] and not self.only_changes_layout and not self.overwrites
         )
-        self.can_repeat = is_aten and writes_result and not is_special
+        has_named_tensor = any(arguments[position].kwarg_only for position, _ in self.tensors)
+        self.can_repeat = is_aten and writes_result and not is_special and not has_named_tensor
 
     def _reads(self, position: int) -> Reads:
         if position in self.written:
