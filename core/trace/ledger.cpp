@@ -9,6 +9,8 @@
 namespace retrograde {
 namespace {
 
+constexpr std::size_t kLongestAccumulation = 1024;
+
 bool isSpoiled(float number) {
     return !std::isfinite(number);
 }
@@ -54,7 +56,7 @@ const Act* spoiledLoss(const Ledger& ledger, const LedgerRow& row) {
 /// Whether an update takes in what a backward call of this row gave, before that is cleared.
 bool isUsed(const Ledger& ledger, std::size_t row, const Act& backward, const std::vector<LeafId>& leaves) {
     bool isAfter = false;
-    for (; row < ledger.rows.size(); ++row) {
+    for (const std::size_t end = std::min(ledger.rows.size(), row + kLongestAccumulation); row < end; ++row) {
         for (const Act& act : ledger.actsOf(ledger.rows[row])) {
             if (isAfter && overlap(leaves, ledger.sets[act.leaves])) {
                 if (act.kind == ActKind::Updated || act.kind == ActKind::Written) {
@@ -67,7 +69,7 @@ bool isUsed(const Ledger& ledger, std::size_t row, const Act& backward, const st
             isAfter = isAfter || &act == &backward;
         }
     }
-    // With no update in the whole run, the gradient is the result.
+    // With no update to come, the gradient is the result.
     return true;
 }
 

@@ -9,7 +9,8 @@ using Reason = evidence::UnsteppedParameter::Reason;
 
 /// What an optimizer does over the run.
 struct Conduct {
-    Moment lastStep;
+    /// The order of each of its steps.
+    std::vector<std::size_t> steps;
     Moment lastStepWithGradient;
     bool clears = false;
     /// Some of its leaves are trained, if not by it.
@@ -29,7 +30,7 @@ public:
         for (const UpdateFate& update : run.lives.updates) {
             if (const OptimizerId optimizer = update.at.act->optimizer) {
                 Conduct& conduct = conducts_[optimizer];
-                conduct.lastStep = update.at;
+                conduct.steps.push_back(update.at.order);
                 conduct.lastStepWithGradient = update.hasNewGradient ? update.at : conduct.lastStepWithGradient;
             }
         }
@@ -65,7 +66,9 @@ public:
         }
         std::optional<Intent> best;
         for (const Conduct& conduct : conducts_) {
-            if (conduct.lastStep.order > life.firstGradient.order) {
+            const auto next = std::ranges::upper_bound(conduct.steps, life.firstGradient.order);
+            const bool stepsMeanwhile = next != conduct.steps.end() && *next < life.lastGradient.order;
+            if (stepsMeanwhile) {
                 const std::optional<Intent> intent = against(id, conducts_.idOf(conduct));
                 best = intent && (!best || (best->isUnclear && !intent->isUnclear)) ? intent : best;
             }
@@ -76,8 +79,9 @@ public:
 private:
     std::optional<Intent> ofHeld(const LeafLife& life) const {
         const OptimizerId holder = life.holders.back();
-        const bool isIdle = std::ranges::none_of(
-            life.holders, [&](OptimizerId each) { return conducts_[each].lastStep || conducts_[each].holdsTrained; });
+        const bool isIdle = std::ranges::none_of(life.holders, [&](OptimizerId each) {
+            return !conducts_[each].steps.empty() || conducts_[each].holdsTrained;
+        });
         // A run that fails may not have got to its first step.
         const bool isCutShort = life.clearings == 0 && run_.trace.fatalFailure();
         if (!isIdle || life.gradients < 3 || isCutShort) {
@@ -91,16 +95,16 @@ private:
     std::optional<Intent> against(LeafId id, OptimizerId optimizer) const {
         const LedgerLeaf& leaf = ledger_.leaves[id];
         const LeafLife& life = run_.lives.leaves[id];
-        if (life.isRenewed) {
-            const bool isNewLayer = leaf.isParameter && life.reads == 0 && !leaf.isCopy && isMadeInForward(leaf);
-            return isNewLayer ? std::optional(Intent{Reason::MadeInForward, optimizer}) : std::nullopt;
-        }
         const bool sharesModel = !leaf.root.empty() && conducts_[optimizer].roots.contains(leaf.root);
         if (sharesModel && leaf.attachment == Attachment::PlainContainer) {
             return Intent{Reason::PlainContainer, optimizer, isHiddenOnPurpose(leaf)};
         }
         if (sharesModel && leaf.attachment == Attachment::ConvertedCopy) {
             return Intent{Reason::ConvertedCopy, optimizer};
+        }
+        if (life.isRenewed) {
+            const bool isNewLayer = leaf.isParameter && life.reads == 0 && !leaf.isCopy && isMadeInForward(leaf);
+            return isNewLayer ? std::optional(Intent{Reason::MadeInForward, optimizer}) : std::nullopt;
         }
         if (!leaf.isParameter) {
             const bool isWeight =

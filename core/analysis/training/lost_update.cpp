@@ -21,6 +21,8 @@ struct Tally {
     double gradientSize = 0;
     double weightSize = 0;
     double largestRate = 0;
+    /// The last rate is above all the others.
+    bool isWarmingUp = false;
 };
 
 Table<LeafId, Tally> tallyUpdates(const Run& run) {
@@ -48,6 +50,7 @@ Table<LeafId, Tally> tallyUpdates(const Run& run) {
                 tally.withGradient += 1 - std::max(measure->zeros, 0.0F);
                 tally.gradientSize += norm / root;
                 tally.weightSize = measure->weightNorm / root;
+                tally.isWarmingUp = row.values[i].value_or(0) > tally.largestRate;
                 tally.largestRate = std::max(tally.largestRate, row.values[i].value_or(0));
             }
         }
@@ -109,7 +112,11 @@ Finding explain(const Run& run, const Table<LeafId, Tally>& tallies, std::vector
                    dtypeName(dtype), spacingAt(worst.weightSize, dtype), rate);
     }
     // Another optimizer may carry the rounding error forward, so that it lands in the end.
-    const bool isCertain = !optimizer || run.ledger.optimizers[optimizer].isBuiltin;
+    const bool writesDirectly = !optimizer || run.ledger.optimizers[optimizer].isBuiltin;
+    const bool isCertain = writesDirectly && !worst.isWarmingUp;
+    if (worst.isWarmingUp) {
+        story.note("the learning rate is still rising at the end, so later updates may land");
+    }
     return story.finishAs(isCertain ? Severity::Warning : Severity::Note,
                           evidence::LostUpdate{run.names(lost), dtype, worst.first.stack(), cast});
 }

@@ -7,13 +7,17 @@ namespace {
 
 using Reason = evidence::UnsteppedParameter::Reason;
 
-/// The innermost call that makes them all, such as `model = Net()`. Failing that, where the first is made.
+/// The innermost line that makes them all, such as `model = Net()`. Failing that, where the first is made.
 StackId commonOrigin(const Run& run, const std::vector<LeafId>& leaves) {
     const Sources& sources = run.trace.sources();
     const StackId first = run.ledger.leaves[leaves.front()].madeAt;
     for (const StackId frame : sources.unwind(first)) {
+        const auto isOnLine = [&](StackId other) {
+            return sources.frame(other).file == sources.frame(frame).file &&
+                   sources.frame(other).span.line == sources.frame(frame).span.line;
+        };
         const auto passesThrough = [&](LeafId leaf) {
-            return std::ranges::count(sources.unwind(run.ledger.leaves[leaf].madeAt), frame) > 0;
+            return std::ranges::any_of(sources.unwind(run.ledger.leaves[leaf].madeAt), isOnLine);
         };
         if (std::ranges::all_of(leaves, passesThrough)) {
             return frame;

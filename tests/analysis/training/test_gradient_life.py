@@ -1,6 +1,7 @@
 """Breaks in a gradient's life are found on their line, with the ops or without, and look-alikes get no warning."""
 
 import json
+import os
 
 import pytest
 from training_programs import CORRECT, FAULTY, PRELUDE
@@ -12,6 +13,9 @@ NEED_OPS = {
     "no_backward_for_the_generator",
     "divergence_that_a_guard_stops",
 }
+
+
+WITHOUT_OPS = sorted(FAULTY.keys() - NEED_OPS)[:: 1 if os.environ.get("RETROGRADE_FULL") else 4]
 
 
 @pytest.fixture
@@ -51,7 +55,7 @@ def test_a_fault_is_blamed_on_its_line(name, problems_of):
     assert_blames(problems_of(PRELUDE + body, []), PRELUDE + body, kind, words)
 
 
-@pytest.mark.parametrize("name", sorted(FAULTY.keys() - NEED_OPS))
+@pytest.mark.parametrize("name", WITHOUT_OPS)
 def test_the_ledger_alone_finds_the_fault(name, problems_of):
     kind, words, body = FAULTY[name]
     assert_blames(problems_of(PRELUDE + body, ["--iterations=none"]), PRELUDE + body, kind, words)

@@ -364,6 +364,14 @@ for step in range(5):
 model, x, y = net().bfloat16(), x.bfloat16(), y.bfloat16()
 fit(model, Adam([{"params": model[0].parameters(), "lr": 0.0}, {"params": model[2].parameters()}], 0.02))
 """,
+    "a_warm_up_that_has_not_ended": """
+model, x, y = net().bfloat16(), x.bfloat16(), y.bfloat16()
+optimizer = Adam(model.parameters(), 0.02)
+scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: step / 10_000)
+for step in range(6):
+    fit(model, optimizer, 1)
+    scheduler.step()
+""",
     "reentrant_checkpoints": """
 from torch.utils.checkpoint import checkpoint
 model = net()
@@ -417,6 +425,18 @@ class Model(nn.Module):
         return sum(head(self.body(x)) for head in self.heads.values())
 model = Model()
 fit(model, Adam(model.parameters()))
+"""),
+    "a_plain_list_in_each_fold": ("unstepped-parameter", "plain list", """
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = net(4, 4)
+        self.heads = [nn.Linear(4, 1), nn.Linear(4, 1)]  # blame
+    def forward(self, x):
+        return sum(head(self.body(x)) for head in self.heads)
+for fold in range(4):
+    model = Model()
+    fit(model, Adam(model.parameters()), 3)
 """),
     "a_layer_made_in_forward": ("unstepped-parameter", "anew", """
 class Model(nn.Module):

@@ -163,7 +163,7 @@ class WeightGauge:
 
     def _take(self, row: Row | None, leaves: Iterable[Leaf]) -> dict[Leaf, _Snapshot]:
         """With a row, the norms are taken too."""
-        taken = {}
+        taken: dict[Leaf, _Snapshot] = {}
         for batch, tensors in _batches(leaves, _weight_elements):
             joined, sizes = sample(tensors)
             parts = zip(batch, joined.split(sizes), tensors)
