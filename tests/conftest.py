@@ -7,6 +7,7 @@ import pytest
 # Before they are imported, so that their assertions show their values.
 pytest.register_assert_rewrite("support")
 
+from support.forking_python import forking_python  # noqa: E402
 from support.paths import CASES, ROOT  # noqa: E402
 from support.run_store import Program, RunStore  # noqa: E402
 
@@ -64,3 +65,15 @@ def recording_of(runs):
 @pytest.fixture(scope="session")
 def field_recording(recording_of):
     return lambda name: recording_of(CASES / f"field/{name}.py")
+
+
+@pytest.fixture(scope="session")
+def run_fix(run_retrograde, tmp_path_factory):
+    """Runs `retrograde fix` in a folder, with an interpreter that need not import PyTorch again for each run."""
+    with forking_python(tmp_path_factory.mktemp("python")) as python:
+
+        def run(folder, *arguments, status=1, **options):
+            return run_retrograde("fix", "--python", python, *arguments, cwd=folder, status=status, **options)
+
+        run.python = python
+        yield run

@@ -5,7 +5,7 @@ retrograde_add_library(trial QT
         nlohmann_json::nlohmann_json
         retrograde::findings
         retrograde::formats
-        retrograde::load
+        retrograde::recording
         retrograde::recorder
 )
 # Qt6::Core alone fits none of the precompiled headers.

@@ -4,7 +4,8 @@
 #include "core/analysis/findings/wording.h"
 #include "core/analysis/fixes/fixes.h"
 #include "core/analysis/fixes/plan.h"
-#include "core/load/load.h"
+#include "core/load/input_error.h"
+#include "core/load/recording/recording.h"
 #include "core/trace/iterations.h"
 
 #include <fmt/core.h>
@@ -119,7 +120,8 @@ std::vector<CheckedRun> Trials::check(const HeldRun& run) const {
     std::vector<CheckedRun> runs;
     for (const std::string& path : run.recordings()) {
         try {
-            const TracePtr trace = runFile(path, options_);
+            const std::shared_ptr<Trace> trace = runRecording(path, options_);
+            trace->path = job_.command.front(); // The file is gone before the user could open it.
             runs.push_back({trace, diagnose(*trace, analysis_)});
         } catch (const InputError& error) {
             if (error.limit) {
@@ -289,6 +291,7 @@ Trials::Outcome Trials::tryChanges(const CheckedRun& run, const Finding& finding
     Outcome outcome{changes};
     std::vector<CheckedRun> runs;
     bool hasFailed = false;
+    std::string output;
     {
         const std::int64_t iterations = fixes::iterationsToTry(*run.trace, finding);
         HeldRun trial(*workshop_, changes, iterations);
@@ -301,6 +304,7 @@ Trials::Outcome Trials::tryChanges(const CheckedRun& run, const Finding& finding
         }
         runs = check(trial);
         hasFailed = trial.hasFailed();
+        output = trial.lastOutput();
     }
     const fixes::Judgement judgement = fixes::judgeTrial(run, finding, changes, runs, hasFailed);
     outcome.objection = judgement.objection;
@@ -308,14 +312,20 @@ Trials::Outcome Trials::tryChanges(const CheckedRun& run, const Finding& finding
         return followUp(run, finding, std::move(outcome), judgement, depth);
     }
     if (!outcome.objection.empty()) {
+        if (hasFailed && !output.empty()) {
+            say("Its last line was: " + Message::quoted(output.substr(output.rfind('\n') + 1)));
+        }
         return outcome;
     }
-    if (isSeeded_ && fixes::changesFirstLoss(*run.trace, *runs.front().trace)) {
-        append(outcome.remarks, "It changes the loss of the first iteration.");
+    if (!fixes::changesFirstLoss(*run.trace, *runs.front().trace)) {
+        return outcome;
     }
-    if (!isSeeded_ && fixes::dependsOnValues(finding)) {
-        append(outcome.remarks, "Unless the program seeds its random numbers, the trial met other values than the "
-                                "recorded run did.");
+    if (isSeeded_) {
+        outcome.remarks = "It changes the loss of the first iteration.";
+    } else if (fixes::dependsOnValues(finding)) {
+        outcome.objection = "The trial had no fault, but it started from other numbers than the recorded run, which "
+                            "proves nothing. Without `--from`, both runs get the same seed.";
+        budget_.runs = runsMade_;
     }
     return outcome;
 }

@@ -56,8 +56,15 @@ bool canReplay(const Trace& trace, const Finding& finding, const Remedy& remedy)
     // It does not raise an error that it took on PyTorch's word, and without values it meets no NaN.
     const bool isAdopted = finding.failure && trace.failures[finding.failure].isQuoted;
     return !isAdopted && std::ranges::none_of(remedy.edits, [&](const Edit& edit) {
-        return isOnlyText(edit.kind) || (edit.kind == EditKind::ClampOperand &&
-                                         !trace.valueAt(edit.tensor, trace.ops[edit.op].start).hasValues());
+        if (edit.kind == EditKind::ClampOperand) {
+            return !trace.valueAt(edit.tensor, trace.ops[edit.op].start).hasValues();
+        }
+        // A buffer must be detached before it is written again, and the replay would detach it where it is read.
+        if (edit.kind == EditKind::DetachCarried) {
+            return !trace.bumpsOf(trace.tensors[edit.tensor].counter).empty();
+        }
+        // A recording does not say where a block without gradients ends.
+        return isOnlyText(edit.kind) || edit.kind == EditKind::LeaveNoGrad;
     });
 }
 
@@ -108,8 +115,15 @@ private:
         if (!program) {
             return untried;
         }
-        return judge(
-            trace, finding, std::move(untried), [&] { return replay(program, limited(options_.engine)); }, depth);
+        const auto start = [&] {
+            const std::shared_ptr<Trace> replayed = replay(program, limited(options_.engine));
+            replayed->inputKind = original_.inputKind;
+            return replayed;
+        };
+        Candidate tried = judge(trace, finding, untried, start, depth);
+        // A replay takes many values from the recording, which may bring back what the clamp has prevented.
+        const bool provesNothing = remedy.edits[0].kind == EditKind::ClampOperand && tried.result != Candidate::Result::Clean;
+        return provesNothing ? untried : tried;
     }
 
     Candidate attemptOnFile(const Trace& trace, const Finding& finding, Candidate untried,
@@ -215,8 +229,7 @@ private:
                 continue;
             }
             // One write can spoil what several nodes saved, and each of them may need the same edit.
-            const bool isNoProgress =
-                remains && locate(after, found.createdAt).span.line == mappedLine(before, target.createdAt, after);
+            const bool isNoProgress = remains && isSameMaker(before, target, after, found);
             const bool isBroken = found.kind == FindingKind::ForwardRaised && !isNew(after, found);
             candidate.result = isNoProgress || isBroken ? Candidate::Result::Useless : Candidate::Result::OtherProblem;
             return candidate.result == Candidate::Result::Useless
@@ -227,9 +240,13 @@ private:
         return candidate;
     }
 
-    int mappedLine(const Trace& before, StackId stack, const Trace& after) const {
-        const int line = locate(before, stack).span.line;
-        return isModelFile() && line > 0 ? Diff(sourceOf(before), sourceOf(after)).lineAfter(line) : line;
+    bool isSameMaker(const Trace& before, const Finding& old, const Trace& after, const Finding& found) const {
+        const Span then = locate(before, old.createdAt).span;
+        const Span now = locate(after, found.createdAt).span;
+        if (!isModelFile() || then.line == 0) {
+            return then == now;
+        }
+        return Diff(sourceOf(before), sourceOf(after)).lineAfter(then.line) == now.line;
     }
 
     /// Whether a failure lies beyond all that the original run reached, so that the edit is not what broke it.
@@ -274,6 +291,10 @@ private:
             }
         }
         candidate.result = isSameFault ? Candidate::Result::Useless : candidate.result;
+        if (next.kind == FindingKind::DisconnectedParameter && !isSameFault) {
+            candidate.hides = true;
+            candidate.caveats.add("This only hides the error, by freezing a weight.");
+        }
         candidate.observed.add(compose("This finding then goes, but another appears: {} at {}.",
                                        asCode(kindId(next.kind)), describePlace(trace, next.causedAt)));
         return candidate;

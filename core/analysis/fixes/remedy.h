@@ -29,7 +29,8 @@ enum class EditKind : std::uint8_t {
     DropDirty,      ///< `mark_dirty` no longer lists `tensor`.
     LeaveNoGrad,    ///< The mode that starts at `stack` records gradients.
     SoftenToNoGrad, ///< The inference mode that starts at `stack` becomes `no_grad`.
-    Reconnect,      ///< The `detach()`, `.data`, `item()` or `torch.tensor([...])` keeps the graph of `tensor`.
+    Reconnect,      ///< The `detach()`, `.data`, `item()` or `torch.tensor(x)` keeps the graph of `tensor`.
+    StackCopies,    ///< The `torch.tensor([...])` becomes `torch.stack`.
     RequireGrad,    ///< `tensor` requires grad from its birth.
     PadGradients,   ///< The `return` at `stack` gives one value for each argument of `function`.
     NonReentrant,   ///< The checkpoint passes `use_reentrant=False`.
@@ -37,6 +38,7 @@ enum class EditKind : std::uint8_t {
     // These exist only as text: no replay can try them.
     ConvertOperand,       ///< `op` gets `tensor` followed by `suffix`.
     ConvertResult,        ///< `tensor` is followed by `suffix` where it is made.
+    DropInplaceFlag,      ///< The layers like the one that writes at `other` are built without `inplace=True`.
     RetainGrad,           ///< `tensor` keeps its gradient.
     RunAgain,             ///< The forward at `stack` runs after the update at `other`, for the backward `call`.
     MoveIntoLoop,         ///< The forward at `stack`, which `earlierCall` and `call` share, runs for each.

@@ -274,7 +274,8 @@ std::int64_t iterationsToTry(const Trace& trace, const Finding& finding) {
 }
 
 bool dependsOnValues(const Finding& finding) {
-    return isNonFinite(finding.kind) || finding.iteration.value_or(0) > 1;
+    // A graph that is carried over fails in the second iteration, whatever the data.
+    return finding.iteration.value_or(0) > (isNonFinite(finding.kind) ? 0 : 1) && happensAtOnce(finding);
 }
 
 Judgement judgeTrial(const CheckedRun& original, const Finding& target, const Changes& changes,

@@ -16,7 +16,7 @@ struct CheckedRun {
 /// How many iterations a patched program must run for the finding to show again, if it is still there.
 std::int64_t iterationsToTry(const Trace& trace, const Finding& finding);
 
-/// Whether it may come and go with the random numbers.
+/// Whether it came late, and so may come only with some of the data.
 bool dependsOnValues(const Finding& finding);
 
 struct Judgement {

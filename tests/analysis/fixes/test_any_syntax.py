@@ -25,4 +25,4 @@ def test_a_recorded_file_keeps_its_fixes_and_names(run_retrograde, recording_of,
     report = json.loads(run_retrograde("check", "--json", recording_of(path, status=1), status=1).stdout)
     finding = report["findings"][0]
     assert "`scores`" in json.dumps(finding["story"])
-    assert "`scores = scores.add(1)`" in finding["fixes"][0]["summary"]
+    assert "+scores = scores.add(1)\n" in finding["fixes"][0]["patch"]

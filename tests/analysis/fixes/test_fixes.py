@@ -80,7 +80,7 @@ FIRST_FIXES = {
     "two states through a cell": (
         "def cell(a, b):\n    return (a * x).tanh(), (b * x).exp()\nh, c = torch.ones(3), torch.ones(3)\n"
         "for step in range(2):\n    h, c = cell(h, c)\n    (h + c).sum().backward()",
-        ["h = h.detach()", "c = c.detach()"],
+        ["c = c.detach()", "h = h.detach()"],
     ),
     "retained across updates": (
         "h = torch.ones(3)\nfor step in range(3):\n    h = (h * x).tanh()\n    h.sum().backward(retain_graph=True)\n"
@@ -93,7 +93,7 @@ FIRST_FIXES = {
     ),
     "list of old terms": (
         "terms = []\nfor step in range(3):\n    terms.append(x.exp().sum())\n    torch.stack(terms).sum().backward()",
-        ["terms = [part.detach() for part in terms]"],
+        ["terms.clear()"],
     ),
     "non-scalar grad": ("torch.autograd.grad(x * x, x)", ["torch.autograd.grad((x * x).sum(), x)"]),
     "update": ("x.sum().backward()\nx.sub_(x.grad)", ["with torch.no_grad():", "x.sub_(x.grad)"]),
@@ -197,27 +197,7 @@ def test_a_patch_keeps_the_style_of_the_file(saved, run_retrograde, tmp_path):
     assert (b"    " in after) == (b"    " in before)
 
 
-RECORDED = {
-    "convnet_skip_connection": "convnet_skip_connection.py:23 out of place, and go on with its result: `y = y + x`",
-    "streaming_gru_retained_graph": "drop `retain_graph=True`: `memory = memory.detach()`",
-    "gan_shared_fake_score": "Move `disc_optimizer.step()` at gan_shared_fake_score.py:27 after the backward",
-}
-
-
-@pytest.mark.parametrize("name", RECORDED)
-def test_a_recording_is_fixed_on_its_replay(name, field_recording, run_retrograde):
-    fix = findings_of(run_retrograde, field_recording(name))[0]["fixes"][0]
-    assert fix["verified"] and fix["patch"] is None
-    assert RECORDED[name] in fix["summary"]
-    assert "recorded part" in fix["caveat"]
-
-
-def test_recorded_nans_do_not_spoil_the_fix_that_prevents_them(field_recording, run_retrograde):
-    fix = findings_of(run_retrograde, field_recording("siamese_duplicate_pairs"))[0]["fixes"][0]
-    assert fix["verified"] and "squared.clamp(min=1e-12).sqrt()" in fix["summary"]
-
-
-def test_a_fix_that_needs_a_backward_that_never_ran_is_not_verified(run_retrograde, recording_of, tmp_path):
+def test_a_fix_that_needs_a_backward_that_never_ran_is_not_replayed(run_retrograde, recording_of, tmp_path):
     path = tmp_path / "model.py"
     path.write_text(
         START + "class Twice(torch.autograd.Function):\n    forward = staticmethod(lambda ctx, x: x * 2)\n"
@@ -225,5 +205,5 @@ def test_a_fix_that_needs_a_backward_that_never_ran_is_not_verified(run_retrogra
     )
     assert findings_of(run_retrograde, path)[0]["fixes"][0]["verified"]
     fixes = findings_of(run_retrograde, recording_of(path, status=1))[0]["fixes"]
-    assert fixes and not any(fix["verified"] for fix in fixes)
+    assert fixes and not any(fix["verified"] or fix["tried"] for fix in fixes)
     assert "never ran" in fixes[0]["caveat"]

@@ -44,6 +44,7 @@ bool Editor::apply(const Edit& edit) {
     case EditKind::SoftenToNoGrad:
         return atEachRepeat(edit, &Editor::changeMode);
     case EditKind::Reconnect:
+    case EditKind::StackCopies:
         return atEachRepeat(edit, &Editor::reconnect);
     case EditKind::PadGradients:
         return padGradients(edit);

@@ -1,5 +1,7 @@
 // Patches of custom Functions, grad modes and cuts in the graph.
 
+#include "core/analysis/findings/wording.h"
+#include "core/analysis/fixes/patches/modes.h"
 #include "core/analysis/fixes/patches/writer.h"
 
 #include <algorithm>
@@ -38,19 +40,37 @@ void Writer::padGradients() {
 }
 
 void Writer::renameMode(const std::string& mode) {
-    // A recording places the change of mode at the whole `with`.
-    const Expr* manager = site_.expr == nullptr && site_.stmt->kind == StmtKind::With && site_.stmt->clauses.size() == 1
-                              ? site_.stmt->clauses[0].test
-                              : call();
-    const std::string name = manager != nullptr && manager->kind == ExprKind::Call ? (*manager)[0].text : "";
-    Replacements replacements;
-    if (name == "set_grad_enabled") {
-        setArgument(*manager, "mode", 0, "True");
-    } else if (name == "no_grad" || name == "inference_mode") {
+    ModeSwitch found{call()};
+    if (!isCallOf(call(), {"no_grad", "inference_mode", "set_grad_enabled"})) {
+        found = findModeSwitch(trace_, edit_.stack, edit_.kind == EditKind::LeaveNoGrad ? Mode::NoGrad : Mode::Inference);
+        if (found.frame != trace_.sources().userFrame(edit_.stack)) {
+            return;
+        }
+    }
+    if (found.isDecorator && edit_.kind == EditKind::LeaveNoGrad) {
+        const std::uint32_t line = map_.source().position(found.manager->span.begin).line;
+        offer({{{map_.source().line(line).begin, map_.source().line(line + 1).begin}, ""}});
+    } else if (isCallOf(found.manager, {"set_grad_enabled"})) {
+        setArgument(*found.manager, "mode", 0, "True");
+    } else {
+        Replacements replacements;
         const std::string code = map_.torchMember(mode + "()", replacements);
-        replacements.push_back({manager->span, code});
+        replacements.push_back({found.manager->span, code});
         offer(std::move(replacements));
     }
+}
+
+void Writer::stackCopies() {
+    if (!isCallOf(call(), {"tensor", "Tensor", "as_tensor", "FloatTensor"}) || isInPackage() || subject() == nullptr) {
+        return;
+    }
+    const std::string given = map_.text(subject()->span);
+    Replacements replacements;
+    const bool isOneTensor = isTheTensor(*subject()) && !tensorName(trace_, edit_.tensor).ends_with(']');
+    const std::string code =
+        isOneTensor ? map_.primary(*subject()) : map_.torchMember("stack(" + given + ")", replacements);
+    replacements.push_back({call()->span, code});
+    offer(std::move(replacements));
 }
 
 void Writer::reconnect() {
@@ -66,12 +86,6 @@ void Writer::reconnect() {
         return;
     } else if (name == "detach_" && isWholeStatement()) {
         offer({map_.remove(*site_.stmt)});
-    } else if ((name == "tensor" || name == "Tensor") &&
-               trace_.program->instructions.opcodeOf(edit_.instruction) == Opcode::Input) {
-        Replacements replacements;
-        const std::string code = map_.torchMember("stack(" + map_.text(subject()->span) + ")", replacements);
-        replacements.push_back({call()->span, code});
-        offer(std::move(replacements));
     } else {
         Replacements replacements{{call()->span, map_.primary(*subject())}};
         if (subject() == receiver()) {

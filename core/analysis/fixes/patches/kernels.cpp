@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cctype>
 
 namespace retrograde::fixes {
 namespace {
@@ -37,7 +38,44 @@ bool isMinusInfinity(const Expr& expr) {
            (isNegation && (isText(expr[0], "inf") || isText(expr[0], "Inf") || expr[0].lastName() == "inf"));
 }
 
+/// "leakyrelu" for both `leaky_relu` and `LeakyReLU`.
+std::string plainName(std::string_view name) {
+    std::string letters;
+    for (const unsigned char letter : name) {
+        letters += letter == '_' ? "" : std::string(1, static_cast<char>(std::tolower(letter)));
+    }
+    return letters;
+}
+
 } // namespace
+
+Ways dropInplaceFlag(const Scene& scene) {
+    const Sources& sources = scene.trace.sources();
+    const Frame& functional = sources.frame(scene.edit.other);
+    const bool isByLayer = functional.caller && sources.frame(functional.caller).function == "forward" &&
+                           sources.userFrame(scene.edit.other) != functional.caller &&
+                           sources.userFrame(scene.edit.other) != scene.edit.other;
+    if (!isByLayer || locateInner(scene.trace, scene.edit.other)) {
+        return {};
+    }
+    Replacements replacements;
+    for (const Stmt& stmt : scene.map.file().statements()) {
+        for (const Expr* call : python::expressionsIn(stmt)) {
+            const std::string_view name = call->kind == ExprKind::Call ? (*call)[0].lastName() : "";
+            if (name.empty() || name == functional.function.str() || plainName(name) != plainName(functional.function.str())) {
+                continue;
+            }
+            const Expr* flag = keywordOf(*call, "inplace");
+            if (flag == nullptr && call->operands.back()->kind == ExprKind::Bool) {
+                flag = call->operands.back();
+            }
+            if (flag != nullptr) {
+                replacements.push_back(scene.map.removeArgument(*call, *flag));
+            }
+        }
+    }
+    return replacements.empty() ? Ways() : Ways{{replacements}};
+}
 
 Ways passZeroInfinity(const Scene& scene) {
     const Expr* call = isCallOf(scene.site.expr, {"ctc_loss"}) ? scene.site.expr : onlyCallOf(scene.map, "CTCLoss");

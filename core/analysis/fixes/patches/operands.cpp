@@ -76,8 +76,14 @@ std::pair<std::vector<const Expr*>, bool> Writer::candidates() const {
     std::copy_if(all.begin(), all.end(), std::back_inserter(known),
                  [&](const Expr* expr) { return isTheTensor(*expr); });
     if (known.empty() && all.size() == 2 && site_.expr != nullptr && site_.expr->kind == ExprKind::Binary && edit_.op) {
+        // With a number on its left, Python calls the reflected method of the tensor on its right.
+        const auto arguments = trace_.argumentsOf(edit_.op);
+        const bool commutes = site_.expr->op == python::Operator::Add || site_.expr->op == python::Operator::Multiply;
+        const bool isReflected = trace_.sources().frame(edit_.stack).function.str().starts_with("__r");
+        const bool isInOrder = arguments.size() > 1 && !isReflected &&
+                               (arguments[1].isTensor() || (!commutes && trace_.inputKind == InputKind::Recording));
         forEachInput(trace_, edit_.op, [&](std::size_t position, TensorId input) {
-            if (input == edit_.tensor && trace_.argumentsOf(edit_.op)[1].isTensor() && position < 2) {
+            if (input == edit_.tensor && isInOrder && position < 2) {
                 known.push_back(all[position]);
             }
         });
@@ -135,8 +141,21 @@ void Writer::retainGrad() {
     }
 }
 
+bool Writer::isInnerResult() const {
+    const Sources& sources = trace_.sources();
+    if (!edit_.op || sources.userFrame(edit_.stack) == edit_.stack) {
+        return false;
+    }
+    for (OpId next(edit_.op.index + 1); next.index < trace_.ops.size(); ++next.index) {
+        if (const OpRecord& op = trace_.ops[next]; op.phase == Phase::Program) {
+            return sources.userFrame(op.stack) == sources.userFrame(edit_.stack);
+        }
+    }
+    return false;
+}
+
 void Writer::changeResult(const std::string& suffix) {
-    if (isInPackage()) {
+    if (isInPackage() || isInnerResult()) {
         return;
     }
     const bool isInPlace = edit_.op && trace_.ops[edit_.op].inPlace;

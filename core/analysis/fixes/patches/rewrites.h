@@ -52,6 +52,7 @@ Ways makeParameter(const Scene& scene);
 Ways saveForBackward(const Scene& scene);
 
 // kernels.cpp
+Ways dropInplaceFlag(const Scene& scene);
 Ways passZeroInfinity(const Scene& scene);
 Ways disableAutocastCache(const Scene& scene);
 Ways dropAttentionWeights(const Scene& scene);

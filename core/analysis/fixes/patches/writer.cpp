@@ -37,6 +37,8 @@ void Writer::write() {
         return renameMode("enable_grad");
     case EditKind::SoftenToNoGrad:
         return renameMode("no_grad");
+    case EditKind::StackCopies:
+        return stackCopies();
     case EditKind::Reconnect:
         return reconnect();
     case EditKind::PadGradients:
@@ -72,6 +74,7 @@ void Writer::write() {
 Ways Writer::rewrite() const {
     using Rewrite = Ways (*)(const Scene&);
     static const std::map<EditKind, Rewrite> rewrites{
+        {EditKind::DropInplaceFlag, dropInplaceFlag},
         {EditKind::RunAgain, runAgain},
         {EditKind::MoveIntoLoop, moveIntoLoop},
         {EditKind::RunEarlier, runEarlier},

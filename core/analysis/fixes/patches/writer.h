@@ -47,6 +47,8 @@ private:
     std::pair<std::vector<const Expr*>, bool> candidates() const;
     void changeOperand(const std::string& suffix);
     void clampOperand();
+    /// Whether the user's call goes on to other ops, so that it gives something else than the edit's op does.
+    bool isInnerResult() const;
     void changeResult(const std::string& suffix);
     void detachCarried();
     void retainGrad();
@@ -80,6 +82,7 @@ private:
     void padGradients();
     void renameMode(const std::string& mode);
     void reconnect();
+    void stackCopies();
     /// A number that was read comes back in through `torch.tensor(number)`, which would cut the graph again.
     void unwrapReentries(Replacements& replacements) const;
 

@@ -2,7 +2,6 @@
 
 #include "core/analysis/fixes/remedies/proposer.h"
 #include "core/trace/fault_detail.h"
-#include "core/trace/ledger.h"
 
 #include <fmt/core.h>
 
@@ -46,7 +45,8 @@ void propose(Proposer& out, const evidence::NonScalarRoot& found) {
                 {out.onCall(EditKind::MeanRoot, found.call, found.root)},
                 compose("The gradients are those of the sum, divided by {}.", out.trace.layoutOf(found.root).numel()));
         // A learning rate is chosen for the mean of a batch.
-        if (out.trace.ledger && !out.trace.ledger->optimizers.empty() && !out.trace.calls[found.call].isGrad) {
+        const bool trains = std::ranges::any_of(out.trace.tensors, [](const TensorRecord& each) { return each.isParameter; });
+        if (trains && out.trace.inputKind == InputKind::Recording && !out.trace.calls[found.call].isGrad) {
             std::rotate(out.remedies.begin(), out.remedies.end() - 1, out.remedies.end());
         }
     }

@@ -74,15 +74,14 @@ void leaveNoGrad(Proposer& out, const Cut& cut) {
     } else if (cut.op && isRebindingUpdate(out.trace, cut.op)) {
         updateInPlace(out, cut.op);
     } else if (const ActionId mode = lastAction(out.trace, Opcode::SetGradMode, {}, cut.event)) {
-        if (cut.stack && isByDecorator(out.trace, mode, cut.stack)) {
+        if (out.trace.inputKind == InputKind::ModelFile && cut.stack && isByDecorator(out.trace, mode, cut.stack)) {
             out.add(compose("Run the code at {} with grad mode on: drop the `{}` above its function",
                             out.place(cut.stack),
                             out.trace.actions[mode].run ? "@once_differentiable" : "@torch.no_grad()"));
             return;
         }
-        out.add(compose("Run the code at {} with grad mode on; it is turned off at {}", out.place(cut.stack),
-                        out.place(out.trace.actions[mode].stack)),
-                {out.onAction(EditKind::LeaveNoGrad, mode)});
+        const auto [edit, at] = out.onMode(EditKind::LeaveNoGrad, mode, cut.stack);
+        out.add(compose("Run the code at {} with grad mode on; it is turned off{}", out.place(cut.stack), at), {edit});
     }
 }
 
@@ -132,7 +131,7 @@ void reconnect(Proposer& out, const Cut& cut) {
         return;
     }
     const Edit edit{
-        .kind = EditKind::Reconnect, .stack = cut.stack, .instruction = cut.instruction, .tensor = cut.tensor};
+        .kind = cut.kind == CutKind::Copied ? EditKind::StackCopies : EditKind::Reconnect, .stack = cut.stack, .instruction = cut.instruction, .tensor = cut.tensor};
     switch (cut.kind) {
     case CutKind::Detach:
     case CutKind::Data:

@@ -2,8 +2,6 @@
 
 #include "core/analysis/fixes/remedies/proposer.h"
 
-#include <set>
-
 namespace retrograde::fixes {
 
 void propose(Proposer& out, const evidence::OutOfMemory& found) {
@@ -24,15 +22,11 @@ void propose(Proposer& out, const evidence::StaleWeights& found) {
                     "the update at {}",
                     out.place(out.trace.ops[found.use].stack), out.place(out.trace.writes[found.update].stack)));
     // The block may be in any of the user's files that the forward pass was called from.
-    const Sources& sources = out.trace.sources();
-    std::set<FileId> files;
-    for (const StackId frame : sources.unwind(out.trace.ops[found.use].stack)) {
-        if (sources.userFrame(frame) == frame && files.insert(sources.frame(frame).file).second) {
-            Remedy& remedy =
-                out.addRewrite("Pass `cache_enabled=False` to `torch.autocast`", EditKind::DisableAutocastCache, frame,
-                               {}, "A weight is then cast at each use, and backward still runs inside the block.");
-            remedy.needsPatch = remedy.correctsForward = true;
-        }
+    for (const StackId frame : out.frameInEachFile(out.trace.ops[found.use].stack)) {
+        Remedy& remedy =
+            out.addRewrite("Pass `cache_enabled=False` to `torch.autocast`", EditKind::DisableAutocastCache, frame, {},
+                           "A weight is then cast at each use, and backward still runs inside the block.");
+        remedy.needsPatch = remedy.correctsForward = true;
     }
 }
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 
 namespace retrograde::fixes {
 namespace {
@@ -50,18 +51,22 @@ void unmaskRow(Proposer& out, OpId softmax) {
     }
     // Back along the tensors that hold the infinities, to where they are written.
     constexpr std::size_t kMostSteps = 8;
+    std::set<LineKey> lines;
     std::vector<TensorId> masked{tensorArgument(trace, softmax, 0)};
     for (std::size_t next = 0; next < std::min(masked.size(), kMostSteps) && masked[next]; ++next) {
         const TensorRecord& tensor = trace.tensors[masked[next]];
         const auto writes = writesBetween(trace, trace.writesTo(tensor.storage), EventId(0), trace.ops[softmax].start);
         const StackId stack = writes.empty() ? tensor.stack : trace.writes[writes.back()].stack;
+        if (tensor.op && writes.empty()) {
+            forEachInput(trace, tensor.op, [&](std::size_t, TensorId input) { masked.push_back(input); });
+        }
+        if (!lines.insert(lineKey(trace, stack)).second) {
+            continue;
+        }
         out.add(compose("Mask with the least finite number in place of the `-inf` at {}", out.place(stack)),
                 {{.kind = EditKind::FiniteMask, .stack = stack, .tensor = masked[next]}},
                 "A row that is masked throughout then attends to every position alike, so leave it out of the loss.")
             .needsPatch = true;
-        if (tensor.op && writes.empty()) {
-            forEachInput(trace, tensor.op, [&](std::size_t, TensorId input) { masked.push_back(input); });
-        }
     }
     out.add(compose("Leave each row of the mask at {} one position to attend to, such as its own",
                     out.place(out.finding.causedAt)));

@@ -1,5 +1,9 @@
 #include "core/analysis/fixes/remedies/proposer.h"
 
+#include "core/analysis/fixes/patches/modes.h"
+
+#include <set>
+
 namespace retrograde::fixes {
 
 Remedy& Proposer::add(Message summary, std::vector<Edit> edits, Message caveat) {
@@ -23,9 +27,40 @@ void Proposer::outOfPlace(OpId write, Message caveat) {
         finding.failure && trace.failures[finding.failure].op == write && trace.failures[finding.failure].call;
     const bool isInBackward = trace.ops[write].run || failsInBackward;
     if (trace.ops[write].gradMode || (isInBackward && !writesToLeaf(write))) {
+        dropInplaceFlag(write);
         add(compose("Make the write at {} out of place, and go on with its result", place(trace.ops[write].stack)),
             {onOp(EditKind::OutOfPlace, write, tensorArgument(trace, write, 0))}, std::move(caveat));
     }
+}
+
+void Proposer::dropInplaceFlag(OpId write) {
+    const StackId stack = trace.ops[write].stack;
+    for (const StackId frame : frameInEachFile(stack)) {
+        addRewrite(compose("Build the layer that writes at {} without `inplace=True`", place(stack)),
+                   EditKind::DropInplaceFlag, frame, stack)
+            .needsPatch = true;
+    }
+}
+
+std::vector<StackId> Proposer::frameInEachFile(StackId stack) const {
+    const Sources& sources = trace.sources();
+    std::set<FileId> files;
+    std::vector<StackId> frames = sources.unwind(stack);
+    std::erase_if(frames, [&](StackId frame) {
+        return sources.userFrame(frame) != frame || !files.insert(sources.frame(frame).file).second;
+    });
+    return frames;
+}
+
+std::pair<Edit, Message> Proposer::onMode(EditKind kind, ActionId mode, StackId inside) const {
+    Edit edit = onAction(kind, mode);
+    if (trace.inputKind == InputKind::ModelFile) {
+        return {edit, " at " + place(edit.stack)};
+    }
+    const ModeSwitch found =
+        findModeSwitch(trace, inside, kind == EditKind::LeaveNoGrad ? Mode::NoGrad : Mode::Inference);
+    edit.stack = found.frame;
+    return {edit, found ? compose(" at {}", locationText(found.place)) : Message(" further out")};
 }
 
 void Proposer::cloneResult(TensorId tensor) {

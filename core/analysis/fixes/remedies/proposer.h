@@ -17,6 +17,12 @@ public:
     /// Adds a remedy that rearranges the code at a stack.
     Remedy& addRewrite(Message summary, EditKind kind, StackId stack, StackId other = {}, Message caveat = {});
     void outOfPlace(OpId write, Message caveat = {});
+    /// For a write by a layer such as `nn.ReLU(inplace=True)`.
+    void dropInplaceFlag(OpId write);
+    /// The edit of the line that switches to a mode, in which `inside` runs, and that line's place.
+    std::pair<Edit, Message> onMode(EditKind kind, ActionId mode, StackId inside) const;
+    /// One frame for each of the user's files that a stack goes through.
+    std::vector<StackId> frameInEachFile(StackId stack) const;
     void cloneResult(TensorId tensor);
 
     /// "line 12" in a model file, else "train.py:12".

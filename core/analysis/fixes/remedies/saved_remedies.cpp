@@ -44,12 +44,12 @@ std::vector<Edit> carriedInto(const Proposer& out, const evidence::SecondPass& c
             });
         }
     }
-    std::map<StackId, std::set<TensorId>> byLine;
+    std::map<LineKey, std::set<TensorId>> byLine;
     for (const Edit& edit : edits) {
-        byLine[out.trace.sources().userFrame(edit.stack)].insert(edit.tensor);
+        byLine[lineKey(out.trace, edit.stack)].insert(edit.tensor);
     }
     for (Edit& edit : edits) {
-        edit.count = byLine[out.trace.sources().userFrame(edit.stack)].size();
+        edit.count = byLine[lineKey(out.trace, edit.stack)].size();
     }
     return isRebuilt ? edits : std::vector<Edit>();
 }
@@ -69,8 +69,10 @@ bool detachCarried(Proposer& out, const evidence::SecondPass& calls) {
 
     const auto arguments = out.trace.argumentsOf(edits[0].op);
     const bool isList = !arguments.empty() && arguments[0].isTensorList() && edits.size() > 1;
+    const std::string name = tensorName(out.trace, namedAlias(out.trace, edits[0].tensor));
     Message summary = compose("Detach {}, which {} carries over from the iteration before",
-                              out.describe(namedAlias(out.trace, edits[0].tensor)), out.place(edits[0].stack));
+                              name.empty() || edits[0].count > 1 ? Message("the state") : asCode(name),
+                              out.place(edits[0].stack));
     if (isList) {
         summary = compose("Detach the tensors of earlier iterations in the list at {}", out.place(edits[0].stack));
     }
@@ -159,6 +161,7 @@ void moveWrite(Proposer& out, OpId write, CallId reader, bool isUpdate) {
                                         : "");
     moved.mustKeepLoss = true;
     moved.alters = mixesLosses;
+    moved.needsPatch = !isUpdate && out.trace.inputKind == InputKind::Recording;
 }
 
 /// The last call of the user's that went through a node before an event.

@@ -53,8 +53,8 @@ void keepTheAlias(Proposer& out, TensorId tensor) {
                                   : ActionId();
         if (mode) {
             out.add(compose("Take the view at {} with grad mode on", out.place(out.trace.ops[op].stack)),
-                    {out.onAction(EditKind::LeaveNoGrad, mode)},
-                    "Gradients then flow through everything in that block.");
+                    {out.onMode(EditKind::LeaveNoGrad, mode, out.trace.ops[op].stack).first},
+                    "Gradients then flow through everything in that block.").alters = true;
             return;
         }
     }
@@ -127,9 +127,9 @@ void propose(Proposer& out, const evidence::OverlappingWrite& found) {
 
 void propose(Proposer& out, const evidence::InferenceTensor& found) {
     if (found.mode) {
-        out.add(compose("Use `torch.no_grad()` in place of the inference mode at {}",
-                        out.place(out.trace.actions[found.mode].stack)),
-                {out.onAction(EditKind::SoftenToNoGrad, found.mode)});
+        const auto [edit, at] = out.onMode(EditKind::SoftenToNoGrad, found.mode,
+                                           found.tensor ? out.trace.tensors[baseOf(out.trace, found.tensor)].stack : StackId());
+        out.add("Use `torch.no_grad()` in place of the inference mode" + at, {edit});
     }
     if (found.isWrite) {
         out.outOfPlace(found.use);

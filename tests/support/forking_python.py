@@ -50,7 +50,7 @@ def run_script(arguments, folder, environment, descriptors):
     os.environ.update(environment)
     tempfile.tempdir = None
     sys.dont_write_bytecode = True
-    sys.path[1:1] = environment["PYTHONPATH"].split(os.pathsep)
+    sys.path[1:1] = environment["PYTHONPATH"].split(os.pathsep)[1:]
     sys.argv = arguments
     ending = Exit()
     try:
@@ -62,19 +62,16 @@ def run_script(arguments, folder, environment, descriptors):
 
 def watch(child, client):
     """Passes on a request to end, and ends the run if its client has gone."""
-    ended = os.pidfd_open(child)
-    while ended not in select.select([ended, client], [], [])[0]:
-        if not client.recv(1):
-            os.kill(child, signal.SIGKILL)
-            break
-        os.kill(child, signal.SIGTERM)
+    while not (ended := os.waitpid(child, os.WNOHANG))[0]:
+        if select.select([client], [], [], 0.02)[0]:
+            os.kill(child, signal.SIGTERM if client.recv(1) else signal.SIGKILL)
     with contextlib.suppress(OSError):
-        client.send(b"%d" % (os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) % 256))
+        client.send(b"%d" % (os.waitstatus_to_exitcode(ended[1]) % 256))
     os._exit(0)
 
 
 def serve(address):
-    sys.path.append(os.path.join(os.path.dirname(__file__), "../.."))
+    sys.path[0] = os.path.dirname(os.path.dirname(__file__))
     import torch._dynamo  # noqa: F401
 
     gc.freeze()
