@@ -79,6 +79,11 @@ StackId Sources::userFrame(StackId stack) const {
     return stack;
 }
 
+Symbol Sources::classOf(Symbol module) const {
+    const auto found = classes_.find(module);
+    return found == classes_.end() ? Symbol() : found->second;
+}
+
 std::vector<StackId> Sources::unwind(StackId stack) const {
     std::vector<StackId> frames;
     for (; stack; stack = frames_[stack].caller) {

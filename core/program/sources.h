@@ -84,6 +84,10 @@ public:
     /// Empty outside modules and for no stack.
     Symbol moduleOf(StackId stack) const { return stack ? frames_[stack].module : Symbol(); }
 
+    void setClassOf(Symbol module, Symbol className) { classes_[module] = className; }
+    /// Such as "Linear" for a module's path. Empty if it is not known.
+    Symbol classOf(Symbol module) const;
+
 private:
     struct FrameHash {
         std::size_t operator()(const Frame& frame) const noexcept;
@@ -92,6 +96,7 @@ private:
     Table<FileId, std::shared_ptr<const SourceFile>> files_;
     Table<StackId, Frame> frames_;
     std::unordered_map<Frame, StackId, FrameHash> interned_;
+    std::unordered_map<Symbol, Symbol> classes_;
 };
 
 } // namespace retrograde

@@ -2,7 +2,7 @@
 
 add_library(retrograde_options INTERFACE)
 target_include_directories(retrograde_options INTERFACE ${PROJECT_SOURCE_DIR})
-target_compile_options(retrograde_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers)
+target_compile_options(retrograde_options INTERFACE -Wall -Wextra -Werror=switch -Wno-missing-field-initializers)
 # GCC 12's optimiser raises these falsely on std::variant, small vectors and an inlined operator new.
 target_compile_options(retrograde_options INTERFACE
     "$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized;-Wno-stringop-overflow;-Wno-stringop-overread;-Wno-mismatched-new-delete>")

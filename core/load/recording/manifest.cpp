@@ -239,6 +239,9 @@ Manifest readManifest(const ZipArchive& archive) {
     readStacks(root["stacks"], readFrames(root["frames"], manifest.sources), manifest);
     readNames(root["names"], false, manifest);
     readNames(root["parameters"], true, manifest);
+    root["modules"].forEachField([&](std::string_view module, const Json& className) {
+        manifest.sources.setClassOf(Symbol(module), Symbol(className.text()));
+    });
     readEnding(root["ending"], manifest);
     for (const auto& [label, key] : {std::pair{"PyTorch", "torch"}, {"Python", "python"}, {"Recorder", "recorder"}}) {
         if (const Json version = root[key]) {

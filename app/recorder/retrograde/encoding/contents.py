@@ -135,7 +135,7 @@ class Contents:
             if tracked.name is not None:
                 names["parameters" if tracked.is_parameter else "names"][str(tracked.id)] = tracked.name
         in_order = {kind: dict(sorted(each.items(), key=lambda item: int(item[0]))) for kind, each in names.items()}
-        return {**fields, **self._tables.fields(), **in_order}
+        return {**fields, **self._tables.fields(), **in_order, "modules": dict(recorder.names.classes)}
 
     def release(self) -> None:
         """Hooks and marks that outlive the recording refer to the recorder, and must not keep all this alive."""

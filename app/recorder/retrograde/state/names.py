@@ -82,6 +82,7 @@ class Names:
     def __init__(self, tensors: Tensors) -> None:
         self._tensors = tensors
         self._modules: dict[int, ModuleName] = {}
+        self.classes: dict[str, str] = {}  # By the module's path.
         self._searches = 0
         # Hears of every tensor that a search finds, also one that no recorded op has used.
         self.on_named: Callable[[torch.Tensor, Ownership], None] = lambda _tensor, _ownership: None
@@ -142,6 +143,7 @@ class Names:
                 entry = self._entry(module)
                 if not entry.is_final:
                     entry.path, entry.is_final = path, True
+                    self.classes[path] = type(module).__name__
                 place = entry.path, self._entry(root).path
                 for member, value in [*module._parameters.items(), *module._buffers.items()]:
                     if _is_a(value, torch.Tensor):
