@@ -5,7 +5,7 @@
 namespace retrograde::fixes {
 
 bool Editor::apply(const Edit& edit) {
-    if (!edit.instruction || isOnlyText(edit.kind)) {
+    if (!edit.instruction) {
         return false;
     }
     switch (edit.kind) {
@@ -49,7 +49,32 @@ bool Editor::apply(const Edit& edit) {
     case EditKind::PadGradients:
         return padGradients(edit);
     case EditKind::UpdateInPlace: // The rebinding of a variable leaves no instruction.
-    default:
+    case EditKind::NonReentrant:
+    case EditKind::ConvertOperand:
+    case EditKind::ConvertResult:
+    case EditKind::DropInplaceFlag:
+    case EditKind::RetainGrad:
+    case EditKind::RunAgain:
+    case EditKind::MoveIntoLoop:
+    case EditKind::RunEarlier:
+    case EditKind::ClearList:
+    case EditKind::RemoveClearing:
+    case EditKind::ClearAfterStep:
+    case EditKind::AddClearing:
+    case EditKind::AddBackward:
+    case EditKind::AddStep:
+    case EditKind::ClipBeforeStep:
+    case EditKind::UnscaleBeforeClip:
+    case EditKind::BuildOptimizerLater:
+    case EditKind::RegisterContainer:
+    case EditKind::MakeParameter:
+    case EditKind::SaveForBackward:
+    case EditKind::ZeroInfinity:
+    case EditKind::DisableAutocastCache:
+    case EditKind::DropAttentionWeights:
+    case EditKind::MathAttention:
+    case EditKind::FiniteMask:
+    case EditKind::StraightThrough:
         break;
     }
     return false;

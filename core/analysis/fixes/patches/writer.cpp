@@ -3,7 +3,6 @@
 #include "core/analysis/findings/location.h"
 
 #include <algorithm>
-#include <map>
 
 namespace retrograde::fixes {
 
@@ -66,38 +65,55 @@ void Writer::write() {
         return changeResult(edit_.suffix);
     case EditKind::RetainGrad:
         return retainGrad();
-    default:
-        ways_ = rewrite();
+    case EditKind::DropInplaceFlag:
+        return rewrite(dropInplaceFlag);
+    case EditKind::RunAgain:
+        return rewrite(runAgain);
+    case EditKind::MoveIntoLoop:
+        return rewrite(moveIntoLoop);
+    case EditKind::RunEarlier:
+        return rewrite(runEarlier);
+    case EditKind::ClearList:
+        return rewrite(clearList);
+    case EditKind::RemoveClearing:
+        return rewrite(removeClearing);
+    case EditKind::ClearAfterStep:
+        return rewrite(clearAfterStep);
+    case EditKind::AddClearing:
+        return rewrite(addClearing);
+    case EditKind::AddBackward:
+        return rewrite(addBackward);
+    case EditKind::AddStep:
+        return rewrite(addStep);
+    case EditKind::ClipBeforeStep:
+        return rewrite(clipBeforeStep);
+    case EditKind::UnscaleBeforeClip:
+        return rewrite(unscaleBeforeClip);
+    case EditKind::BuildOptimizerLater:
+        return rewrite(buildOptimizerLater);
+    case EditKind::RegisterContainer:
+        return rewrite(registerContainer);
+    case EditKind::MakeParameter:
+        return rewrite(makeParameter);
+    case EditKind::SaveForBackward:
+        return rewrite(saveForBackward);
+    case EditKind::ZeroInfinity:
+        return rewrite(passZeroInfinity);
+    case EditKind::DisableAutocastCache:
+        return rewrite(disableAutocastCache);
+    case EditKind::DropAttentionWeights:
+        return rewrite(dropAttentionWeights);
+    case EditKind::MathAttention:
+        return rewrite(useMathAttention);
+    case EditKind::FiniteMask:
+        return rewrite(useFiniteMask);
+    case EditKind::StraightThrough:
+        return rewrite(passStraightThrough);
     }
 }
 
-Ways Writer::rewrite() const {
-    using Rewrite = Ways (*)(const Scene&);
-    static const std::map<EditKind, Rewrite> rewrites{
-        {EditKind::DropInplaceFlag, dropInplaceFlag},
-        {EditKind::RunAgain, runAgain},
-        {EditKind::MoveIntoLoop, moveIntoLoop},
-        {EditKind::RunEarlier, runEarlier},
-        {EditKind::ClearList, clearList},
-        {EditKind::RemoveClearing, removeClearing},
-        {EditKind::ClearAfterStep, clearAfterStep},
-        {EditKind::AddClearing, addClearing},
-        {EditKind::AddBackward, addBackward},
-        {EditKind::AddStep, addStep},
-        {EditKind::ClipBeforeStep, clipBeforeStep},
-        {EditKind::UnscaleBeforeClip, unscaleBeforeClip},
-        {EditKind::BuildOptimizerLater, buildOptimizerLater},
-        {EditKind::RegisterContainer, registerContainer},
-        {EditKind::MakeParameter, makeParameter},
-        {EditKind::SaveForBackward, saveForBackward},
-        {EditKind::ZeroInfinity, passZeroInfinity},
-        {EditKind::DisableAutocastCache, disableAutocastCache},
-        {EditKind::DropAttentionWeights, dropAttentionWeights},
-        {EditKind::MathAttention, useMathAttention},
-        {EditKind::FiniteMask, useFiniteMask},
-        {EditKind::StraightThrough, passStraightThrough},
-    };
-    return rewrites.at(edit_.kind)({trace_, map_, edit_, site_});
+void Writer::rewrite(Ways (*find)(const Scene&)) {
+    ways_ = find({trace_, map_, edit_, site_});
 }
 
 void Writer::offer(Replacements replacements, bool isGuess) {

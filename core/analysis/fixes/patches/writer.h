@@ -20,7 +20,7 @@ public:
 private:
     // writer.cpp
     void write();
-    Ways rewrite() const;
+    void rewrite(Ways (*find)(const Scene&));
     void offer(Replacements replacements, bool isGuess = false);
     const Expr* call() const;
     std::string calleeName() const;
