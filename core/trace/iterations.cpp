@@ -205,6 +205,15 @@ IterationId iterationHolding(const Trace& trace, EventId event) {
     return found != trace.iterations.end() && found->first <= event ? trace.iterations.idOf(*found) : IterationId();
 }
 
+std::optional<IterationPhase> phaseAt(const Trace& trace, EventId event) {
+    const IterationId id = iterationHolding(trace, event);
+    if (!id) {
+        return std::nullopt;
+    }
+    const std::vector<PhaseRecord>& phases = trace.iterations[id].phases;
+    return std::ranges::partition_point(phases, [&](const PhaseRecord& phase) { return phase.last < event; })->phase;
+}
+
 IterationId keptIteration(const Trace& trace, std::int64_t number) {
     const auto found = std::ranges::find(trace.iterations, number, &IterationRecord::number);
     if (found == trace.iterations.end() || opsOf(trace, *found).empty()) {

@@ -17,6 +17,8 @@ std::string_view phaseName(IterationPhase phase);
 
 /// The entry of Trace::iterations that holds an event. None for one outside the loop.
 IterationId iterationHolding(const Trace& trace, EventId event);
+/// None outside the loop.
+std::optional<IterationPhase> phaseAt(const Trace& trace, EventId event);
 /// The entry for an iteration of the run. None if its ops were not kept.
 IterationId keptIteration(const Trace& trace, std::int64_t number);
 inline bool keepsOps(const Trace& trace, std::int64_t number) {

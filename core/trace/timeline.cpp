@@ -1,5 +1,6 @@
 #include "core/trace/timeline.h"
 
+#include "core/trace/iterations.h"
 #include "core/trace/state.h"
 
 #include <algorithm>
@@ -13,129 +14,48 @@ StepId stepOfWrite(const Trace& trace, WriteId write) {
     return stepShowing(trace, trace.writes[write].op, trace.writes[write].event);
 }
 
-Steps nodeHits(const Trace& trace, NodeId node) {
-    if (node.index >= trace.nodes.size()) {
-        return {};
+/// The line that the source view shows for a stack: the innermost whose text is at hand.
+std::pair<FileId, int> lineOf(const Sources& sources, StackId stack) {
+    for (; stack; stack = sources.frame(stack).caller) {
+        const Frame& frame = sources.frame(stack);
+        if (frame.file && !sources.file(frame.file).text().empty()) {
+            return {frame.file, frame.span.line};
+        }
     }
-    const NodeRecord& record = trace.nodes[node];
-    Steps hits{record.function ? trace.stepOf(trace.functions[record.function].start)
-                               : stepShowing(trace, record.op, record.born)};
-    for (const RunId run : trace.runsOf(record.wrapper ? record.wrapper : node)) {
-        hits.push_back(trace.runs[run].step);
-    }
-    return hits;
+    return {};
 }
 
-Steps opTypeHits(const Trace& trace, std::string_view name) {
-    const auto matches = [&](Symbol symbol) {
-        const std::string_view text = symbol.str();
-        return text.starts_with(name) && (text.size() == name.size() || text[name.size()] == '.');
-    };
-    const auto isHit = [&](const Step& step) {
-        switch (step.kind) {
-        case StepKind::Op:
-            return matches(trace.ops[OpId(step.subject)].name);
-        case StepKind::Function:
-            return matches(trace.functions[FunctionId(step.subject)].name);
-        case StepKind::Node: {
-            const NodeRecord& node = trace.nodes[trace.runs[RunId(step.subject)].node];
-            return matches(node.name) || (node.wrapped && matches(trace.nodes[node.wrapped].name));
-        }
-        case StepKind::Action:
-        case StepKind::CallStart:
-        case StepKind::CallEnd:
-        case StepKind::Failure:
-            break;
-        }
-        return false;
-    };
-    Steps hits;
-    for (const Step& step : trace.steps) {
-        if (isHit(step)) {
-            hits.push_back(trace.steps.idOf(step));
-        }
-    }
-    return hits;
+/// An accumulator's line is where its leaf was made, which is no part of the way through the program.
+bool accumulates(const Trace& trace, const Step& step) {
+    return step.kind == StepKind::Node &&
+           trace.nodes[trace.runs[RunId(step.subject)].node].kind == NodeKind::AccumulateGrad;
 }
 
-/// Any frame of a step's stack counts, so that a line that only calls a function stops too.
-Steps lineHits(const Trace& trace, const std::string& path, int line) {
-    const Sources& sources = trace.sources();
-    // A caller is interned before its callee, so one pass finds the frame on the line for every stack.
-    Table<StackId, StackId> onLine;
-    onLine.reserve(sources.stackCount());
-    for (std::size_t i = 0; i < sources.stackCount(); ++i) {
-        const Frame& frame = sources.frame(StackId(i));
-        const bool here = frame.span.line == line && frame.file && sources.file(frame.file).path() == path;
-        const StackId inCaller = frame.caller.index < i ? onLine[frame.caller] : StackId();
-        onLine.push_back(here ? StackId(i) : inCaller);
-    }
-
-    Steps hits;
-    StackId previous;
-    for (const Step& step : trace.steps) {
-        const StackId frame = step.stack ? onLine[step.stack] : StackId();
-        // One stop for each call made from the line, and not one for every op inside it.
-        if (frame && (frame != previous || frame == step.stack)) {
-            hits.push_back(trace.steps.idOf(step));
-        }
-        previous = frame;
-    }
-    return hits;
+/// An optimizer or a clip makes hundreds of ops from one call of the user's.
+bool isInSameUpdate(const Trace& trace, const Step& a, const Step& b) {
+    const StackId call = trace.sources().userFrame(b.stack);
+    return call != b.stack && call == trace.sources().userFrame(a.stack) &&
+           phaseAt(trace, b.event) == IterationPhase::Update;
 }
 
-/// An attention mask gives an Inf in every forward, so the first of backward is a stop of its own.
-Steps nonFiniteHits(const Trace& trace) {
-    StepId inProgram;
-    StepId inDerivative;
-    const auto note = [&](OpId op, EventId event) {
-        StepId& first = op && trace.ops[op].phase == Phase::Derivative ? inDerivative : inProgram;
-        first = std::min(first, stepShowing(trace, op, event));
-    };
-    for (const TensorRecord& tensor : trace.tensors) {
-        if (tensor.nonFinite != kFinite && (tensor.origin == Origin::Op || tensor.origin == Origin::Input)) {
-            note(tensor.op, tensor.born);
-        }
-    }
-    for (const WriteRecord& write : trace.writes) {
-        if (write.nonFinite != kFinite) {
-            note(write.op, write.event);
-        }
-    }
-    return {inProgram, inDerivative};
+std::span<const Step> stepsOf(const Trace& trace, const IterationRecord& iteration) {
+    return {std::ranges::lower_bound(trace.steps, iteration.first, {}, &Step::event),
+            std::ranges::upper_bound(trace.steps, iteration.last, {}, &Step::event)};
 }
 
-Steps writeHits(const Trace& trace, StorageId storage) {
-    Steps hits;
-    for (const WriteId write : trace.writesTo(storage)) {
-        hits.push_back(stepOfWrite(trace, write));
+/// The step of another iteration that does what `step` does in its own. Failing that, the start of its backward call.
+StepId counterpartIn(const Trace& trace, const Step& step, std::span<const Step> steps) {
+    const auto isAlike = [&](const Step& other) { return other.kind == step.kind && other.stack == step.stack; };
+    const IterationId own = iterationHolding(trace, step.event);
+    const Step* first = own ? stepsOf(trace, trace.iterations[own]).data() : &step;
+    auto skipped = std::count_if(first, &step, isAlike);
+    for (const Step& other : steps) {
+        if (isAlike(other) && skipped-- == 0) {
+            return trace.steps.idOf(other);
+        }
     }
-    return hits;
-}
-
-Steps findHits(const Trace& trace, const Breakpoint& breakpoint) {
-    Steps hits;
-    switch (breakpoint.kind) {
-    case Breakpoint::Kind::Node:
-        hits = nodeHits(trace, breakpoint.node);
-        break;
-    case Breakpoint::Kind::OpType:
-        hits = opTypeHits(trace, breakpoint.name);
-        break;
-    case Breakpoint::Kind::Line:
-        hits = lineHits(trace, breakpoint.name, breakpoint.line);
-        break;
-    case Breakpoint::Kind::NonFinite:
-        hits = nonFiniteHits(trace);
-        break;
-    case Breakpoint::Kind::Write:
-        hits = writeHits(trace, breakpoint.storage);
-        break;
-    }
-    std::erase(hits, StepId());
-    std::sort(hits.begin(), hits.end());
-    hits.erase(std::unique(hits.begin(), hits.end()), hits.end());
-    return hits;
+    const auto call = std::ranges::find(steps, StepKind::CallStart, &Step::kind);
+    return trace.steps.idOf(call == steps.end() ? steps.front() : *call);
 }
 
 } // namespace
@@ -175,7 +95,65 @@ void Timeline::stepInto(Direction direction) {
 }
 
 void Timeline::stepOver(Direction direction) {
-    moveUntil(direction, [](const Step& from, const Step& to) { return to.depth <= from.depth; });
+    moveUntil(direction, [&](const Step& from, const Step& to) {
+        return to.depth <= from.depth && !isInSameUpdate(*trace_, from, to);
+    });
+}
+
+void Timeline::stepBy(Stride stride, Direction direction) {
+    if (!step_) {
+        return;
+    }
+    const Sources& sources = trace_->sources();
+    switch (stride) {
+    case Stride::Line:
+        return moveUntil(direction, [&](const Step& from, const Step& to) {
+            return to.stack && !accumulates(*trace_, to) &&
+                   (to.call != from.call || lineOf(sources, to.stack) != lineOf(sources, from.stack));
+        });
+    case Stride::Module:
+        return moveUntil(direction, [&](const Step& from, const Step& to) {
+            return !accumulates(*trace_, to) &&
+                   (to.call != from.call || sources.moduleOf(to.stack) != sources.moduleOf(from.stack));
+        });
+    case Stride::Iteration:
+        return stepByIteration(direction);
+    }
+}
+
+void Timeline::stepByIteration(Direction direction) {
+    const EventId now = trace_->steps[step_].event;
+    const auto& iterations = trace_->iterations;
+    if (direction == Direction::Forward) {
+        auto next = std::ranges::upper_bound(iterations, now, {}, &IterationRecord::first);
+        while (next != iterations.end() && !enter(iterations.idOf(*next))) {
+            ++next;
+        }
+    } else {
+        auto next = std::make_reverse_iterator(std::ranges::lower_bound(iterations, now, {}, &IterationRecord::last));
+        while (next != iterations.rend() && !enter(iterations.idOf(*next))) {
+            ++next;
+        }
+    }
+}
+
+bool Timeline::enter(IterationId iteration) {
+    const std::span<const Step> steps = stepsOf(*trace_, trace_->iterations[iteration]);
+    if (steps.empty()) {
+        return false;
+    }
+    step_ = counterpartIn(*trace_, trace_->steps[step_], steps);
+    return true;
+}
+
+bool Timeline::runTo(const Breakpoint& place) {
+    const Steps hits = step_ ? retrograde::hitsOf(*trace_, place) : Steps();
+    if (hits.empty()) {
+        return false;
+    }
+    const auto next = std::ranges::upper_bound(hits, step_);
+    step_ = next == hits.end() ? hits.back() : *next;
+    return true;
 }
 
 void Timeline::stepOut(Direction direction) {
@@ -238,7 +216,7 @@ void Timeline::toggle(const Breakpoint& breakpoint) {
         hits_.erase(hits_.begin() + (found - breakpoints_.begin()));
         breakpoints_.erase(found);
     } else {
-        hits_.push_back(trace_ ? findHits(*trace_, breakpoint) : Steps());
+        hits_.push_back(trace_ ? retrograde::hitsOf(*trace_, breakpoint) : Steps());
         breakpoints_.push_back(breakpoint);
     }
 }

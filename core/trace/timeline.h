@@ -1,38 +1,13 @@
 #pragma once
 
-#include "core/trace/trace.h"
+#include "core/trace/breakpoint.h"
 
 namespace retrograde {
 
 enum class Direction : std::uint8_t { Forward, Back };
 
-struct Breakpoint {
-    enum class Kind : std::uint8_t {
-        Node,      ///< Where the node is made and wherever it runs.
-        OpType,    ///< Every op or node called `name`: "mul", "mul.Tensor" or "MulBackward0".
-        Line,      ///< The ops on a line of the file `name`, and the nodes that they made.
-        NonFinite, ///< The first NaN or Inf that an op gives, and the first that a derivative gives.
-        Write,     ///< Every write to a storage, through whichever alias: a watch.
-    };
-
-    static Breakpoint onNode(NodeId node) { return {.kind = Kind::Node, .node = node}; }
-    static Breakpoint onOpType(std::string name) { return {.kind = Kind::OpType, .name = std::move(name)}; }
-    static Breakpoint onLine(std::string path, int line) {
-        return {.kind = Kind::Line, .name = std::move(path), .line = line};
-    }
-    static Breakpoint onNonFinite() { return {.kind = Kind::NonFinite}; }
-    static Breakpoint onWrite(StorageId storage) { return {.kind = Kind::Write, .storage = storage}; }
-
-    /// Ids mean nothing in another run; names and lines do.
-    bool outlivesRun() const { return kind != Kind::Node && kind != Kind::Write; }
-    bool operator==(const Breakpoint&) const = default;
-
-    Kind kind = Kind::Node;
-    NodeId node;
-    StorageId storage;
-    std::string name;
-    int line = 0;
-};
+/// How far Timeline::stepBy goes.
+enum class Stride : std::uint8_t { Line, Module, Iteration };
 
 /// Owns the position in a trace, the breakpoints, and every way of moving. A move past either end stops there.
 class Timeline {
@@ -48,10 +23,16 @@ public:
 
     /// To the very next step, inside a custom Function or a reentrant backward too.
     void stepInto(Direction direction);
-    /// Past whatever runs inside the present node or Function.
+    /// Past whatever runs inside the present node or Function, or inside a library's call that updates the weights.
     void stepOver(Direction direction);
     /// Out of the enclosing node or Function; with none, to the start or end of the backward call.
     void stepOut(Direction direction);
+    /// To the next source line or module, or to the same place in the next iteration that was kept.
+    void stepBy(Stride stride, Direction direction);
+    /// To the same place in another iteration. False if that has no steps.
+    bool enter(IterationId iteration);
+    /// To the next stop of a breakpoint that is not set, or failing that to its last one before. False if it has none.
+    bool runTo(const Breakpoint& place);
     /// To the nearest breakpoint or uncaught failure.
     void resume(Direction direction);
     /// Back to the latest earlier write to a storage, or to where it was made. False if there is neither.
@@ -67,6 +48,7 @@ public:
 private:
     template <class Stop>
     void moveUntil(Direction direction, Stop stop);
+    void stepByIteration(Direction direction);
 
     TracePtr trace_;
     StepId step_;

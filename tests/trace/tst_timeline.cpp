@@ -1,4 +1,5 @@
 #include "core/load/load.h"
+#include "core/trace/iterations.h"
 #include "core/trace/state.h"
 #include "core/trace/timeline.h"
 
@@ -169,6 +170,45 @@ private Q_SLOTS:
         QCOMPARE(stops(trace, Breakpoint::onLine("other.py", 13)), "");
         QCOMPARE(stops(trace, Breakpoint::onNonFinite()), "");
         QCOMPARE(stops(runSource(kPath, kNonFinite), Breakpoint::onNonFinite()), "log LogBackward0");
+    }
+
+    void aMaskIsNoStopButTheNanThatItGivesIs() {
+        const TracePtr trace = runSource(kPath, "import torch\n"
+                                                "x = torch.ones(2, requires_grad=True)\n"
+                                                "scores = x.masked_fill(x > 0, float('-inf')) * 2\n"
+                                                "scores.softmax(0).sum().backward()\n");
+        QCOMPARE(stops(trace, Breakpoint::onNonFinite()), "_softmax");
+    }
+
+    void aCompositeStopsAtTheOpThatGivesItsResult() {
+        const TracePtr trace = runSource(kPath, "import torch\nimport torch.nn.functional as F\n"
+                                                "w = torch.ones(2, 2, requires_grad=True)\n"
+                                                "F.relu(F.linear(torch.ones(1, 2), w)).sum().backward()\n");
+        QCOMPARE(stops(trace, Breakpoint::onOpType("linear")), "mm");
+    }
+
+    void stepsByLineAndIterationAndRunsToALine() {
+        const TracePtr trace = runSource(kPath, "import torch\n"
+                                                "w = torch.ones(2, requires_grad=True)\n"
+                                                "for i in range(3):\n"
+                                                "    y = w.exp().sin()\n"
+                                                "    y.cos().sum().backward()\n");
+        Timeline timeline(trace);
+        const auto place = [&] {
+            const IterationId iteration = iterationHolding(*trace, trace->steps[timeline.step()].event);
+            return QString("%1 in %2").arg(nameOf(*trace, timeline.step())).arg(iteration.index);
+        };
+        timeline.seek(stepNamed(*trace, "exp"));
+        timeline.stepBy(Stride::Line, Direction::Forward);
+        QCOMPARE(place(), "cos in 0");
+        timeline.stepBy(Stride::Iteration, Direction::Forward);
+        timeline.stepBy(Stride::Iteration, Direction::Forward);
+        timeline.stepBy(Stride::Iteration, Direction::Forward);
+        QCOMPARE(place(), "cos in 2");
+        timeline.stepBy(Stride::Iteration, Direction::Back);
+        QVERIFY(timeline.runTo(Breakpoint::onLine(kPath, 4)));
+        QCOMPARE(place(), "SinBackward0 in 1");
+        QVERIFY(!timeline.runTo(Breakpoint::onLine(kPath, 1)));
     }
 
     void watchSeesWritesThroughEveryAlias() {
