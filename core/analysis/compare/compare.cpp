@@ -4,6 +4,7 @@
 #include "core/analysis/errors/errors.h"
 #include "core/analysis/findings/queries.h"
 #include "core/analysis/findings/wording.h"
+#include "core/trace/iterations.h"
 
 #include <fmt/core.h>
 
@@ -178,9 +179,14 @@ private:
         }
         for (std::size_t i = 0; i < roots[0].size(); ++i) {
             std::string name = tensorName(a(), roots[0][i].tensor);
-            name = name.empty() ? "backward root" : name;
-            addValue(roots[0].size() > 1 ? fmt::format("{} (call {})", name, i + 1) : name, Kind::Output,
-                     {roots[0][i], roots[1][i]},
+            name = name.empty() ? "loss" : name;
+            const std::optional<std::int64_t> iteration = iterationAt(a(), roots[0][i].event);
+            if (iteration && roots[0].size() == a().iterations.size()) {
+                name += fmt::format(" (iteration {})", *iteration);
+            } else if (roots[0].size() > 1) {
+                name += fmt::format(" (call {})", i + 1);
+            }
+            addValue(name, Kind::Output, {roots[0][i], roots[1][i]},
                      {a().valueAt(roots[0][i].tensor, roots[0][i].event),
                       b().valueAt(roots[1][i].tensor, roots[1][i].event)});
             rootsOfA_.insert(roots[0][i].tensor);

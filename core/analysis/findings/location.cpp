@@ -52,6 +52,10 @@ Location locateCode(const Trace& trace, StackId stack) {
     return locate(trace, stack);
 }
 
+bool isModuleCall(const Frame& frame) {
+    return frame.function == "_call_impl" || frame.function == "_wrapped_call_impl";
+}
+
 LineKey lineKey(const Trace& trace, StackId stack) {
     const Location own = locate(trace, stack);
     const Location inner = locateInner(trace, stack);

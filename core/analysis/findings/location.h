@@ -28,6 +28,9 @@ Location locateInner(const Trace& trace, StackId stack);
 /// Where the code that did the work can be read: the inner line if its source is at hand, else the user's.
 Location locateCode(const Trace& trace, StackId stack);
 
+/// Whether a frame is one of the two through which every call of an nn.Module passes, and which say nothing.
+bool isModuleCall(const Frame& frame);
+
 /// Equal for stacks that are shown as one line, the inner one included.
 struct LineKey {
     FileId file;

@@ -4,6 +4,7 @@
 #include "core/analysis/findings/source_text.h"
 #include "core/ops/ops.h"
 #include "core/python/text.h"
+#include "core/trace/iterations.h"
 
 #include <fmt/core.h>
 
@@ -88,6 +89,15 @@ std::string expressionOf(const Trace& trace, TensorId tensor) {
     }
     const std::string code = codeAt(trace, stack);
     return code.size() <= kLongestExpression ? code : "";
+}
+
+/// The leaf whose `.grad` a tensor is from its birth, if there is one.
+TensorId leafWithGradient(const Trace& trace, TensorId tensor) {
+    const auto next = std::ranges::upper_bound(trace.runs, trace.tensors[tensor].born, {}, &RunRecord::start);
+    if (next == trace.runs.begin() || std::prev(next)->accumulated != tensor) {
+        return {};
+    }
+    return trace.nodes[std::prev(next)->node].tensor;
 }
 
 Message describeUnnamed(const Trace& trace, TensorId tensor) {
@@ -224,11 +234,21 @@ std::string tensorLabel(const Trace& trace, TensorId tensor) {
     if (isFreshParameter(trace, tensor)) {
         return "parameter";
     }
-    if (record.op) {
-        const OpRecord& op = trace.ops[record.op];
-        return op.phase == Phase::Derivative ? "gradient" : opName(op.name) + " result";
+    if (const std::string leaf = tensorName(trace, leafWithGradient(trace, tensor)); !leaf.empty()) {
+        return leaf + ".grad";
     }
-    return fmt::format("tensor {}", tensor.index);
+    if (!record.op) {
+        return record.origin == Origin::Input ? "input" : "tensor";
+    }
+    const OpRecord& op = trace.ops[record.op];
+    if (op.phase == Phase::Derivative) {
+        return "gradient";
+    }
+    if (isMadeBlank(trace, record) && phaseAt(trace, op.start) == IterationPhase::Update) {
+        const std::string weight = tensorName(trace, tensorArgument(trace, record.op, 0));
+        return weight.empty() ? "optimizer state" : "optimizer state of " + weight;
+    }
+    return opName(op.name) + " result";
 }
 
 Message describeTensor(const Trace& trace, TensorId tensor) {

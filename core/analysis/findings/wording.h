@@ -14,7 +14,7 @@ namespace retrograde {
 std::string opName(Symbol overload);
 /// The variable or parameter name; empty if it has none.
 std::string tensorName(const Trace& trace, TensorId tensor);
-/// For tables and labels, never empty: its name, else "w.t()", "exp result", "tensor 12"...
+/// For tables and labels, never empty: its name, else "w.t()", "w.grad", "exp result"...
 std::string tensorLabel(const Trace& trace, TensorId tensor);
 /// For sentences: "`w`", "a view of `w`", "the result of `exp`".
 Message describeTensor(const Trace& trace, TensorId tensor);

@@ -9,17 +9,8 @@
 namespace retrograde::stats {
 namespace {
 
-std::optional<IterationPhase> phaseAt(const Trace& trace, EventId event) {
-    const IterationId id = iterationHolding(trace, event);
-    if (!id) {
-        return std::nullopt;
-    }
-    const std::vector<PhaseRecord>& phases = trace.iterations[id].phases;
-    return std::ranges::partition_point(phases, [&](const PhaseRecord& phase) { return phase.last < event; })->phase;
-}
-
 /// Whether the run computes it, as opposed to being given it or drawing it as data.
-bool isComputed(const Trace& trace, const StorageRecord& storage, bool hasGraph) {
+bool isComputed(const Trace& trace, const StorageRecord& storage) {
     const TensorRecord& tensor = trace.tensors[storage.firstTensor];
     if (tensor.origin != Origin::Op || !tensor.op) {
         return false;
@@ -31,7 +22,7 @@ bool isComputed(const Trace& trace, const StorageRecord& storage, bool hasGraph)
     }
     bool hasOperand = false;
     forEachInput(trace, tensor.op, [&](std::size_t, TensorId) { hasOperand = true; });
-    return hasOperand && (phase != IterationPhase::SetUp || !hasGraph);
+    return hasOperand && (phase != IterationPhase::SetUp || trace.nodes.empty());
 }
 
 void addToModules(std::map<std::string, ModuleMemory>& modules, std::string_view path, std::int64_t bytes) {
@@ -43,42 +34,64 @@ void addToModules(std::map<std::string, ModuleMemory>& modules, std::string_view
 
 } // namespace
 
-PeakMemory peakMemory(const Trace& trace) {
-    std::vector<const StorageRecord*> counted;
+std::vector<HeldStorage> heldAt(const Trace& trace, EventId event) {
+    std::vector<HeldStorage> held;
+    for (const StorageRecord& storage : trace.storages) {
+        if (storage.born > event || storage.died <= event || !isComputed(trace, storage)) {
+            continue;
+        }
+        const OpRecord& op = trace.ops[trace.tensors[storage.firstTensor].op];
+        Use use = Use::Result;
+        if (op.phase == Phase::Derivative) {
+            use = Use::Gradient;
+        } else if (trace.sources().moduleOf(op.stack).empty() && phaseAt(trace, op.start) == IterationPhase::Update) {
+            use = Use::Update;
+        }
+        held.push_back({trace.storages.idOf(storage), use, op.stack});
+    }
+    return held;
+}
+
+std::vector<MemoryLevel> memoryLevels(const Trace& trace) {
     std::vector<std::pair<EventId, std::int64_t>> changes;
     for (const StorageRecord& storage : trace.storages) {
-        if (isComputed(trace, storage, !trace.nodes.empty())) {
-            counted.push_back(&storage);
+        if (isComputed(trace, storage)) {
             changes.emplace_back(storage.born, storage.bytes);
             changes.emplace_back(storage.died, -storage.bytes);
         }
     }
-    std::ranges::stable_sort(changes);
-    PeakMemory peak;
+    std::ranges::sort(changes);
+    std::vector<MemoryLevel> levels;
     std::int64_t alive = 0;
     for (const auto& [event, bytes] : changes) {
         alive += bytes;
-        if (alive > peak.bytes) {
-            peak.bytes = alive;
-            peak.event = event;
+        if (event) {
+            levels.push_back({event, alive});
         }
     }
+    return levels;
+}
 
-    std::map<std::string, ModuleMemory> modules;
-    for (const StorageRecord* storage : counted) {
-        if (storage->born > peak.event || storage->died <= peak.event) {
-            continue;
+PeakMemory peakMemory(const Trace& trace) {
+    PeakMemory peak;
+    for (const MemoryLevel& level : memoryLevels(trace)) {
+        if (level.bytes > peak.bytes) {
+            peak.bytes = level.bytes;
+            peak.event = level.since;
         }
-        const OpRecord& op = trace.ops[trace.tensors[storage->firstTensor].op];
-        const Symbol module = trace.sources().moduleOf(op.stack);
-        if (op.phase == Phase::Derivative) {
-            peak.gradients += storage->bytes;
-        } else if (!module.empty()) {
-            addToModules(modules, module.str(), storage->bytes);
-        } else if (phaseAt(trace, op.start) == IterationPhase::Update) {
-            peak.updates += storage->bytes;
+    }
+    std::map<std::string, ModuleMemory> modules;
+    for (const HeldStorage& held : peak.event ? heldAt(trace, peak.event) : std::vector<HeldStorage>()) {
+        const std::int64_t bytes = trace.storages[held.storage].bytes;
+        const Symbol module = trace.sources().moduleOf(held.stack);
+        if (held.use == Use::Gradient) {
+            peak.gradients += bytes;
+        } else if (held.use == Use::Update) {
+            peak.updates += bytes;
+        } else if (module.empty()) {
+            peak.outsideModules += bytes;
         } else {
-            peak.outsideModules += storage->bytes;
+            addToModules(modules, module.str(), bytes);
         }
     }
     for (auto& [path, memory] : modules) {

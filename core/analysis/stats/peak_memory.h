@@ -4,6 +4,32 @@
 
 namespace retrograde::stats {
 
+// Every figure here leaves out parameters and inputs.
+
+struct MemoryLevel {
+    EventId since;
+    std::int64_t bytes = 0;
+};
+
+/// The memory in use after each change, in order.
+std::vector<MemoryLevel> memoryLevels(const Trace& trace);
+
+enum class Use : std::uint8_t {
+    Result,   ///< Of forward.
+    Gradient, ///< Or a temporary of backward.
+    Update,   ///< The optimizer's state, or its temporary.
+};
+
+struct HeldStorage {
+    StorageId storage;
+    Use use = Use::Result;
+    /// Of the op that made it.
+    StackId stack;
+};
+
+/// What is alive just after an event.
+std::vector<HeldStorage> heldAt(const Trace& trace, EventId event);
+
 struct ModuleMemory {
     std::string module;
     /// What its own ops made, and that together with its children's.
@@ -11,7 +37,7 @@ struct ModuleMemory {
     std::int64_t totalBytes = 0;
 };
 
-/// The most memory that the kept iterations hold at once, without parameters and inputs.
+/// The most memory that the kept iterations hold at once.
 struct PeakMemory {
     std::int64_t bytes = 0;
     EventId event;

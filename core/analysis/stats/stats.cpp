@@ -1,5 +1,7 @@
 #include "core/analysis/stats/stats.h"
 
+#include "core/trace/iterations.h"
+
 #include <algorithm>
 #include <cctype>
 #include <cmath>
@@ -236,6 +238,11 @@ std::string listedName(const Ledger& ledger, LeafId id) {
         return (leaf.isParameter ? "parameter " : "leaf ") + std::to_string(id.index);
     }
     return leaf.name;
+}
+
+bool isTraining(const Trace& trace) {
+    const auto isInModule = [&](const NodeRecord& node) { return !trace.sources().moduleOf(node.stack).empty(); };
+    return iterationCount(trace) > 1 || (!trace.calls.empty() && std::ranges::any_of(trace.nodes, isInModule));
 }
 
 Stats statsOf(const Trace& trace) {

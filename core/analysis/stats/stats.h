@@ -48,6 +48,9 @@ struct Stats {
 
 Stats statsOf(const Trace& trace);
 
+/// Whether a run has several iterations, or a backward through modules. With neither there is little to sum up.
+bool isTraining(const Trace& trace);
+
 /// The name under which a leaf is listed, which is never empty.
 std::string listedName(const Ledger& ledger, LeafId leaf);
 

@@ -19,61 +19,13 @@ std::string figure(std::optional<double> number) {
     return number ? fmt::format("{:.3g}", std::isnan(*number) ? NAN : *number) : "-";
 }
 
-/// On a log scale where it can be. A figure that hardly changes stays flat.
-std::string sparkline(const Trend& trend) {
-    static constexpr std::array kLevels{"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
-    const bool isSigned =
-        std::ranges::any_of(trend, [](std::optional<double> number) { return number && *number < 0; });
-    const auto height = [&](double number) { return isSigned ? number : std::log(number); };
-    double low = INFINITY;
-    double high = -INFINITY;
-    for (const std::optional<double>& number : trend) {
-        if (number && std::isfinite(height(*number))) {
-            low = std::min(low, height(*number));
-            high = std::max(high, height(*number));
-        }
-    }
-    const double range = std::max(high - low, isSigned ? 1e-30 : std::log(2.0));
-    std::string text;
-    for (const std::optional<double>& number : trend) {
-        if (!number || !std::isfinite(*number)) {
-            text += number ? "!" : " ";
-        } else if (const double share = (height(*number) - low) / range; std::isfinite(share)) {
-            text += kLevels.at(static_cast<std::size_t>(std::lround(7 * std::clamp(share, 0.0, 1.0))));
-        } else {
-            text += "0";
-        }
-    }
-    return text;
-}
-
-const char* markName(Mark mark) {
-    switch (mark) {
-    case Mark::NonFinite:
-        return "non-finite";
-    case Mark::NoGradient:
-        return "no gradient";
-    case Mark::Zero:
-        return "zero";
-    case Mark::Smallest:
-        return "smallest";
-    case Mark::Largest:
-        return "largest";
-    case Mark::Growing:
-        return "growing";
-    case Mark::NotUpdated:
-        return "not updated";
-    }
-    return "";
-}
-
 bool has(const Line& line, Mark mark) {
     return std::ranges::count(line.marks, mark) > 0;
 }
 
 /// "first → last" of a figure that some rows have. Empty if none has.
 template <class Read>
-std::string courseOf(const Stats& stats, Read read) {
+std::string endsOf(const Stats& stats, Read read) {
     const auto hasIt = [&](const LedgerRow* row) { return read(*row).has_value(); };
     const auto first = std::ranges::find_if(stats.rows, hasIt);
     if (first == stats.rows.end()) {
@@ -105,23 +57,23 @@ std::string overview(const Stats& stats) {
                                    counted(stats.whole.leaves.size(), "parameter"),
                                    counted(static_cast<std::size_t>(stats.whole.elements), "element"));
     text += labelled("Loss",
-                     withTrend(courseOf(stats, [&](const LedgerRow& row) { return ledger.lossOf(row); }), stats.loss));
+                     withTrend(endsOf(stats, [&](const LedgerRow& row) { return ledger.lossOf(row); }), stats.loss));
     const auto isSkipped = [&](const LedgerRow& row) {
         return std::ranges::count(ledger.actsOf(row), ActKind::Skipped, &Act::kind) > 0;
     };
     const auto norm = [&](const LedgerRow& row) {
         return isSkipped(row) ? std::nullopt : ledger.gradNormOf(row, stats.whole.leaves);
     };
-    text += labelled("Gradient norm", withTrend(courseOf(stats, norm), stats.whole.trend));
-    text += labelled("Learning rate", courseOf(stats, [&](const LedgerRow& row) { return largestRate(ledger, row); }));
-    if (const std::string scale = courseOf(stats, [](const LedgerRow& row) { return row.scale; }); !scale.empty()) {
+    text += labelled("Gradient norm", withTrend(endsOf(stats, norm), stats.whole.trend));
+    text += labelled("Learning rate", endsOf(stats, [&](const LedgerRow& row) { return largestRate(ledger, row); }));
+    if (const std::string scale = endsOf(stats, [](const LedgerRow& row) { return row.scale; }); !scale.empty()) {
         const auto skipped = static_cast<std::size_t>(std::ranges::count_if(ledger.rows, isSkipped));
         text += labelled("Loss scale", fmt::format("{}, {} skipped", scale, counted(skipped, "update")));
     }
     const auto graphs = [](const LedgerRow& row) {
         return row.liveGraphs > 0 ? std::optional<double>(*row.liveGraphs) : std::nullopt;
     };
-    text += labelled("Older graphs", courseOf(stats, graphs));
+    text += labelled("Older graphs", endsOf(stats, graphs));
     const std::vector<NonFiniteIteration> spoiled = nonFiniteIterations(ledger);
     if (const auto first = std::ranges::find(spoiled, false, &NonFiniteIteration::isHandled); first != spoiled.end()) {
         static constexpr std::array kWhat{"the loss", "a gradient", "a weight"};
@@ -227,15 +179,11 @@ std::string table(const Stats& stats, bool listsAll) {
     };
     std::string text = format("Medians", "Gradient", "", hasTrend ? "Trend" : "", "Weight", "Update", "Zeros", "");
     for (const Line* line : shown) {
-        std::string marks;
-        for (const Mark mark : line->marks) {
-            marks += (marks.empty() ? "" : ", ") + std::string(markName(mark));
-        }
         const std::string size =
             line->gradNorm > 0.0 ? bar(1 - (high - std::log10(*line->gradNorm)) / std::max(high - low, 2.0)) : "";
         text += format(labelOf(line), figure(line->gradNorm), size, hasTrend ? sparkline(line->trend) : "",
                        figure(line->weightNorm), line->updateRatio ? fmt::format("{:.1e}", *line->updateRatio) : "-",
-                       line->zeros ? fmt::format("{:.0f}%", 100 * *line->zeros) : "-", marks);
+                       line->zeros ? fmt::format("{:.0f}%", 100 * *line->zeros) : "-", marksText(*line));
     }
     text += "Gradient and Weight are norms, the bars have a log scale, and Update is relative to the weight.\n";
     if (shown.size() < stats.lines.size()) {
@@ -293,6 +241,61 @@ std::string memoryText(const Trace& trace, const Stats& stats, bool listsAll) {
 }
 
 } // namespace
+
+std::string sparkline(const Trend& trend) {
+    static constexpr std::array kLevels{"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
+    const bool isSigned =
+        std::ranges::any_of(trend, [](std::optional<double> number) { return number && *number < 0; });
+    const auto height = [&](double number) { return isSigned ? number : std::log(number); };
+    double low = INFINITY;
+    double high = -INFINITY;
+    for (const std::optional<double>& number : trend) {
+        if (number && std::isfinite(height(*number))) {
+            low = std::min(low, height(*number));
+            high = std::max(high, height(*number));
+        }
+    }
+    const double range = std::max(high - low, isSigned ? 1e-30 : std::log(2.0));
+    std::string text;
+    for (const std::optional<double>& number : trend) {
+        if (!number || !std::isfinite(*number)) {
+            text += number ? "!" : " ";
+        } else if (const double share = (height(*number) - low) / range; std::isfinite(share)) {
+            text += kLevels.at(static_cast<std::size_t>(std::lround(7 * std::clamp(share, 0.0, 1.0))));
+        } else {
+            text += "0";
+        }
+    }
+    return text;
+}
+
+const char* markName(Mark mark) {
+    switch (mark) {
+    case Mark::NonFinite:
+        return "non-finite";
+    case Mark::NoGradient:
+        return "no gradient";
+    case Mark::Zero:
+        return "zero";
+    case Mark::Smallest:
+        return "smallest";
+    case Mark::Largest:
+        return "largest";
+    case Mark::Growing:
+        return "growing";
+    case Mark::NotUpdated:
+        return "not updated";
+    }
+    return "";
+}
+
+std::string marksText(const Line& line) {
+    std::string marks;
+    for (const Mark mark : line.marks) {
+        marks += (marks.empty() ? "" : ", ") + std::string(markName(mark));
+    }
+    return marks;
+}
 
 std::string statsText(const Trace& trace, const Stats& stats, bool listsAll) {
     if (stats.lines.empty()) {

@@ -88,6 +88,25 @@ Array parseNpy(std::string_view bytes, const std::string& path) {
     }
 }
 
+std::string npyBytes(const Array& array) {
+    const auto typeFor = [](DType dtype) {
+        return std::ranges::find(kTypes, dtype, &std::pair<std::string_view, DType>::second);
+    };
+    const Array values = array.packed(typeFor(array.dtype) == std::end(kTypes) ? DType::Float32 : array.dtype);
+    std::string header =
+        "{'descr': '<" + std::string(typeFor(values.dtype)->first) + "', 'fortran_order': False, 'shape': (";
+    for (const std::int64_t size : values.sizes) {
+        header += std::to_string(size) + ", ";
+    }
+    header += "), }";
+    // The data starts at a multiple of 64 bytes, after 10 bytes of prefix and a line end.
+    header.append(63 - (header.size() + 10) % 64, ' ').push_back('\n');
+    const std::vector<std::byte> data = values.toBytes();
+    return std::string(kMagic) + '\1' + '\0' + static_cast<char>(header.size() & 0xffU) +
+           static_cast<char>(header.size() >> 8U) + header +
+           std::string(reinterpret_cast<const char*>(data.data()), data.size());
+}
+
 NamedArrays readNpz(const std::string& path, std::int64_t unpackedLimit) {
     constexpr std::string_view kExtension = ".npy";
     const ZipArchive archive(path, unpackedLimit);

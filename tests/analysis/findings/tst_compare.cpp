@@ -78,7 +78,7 @@ private Q_SLOTS:
         const TracePtr after = model(b);
         const Comparison comparison = compareRuns(*before, *after);
         QVERIFY(comparison.comparedValues());
-        QVERIFY2(comparison.same == parting.isEmpty(), comparison.verdict.c_str());
+        QVERIFY2(comparison.same == parting.isEmpty(), comparison.verdict.text().c_str());
         QCOMPARE(comparison.parting
                      ? pointText(*before, *comparison.parting, 0) + " " + pointText(*after, *comparison.parting, 1)
                      : QString(),

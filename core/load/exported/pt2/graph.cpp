@@ -96,7 +96,9 @@ Node parseNode(const Json& json, std::int64_t nestingLeft) {
     });
     node.name = json["name"].textOr(node.outputs.empty() ? "" : std::string_view(node.outputs.front()));
     node.stackTrace = json["metadata"]["stack_trace"].textOr("");
-    node.module = innermostModule(json["metadata"]["nn_module_stack"].textOr(""));
+    const std::string_view modules = json["metadata"]["nn_module_stack"].textOr("");
+    node.module = innermostModule(modules);
+    node.moduleClass = modules.substr(modules.find_last_of(",.") + 1);
     return node;
 }
 

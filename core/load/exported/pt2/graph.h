@@ -38,6 +38,8 @@ struct Node {
     /// Python's traceback text.
     std::string stackTrace;
     std::string module;
+    /// Of that module, without its package.
+    std::string moduleClass;
     /// In the listing.
     int line = 0;
     /// The values that nothing reads after this node.

@@ -93,6 +93,9 @@ Tracebacks::Tracebacks(const Graph& graph, Sources& sources, FileId listing) : s
 
 StackId Tracebacks::stackOf(const Node& node) const {
     const Symbol module = node.module.empty() ? Symbol() : Symbol(node.module);
+    if (!module.empty()) {
+        sources_.setClassOf(module, Symbol(node.moduleClass));
+    }
     const auto frame = [&](FileId file, int line, std::string_view function, StackId caller) {
         return sources_.intern({file, {.line = line, .endLine = line}, Symbol(function), caller, module});
     };

@@ -12,8 +12,9 @@ if name == "chain":
     model = nn.Sequential(*(layer for _ in range(8) for layer in (nn.Linear(128, 128), nn.Tanh())))
     x = torch.randn(256, 128)
 elif name == "convolutions":
+    # The profiler also counts one kernel's workspace, which depends on the CPU and is small only beside a deep model.
     model = nn.Sequential(
-        *(layer for _ in range(12) for layer in (nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU()))
+        *(layer for _ in range(40) for layer in (nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU()))
     )
     x = torch.randn(4, 8, 24, 24)
 else:

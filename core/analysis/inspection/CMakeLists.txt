@@ -1,0 +1,1 @@
+retrograde_add_library(inspection PUBLIC retrograde::findings PRIVATE retrograde::ops retrograde::python)
