@@ -79,8 +79,10 @@ std::optional<ChangedValue> changedForwardValue(const Trace& original, EventId f
     }
     for (const NamedTensor& variable : original.variables) {
         const auto found = variables.find(variable.name);
-        if (found != variables.end() && original.tensors[variable.tensor].born <= then &&
-            differ(original.valueAt(variable.tensor, then), edited.valueAt(found->second, now))) {
+        // A loop's variable ends on another slice in a run that gets further.
+        const bool isComparable = found != variables.end() && original.tensors[variable.tensor].born <= then &&
+                                  original.layoutOf(variable.tensor).offset == edited.layoutOf(found->second).offset;
+        if (isComparable && differ(original.valueAt(variable.tensor, then), edited.valueAt(found->second, now))) {
             return ChangedValue{.name = variable.name};
         }
     }

@@ -122,7 +122,8 @@ private:
         };
         Candidate tried = judge(trace, finding, untried, start, depth);
         // A replay takes many values from the recording, which may bring back what the clamp has prevented.
-        const bool provesNothing = remedy.edits[0].kind == EditKind::ClampOperand && tried.result != Candidate::Result::Clean;
+        const bool provesNothing =
+            remedy.edits[0].kind == EditKind::ClampOperand && tried.result != Candidate::Result::Clean;
         return provesNothing ? untried : tried;
     }
 

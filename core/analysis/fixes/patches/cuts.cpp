@@ -42,7 +42,8 @@ void Writer::padGradients() {
 void Writer::renameMode(const std::string& mode) {
     ModeSwitch found{call()};
     if (!isCallOf(call(), {"no_grad", "inference_mode", "set_grad_enabled"})) {
-        found = findModeSwitch(trace_, edit_.stack, edit_.kind == EditKind::LeaveNoGrad ? Mode::NoGrad : Mode::Inference);
+        found =
+            findModeSwitch(trace_, edit_.stack, edit_.kind == EditKind::LeaveNoGrad ? Mode::NoGrad : Mode::Inference);
         if (found.frame != trace_.sources().userFrame(edit_.stack)) {
             return;
         }

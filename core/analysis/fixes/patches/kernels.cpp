@@ -62,7 +62,8 @@ Ways dropInplaceFlag(const Scene& scene) {
     for (const Stmt& stmt : scene.map.file().statements()) {
         for (const Expr* call : python::expressionsIn(stmt)) {
             const std::string_view name = call->kind == ExprKind::Call ? (*call)[0].lastName() : "";
-            if (name.empty() || name == functional.function.str() || plainName(name) != plainName(functional.function.str())) {
+            if (name.empty() || name == functional.function.str() ||
+                plainName(name) != plainName(functional.function.str())) {
                 continue;
             }
             const Expr* flag = keywordOf(*call, "inplace");

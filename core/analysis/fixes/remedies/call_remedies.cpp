@@ -45,7 +45,8 @@ void propose(Proposer& out, const evidence::NonScalarRoot& found) {
                 {out.onCall(EditKind::MeanRoot, found.call, found.root)},
                 compose("The gradients are those of the sum, divided by {}.", out.trace.layoutOf(found.root).numel()));
         // A learning rate is chosen for the mean of a batch.
-        const bool trains = std::ranges::any_of(out.trace.tensors, [](const TensorRecord& each) { return each.isParameter; });
+        const bool trains =
+            std::ranges::any_of(out.trace.tensors, [](const TensorRecord& each) { return each.isParameter; });
         if (trains && out.trace.inputKind == InputKind::Recording && !out.trace.calls[found.call].isGrad) {
             std::rotate(out.remedies.begin(), out.remedies.end() - 1, out.remedies.end());
         }

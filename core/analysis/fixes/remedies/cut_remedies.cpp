@@ -130,8 +130,10 @@ void reconnect(Proposer& out, const Cut& cut) {
                         out.describe(cut.tensor), at));
         return;
     }
-    const Edit edit{
-        .kind = cut.kind == CutKind::Copied ? EditKind::StackCopies : EditKind::Reconnect, .stack = cut.stack, .instruction = cut.instruction, .tensor = cut.tensor};
+    const Edit edit{.kind = cut.kind == CutKind::Copied ? EditKind::StackCopies : EditKind::Reconnect,
+                    .stack = cut.stack,
+                    .instruction = cut.instruction,
+                    .tensor = cut.tensor};
     switch (cut.kind) {
     case CutKind::Detach:
     case CutKind::Data:

@@ -4,6 +4,7 @@
 #include "core/ops/ops.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 namespace retrograde::fixes {
 namespace {
@@ -16,6 +17,24 @@ std::vector<Edit> detachAllOperands(const Proposer& out, OpId op) {
         }
     });
     return edits;
+}
+
+/// Whether some parameter gets its gradient in a call through this node alone.
+bool isOnlyWayToAParameter(const Trace& trace, CallId call, NodeId node) {
+    std::unordered_set<NodeId> reached{node};
+    std::vector<EdgeRecord> pending = trace.calls[call].rootEdges;
+    while (!pending.empty()) {
+        const NodeId next = pending.back().node;
+        pending.pop_back();
+        if (next && reached.insert(next).second) {
+            pending.insert(pending.end(), trace.edgesOf(next).begin(), trace.edgesOf(next).end());
+        }
+    }
+    return std::ranges::any_of(trace.calls[call].plan, [&](const PlannedNode& planned) {
+        const NodeRecord& record = trace.nodes[planned.node];
+        return record.kind == NodeKind::AccumulateGrad && trace.tensors[record.tensor].isParameter &&
+               !reached.contains(planned.node);
+    });
 }
 
 } // namespace
@@ -68,8 +87,14 @@ void propose(Proposer& out, const evidence::NotDifferentiable& found) {
     } else if (found.isSecondDerivative) {
         out.add(compose("Write the op at {} out in simpler ops, which can be differentiated twice", at));
     } else if (std::vector<Edit> edits = detachAllOperands(out, op); !edits.empty()) {
-        out.add(compose("Detach what {} gets at {}", makerName(out.trace, found.node), at), std::move(edits),
-                "Its result then counts as a constant: no gradient flows through it.");
+        const Message summary = compose("Detach what {} gets at {}", makerName(out.trace, found.node), at);
+        const Message caveat = "Its result then counts as a constant: no gradient flows through it.";
+        const CallId call = out.finding.failure ? out.trace.failures[out.finding.failure].call : CallId();
+        if (call && isOnlyWayToAParameter(out.trace, call, found.node)) {
+            out.addHiding(summary, std::move(edits), caveat + " This only hides the error, by freezing a weight.");
+        } else {
+            out.add(summary, std::move(edits), caveat);
+        }
     }
 }
 

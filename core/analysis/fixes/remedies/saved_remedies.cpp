@@ -70,9 +70,9 @@ bool detachCarried(Proposer& out, const evidence::SecondPass& calls) {
     const auto arguments = out.trace.argumentsOf(edits[0].op);
     const bool isList = !arguments.empty() && arguments[0].isTensorList() && edits.size() > 1;
     const std::string name = tensorName(out.trace, namedAlias(out.trace, edits[0].tensor));
-    Message summary = compose("Detach {}, which {} carries over from the iteration before",
-                              name.empty() || edits[0].count > 1 ? Message("the state") : asCode(name),
-                              out.place(edits[0].stack));
+    Message summary =
+        compose("Detach {}, which {} carries over from the iteration before",
+                name.empty() || edits[0].count > 1 ? Message("the state") : asCode(name), out.place(edits[0].stack));
     if (isList) {
         summary = compose("Detach the tensors of earlier iterations in the list at {}", out.place(edits[0].stack));
     }

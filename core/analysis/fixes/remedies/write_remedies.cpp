@@ -54,7 +54,8 @@ void keepTheAlias(Proposer& out, TensorId tensor) {
         if (mode) {
             out.add(compose("Take the view at {} with grad mode on", out.place(out.trace.ops[op].stack)),
                     {out.onMode(EditKind::LeaveNoGrad, mode, out.trace.ops[op].stack).first},
-                    "Gradients then flow through everything in that block.").alters = true;
+                    "Gradients then flow through everything in that block.")
+                .alters = true;
             return;
         }
     }
@@ -127,8 +128,7 @@ void propose(Proposer& out, const evidence::OverlappingWrite& found) {
 
 void propose(Proposer& out, const evidence::InferenceTensor& found) {
     if (found.mode) {
-        const auto [edit, at] = out.onMode(EditKind::SoftenToNoGrad, found.mode,
-                                           found.tensor ? out.trace.tensors[baseOf(out.trace, found.tensor)].stack : StackId());
+        const auto [edit, at] = out.onMode(EditKind::SoftenToNoGrad, found.mode, out.finding.causedAt);
         out.add("Use `torch.no_grad()` in place of the inference mode" + at, {edit});
     }
     if (found.isWrite) {
