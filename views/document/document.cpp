@@ -1,5 +1,7 @@
 #include "views/document/document.h"
 
+#include "core/analysis/inspection/modules.h"
+
 #include <algorithm>
 
 namespace retrograde {
@@ -13,6 +15,20 @@ StepId startOfLastCall(const Trace& trace) {
 }
 
 } // namespace
+
+IterationId iterationNear(const Trace& trace, EventId event) {
+    const auto next = std::ranges::upper_bound(trace.iterations, event, {}, &IterationRecord::first);
+    return trace.iterations.empty() ? IterationId()
+                                    : IterationId(std::max<std::ptrdiff_t>(next - trace.iterations.begin() - 1, 0));
+}
+
+NodeId openingNode(const Trace& trace, const Finding& finding) {
+    if (!finding.step || (finding.node && finding.severity == Severity::Error)) {
+        return finding.node;
+    }
+    const NodeId current = nodeOfStep(trace, finding.step);
+    return current ? current : finding.node;
+}
 
 Run::Run(TracePtr finished, std::vector<Finding> found)
     : trace(std::move(finished)), findings(std::move(found)), coverage(coverageOf(*trace)),
@@ -30,6 +46,9 @@ void Document::setRun(Run run) {
         }
     }
     findingIndex_ = run_.findings.empty() ? -1 : 0;
+    isChosen_ = false;
+    earlier_.clear();
+    later_.clear();
     timeline_.seek(run_.trace ? startOfLastCall(*run_.trace) : StepId());
     if (const Finding* first = finding()) {
         timeline_.seek(first->step);
@@ -77,40 +96,101 @@ EventId Document::moment() const {
     return step() ? run_.trace->steps[step()].event : run_.trace->lastEvent;
 }
 
-void Document::setStep(StepId step) {
-    const StepId before = this->step();
-    timeline_.seek(step);
+IterationId Document::iteration() const {
+    return run_.trace ? iterationNear(*run_.trace, moment()) : IterationId();
+}
+
+template <class Move>
+void Document::move(Move moveTimeline) {
+    const StepId before = step();
+    moveTimeline();
+    isChosen_ = false;
     announce(before, selectionOfStep());
+}
+
+void Document::setStep(StepId step) {
+    move([&] { timeline_.seek(step); });
 }
 
 void Document::stepInto(Direction direction) {
-    const StepId before = step();
-    timeline_.stepInto(direction);
-    announce(before, selectionOfStep());
+    move([&] { timeline_.stepInto(direction); });
 }
 
 void Document::stepOver(Direction direction) {
-    const StepId before = step();
-    timeline_.stepOver(direction);
-    announce(before, selectionOfStep());
+    move([&] { timeline_.stepOver(direction); });
 }
 
 void Document::stepOut(Direction direction) {
-    const StepId before = step();
-    timeline_.stepOut(direction);
-    announce(before, selectionOfStep());
+    move([&] { timeline_.stepOut(direction); });
+}
+
+void Document::stepBy(Stride stride, Direction direction) {
+    move([&] { timeline_.stepBy(stride, direction); });
 }
 
 void Document::resume(Direction direction) {
-    const StepId before = step();
-    timeline_.resume(direction);
-    announce(before, selectionOfStep());
+    move([&] { timeline_.resume(direction); });
+}
+
+bool Document::runTo(const Breakpoint& place) {
+    bool arrives = false;
+    move([&] { arrives = timeline_.runTo(place); });
+    return arrives;
+}
+
+void Document::enter(IterationId iteration) {
+    if (step()) {
+        move([&] { timeline_.enter(iteration); });
+    }
+}
+
+void Document::scrubTo(StepId step) {
+    const StepId before = this->step();
+    timeline_.seek(step);
+    announce(before, isChosen_ ? selection_ : selectionOfStep());
+}
+
+bool Document::showModule(std::string_view path, std::int64_t iteration) {
+    const IterationId kept = run_.trace ? nearestKeptIteration(*run_.trace, iteration) : IterationId();
+    const StepId found = kept ? stepShowing(*run_.trace, kept, path) : StepId();
+    if (!found) {
+        return false;
+    }
+    goTo(found, selectionAt(found));
+    Q_EMIT graphRequested();
+    return true;
 }
 
 void Document::goTo(StepId step, const Selection& selection) {
-    const StepId before = this->step();
+    jump(step, selection);
+    isChosen_ = false;
+}
+
+void Document::jump(StepId step, const Selection& selection) {
+    constexpr std::size_t kMostPlaces = 200;
+    const Place left{this->step(), selection_};
+    const Selection wanted = completed(selection);
     timeline_.seek(step);
-    announce(before, completed(selection));
+    if (this->step() != left.step || wanted != left.selection) {
+        earlier_.erase(earlier_.begin(), earlier_.begin() + (earlier_.size() < kMostPlaces ? 0 : 1));
+        earlier_.push_back(left);
+        later_.clear();
+    }
+    announce(left.step, wanted);
+}
+
+void Document::retrace(Direction direction) {
+    if (!canRetrace(direction)) {
+        return;
+    }
+    std::vector<Place>& from = direction == Direction::Back ? earlier_ : later_;
+    std::vector<Place>& to = direction == Direction::Back ? later_ : earlier_;
+    const Place place = from.back();
+    const StepId before = step();
+    from.pop_back();
+    to.push_back({before, selection_});
+    timeline_.seek(place.step);
+    announce(before, place.selection);
 }
 
 bool Document::runBackToWrite() {
@@ -128,7 +208,8 @@ StorageId Document::selectedStorage() const {
 }
 
 void Document::select(const Selection& selection) {
-    announce(step(), completed(selection));
+    isChosen_ = true;
+    jump(step(), selection);
 }
 
 void Document::selectTensor(TensorId tensor) {
@@ -169,26 +250,26 @@ Selection Document::completed(Selection selection) const {
     return selection;
 }
 
-Selection Document::selectionOfStep() const {
-    if (!step()) {
+Selection Document::selectionAt(StepId step) const {
+    if (!step) {
         return {};
     }
     const Trace& trace = *run_.trace;
-    const Step& at = trace.steps[step()];
+    const Step& at = trace.steps[step];
     if (at.kind == StepKind::CallStart && !trace.calls[CallId(at.subject)].rootEdges.empty()) {
         return completed({.node = trace.calls[CallId(at.subject)].rootEdges.front().node,
-                          .tensor = tensorOfStep(trace, step()),
+                          .tensor = tensorOfStep(trace, step),
                           .stack = at.stack});
     }
-    const FailureId failure = failureAt(trace, step());
+    const FailureId failure = failureAt(trace, step);
     const SlotId slot = failure ? trace.failures[failure].slot : SlotId();
-    return completed({nodeOfStep(trace, step()), slot ? TensorId() : tensorOfStep(trace, step()), slot, at.stack});
+    return completed({nodeOfStep(trace, step), slot ? TensorId() : tensorOfStep(trace, step), slot, at.stack});
 }
 
 /// The source opens on the line to blame, which is what the user came for.
 Selection Document::selectionOf(const Finding& finding) const {
-    const NodeId node = finding.node || !finding.step ? finding.node : nodeOfStep(*run_.trace, finding.step);
-    return {node, finding.tensor, finding.slot, finding.causedAt ? finding.causedAt : finding.raisedAt};
+    return {openingNode(*run_.trace, finding), finding.tensor, finding.slot,
+            finding.causedAt ? finding.causedAt : finding.raisedAt};
 }
 
 void Document::announce(StepId before, const Selection& selection) {

@@ -20,6 +20,12 @@ struct Run {
     std::shared_ptr<const SchedulerIndex> scheduler;
 };
 
+/// The iteration that holds an event; outside the loop, the last one before it.
+IterationId iterationNear(const Trace& trace, EventId event);
+
+/// The node on which a finding opens: the one that fails, or else that of the finding's step.
+NodeId openingNode(const Trace& trace, const Finding& finding);
+
 /// Any part may be none. The Document fills in what follows from the parts that are given.
 struct Selection {
     NodeId node;
@@ -63,6 +69,8 @@ public:
     StepId step() const { return timeline_.step(); }
     /// The time at which values and versions are shown.
     EventId moment() const;
+    /// The one that holds the step; outside the loop, the last one before it. None if nothing is open.
+    IterationId iteration() const;
     NodeState stateOf(NodeId node) const { return nodeStateAt(*run_.trace, node, step()); }
 
     // Each move selects the node and tensor of the step that it arrives at.
@@ -70,7 +78,16 @@ public:
     void stepInto(Direction direction);
     void stepOver(Direction direction);
     void stepOut(Direction direction);
+    void stepBy(Stride stride, Direction direction);
     void resume(Direction direction);
+    /// False if the run never comes there.
+    bool runTo(const Breakpoint& place);
+    /// To the same place in another iteration.
+    void enter(IterationId iteration);
+    /// As setStep, but what the user has selected stays so.
+    void scrubTo(StepId step);
+    /// To a module or a parameter in the kept iteration nearest to one of the run. False if it is in no op of that.
+    bool showModule(std::string_view path, std::int64_t iteration);
     /// Moves and selects in one go.
     void goTo(StepId step, const Selection& selection);
     /// Back to the last write to the selected tensor's storage, which stays selected. False if there is none.
@@ -83,6 +100,10 @@ public:
     void selectNode(NodeId node) { select({.node = node}); }
     /// Also selects the node that made it.
     void selectTensor(TensorId tensor);
+
+    /// Back and forward through the places that were left by a selection or a jump. Stepping leaves no such place.
+    bool canRetrace(Direction direction) const { return !placesTowards(direction).empty(); }
+    void retrace(Direction direction);
 
     bool hasBreakpoint(const Breakpoint& breakpoint) const { return timeline_.has(breakpoint); }
     void toggleBreakpoint(const Breakpoint& breakpoint);
@@ -98,17 +119,35 @@ Q_SIGNALS:
     void stepChanged();
     void selectionChanged();
     void breakpointsChanged();
+    /// A place was asked for that only the graph can show.
+    void graphRequested();
 
 private:
+    struct Place {
+        StepId step;
+        Selection selection;
+    };
+
+    const std::vector<Place>& placesTowards(Direction direction) const {
+        return direction == Direction::Back ? earlier_ : later_;
+    }
+    template <class Move>
+    void move(Move moveTimeline);
+    void jump(StepId step, const Selection& selection);
     Selection completed(Selection selection) const;
-    Selection selectionOfStep() const;
+    Selection selectionAt(StepId step) const;
+    Selection selectionOfStep() const { return selectionAt(step()); }
     Selection selectionOf(const Finding& finding) const;
     void announce(StepId before, const Selection& selection);
 
     Run run_;
     Timeline timeline_;
     Selection selection_;
+    /// Whether the user chose the selection, as opposed to its following from the step.
+    bool isChosen_ = false;
     int findingIndex_ = -1;
+    std::vector<Place> earlier_;
+    std::vector<Place> later_;
 };
 
 } // namespace retrograde

@@ -1,6 +1,7 @@
 #include "views/graph/canvas.h"
 
 #include "views/graph/minimap.h"
+#include "views/graph/signposts.h"
 
 #include <QApplication>
 #include <QKeyEvent>
@@ -73,6 +74,7 @@ void Canvas::setScene(std::shared_ptr<const Scene> scene) {
     scene_ = scene ? std::move(scene) : std::make_shared<Scene>();
     look_ = {};
     selected_ = -1;
+    selectedEdge_ = -1;
     hovered_ = -1;
     minimap_->invalidate();
     setView(center_, zoom_);
@@ -100,7 +102,12 @@ void Canvas::setSelected(int box) {
     selected_ = box;
     setAccessibleDescription(box >= 0 ? describe(box) : QString());
     viewport()->update();
-    minimap_->update();
+    minimap_->follow();
+}
+
+void Canvas::setSelectedEdge(int edge) {
+    selectedEdge_ = edge;
+    viewport()->update();
 }
 
 QString Canvas::describe(int box) const {
@@ -154,9 +161,12 @@ void Canvas::present(int box) {
             story |= edge.kind == EdgeKind::Cause ? scene_->boxRect(edge.from) | scene_->boxRect(edge.to) : QRectF();
         }
         story.adjust(-40, -30, 40, 30);
+        const QPointF middle = scene_->boxRect(box).center();
+        const QRectF aroundBox = story | story.translated(2 * (middle - story.center()));
+        story = zoomToFit(aroundBox) >= kSmallestReadableZoom ? aroundBox : story;
         const bool fits = zoomToFit(story) >= kSmallestReadableZoom;
         const double zoom = fits ? zoomToFit(story) : 0.9;
-        const QPointF center = fits ? story.center() : scene_->boxRect(box).center();
+        const QPointF center = fits ? story.center() : middle;
         setView({snugCenter(center.x(), all.left(), all.right(), viewport()->width() / zoom),
                  snugCenter(center.y(), all.top(), all.bottom(), viewport()->height() / zoom)},
                 zoom);
@@ -181,8 +191,21 @@ void Canvas::reveal(int box) {
               offIt ? snugCenter(wanted.center().y(), all.top(), all.bottom(), visible.height()) : center_.y()});
 }
 
+void Canvas::approach(int box) {
+    const QRectF all = scene_->bounds();
+    const QPointF middle = scene_->boxRect(box).center();
+    const double zoom = zoom_ < kSmallestTextZoom ? 1 : zoom_;
+    setView({snugCenter(middle.x(), all.left(), all.right(), viewport()->width() / zoom),
+             snugCenter(middle.y(), all.top(), all.bottom(), viewport()->height() / zoom)},
+            zoom);
+}
+
 void Canvas::pin(QPointF point, QPointF position) {
     centerOn(center_ + point - toScene(position));
+}
+
+PaintOptions Canvas::paintOptions() const {
+    return {&Theme::of(palette()), visibleArea(), zoom_, look_, selected_, hovered_, selectedEdge_};
 }
 
 QRectF Canvas::visibleArea() const {
@@ -235,7 +258,7 @@ void Canvas::scrollContentsBy(int dx, int dy) {
 
 void Canvas::paintEvent(QPaintEvent* /*event*/) {
     QPainter painter(viewport());
-    const PaintOptions options{&Theme::of(palette()), visibleArea(), zoom_, look_, selected_, hovered_};
+    const PaintOptions options = paintOptions();
     painter.fillRect(viewport()->rect(), options.theme->canvas);
     if (scene_->boxes.empty()) {
         painter.setPen(options.theme->mutedText);
@@ -248,7 +271,11 @@ void Canvas::paintEvent(QPaintEvent* /*event*/) {
     painter.scale(zoom_, zoom_);
     paintScene(painter, *scene_, options);
     painter.resetTransform();
-    paintTrail(painter, *scene_, options);
+    if (zoom_ < kSmallestTextZoom) {
+        paintSignposts(painter, *scene_, options);
+    } else {
+        paintTrail(painter, *scene_, options);
+    }
 }
 
 void Canvas::resizeEvent(QResizeEvent* /*event*/) {

@@ -30,6 +30,8 @@ public:
 
     int selected() const { return selected_; }
     void setSelected(int box);
+    int selectedEdge() const { return selectedEdge_; }
+    void setSelectedEdge(int edge);
 
     double zoom() const { return zoom_; }
     void setZoom(double zoom);
@@ -43,9 +45,12 @@ public:
     void centerOn(QPointF point);
     /// Scrolls only if the box is not in full view.
     void reveal(int box);
+    /// Brings the box to the middle, and zooms in if it cannot be read.
+    void approach(int box);
     /// Scrolls so that a point of the scene lies at a position of the viewport.
     void pin(QPointF point, QPointF position);
 
+    PaintOptions paintOptions() const;
     QRectF visibleArea() const;
     QPointF toViewport(QPointF point) const;
     QPointF toScene(QPointF position) const;
@@ -91,6 +96,7 @@ private:
     QPointF center_;
     double zoom_ = 1;
     int selected_ = -1;
+    int selectedEdge_ = -1;
     int hovered_ = -1;
     std::optional<int> presented_;
     QPointF pressPosition_;

@@ -11,6 +11,8 @@
 #include <QToolBar>
 #include <QVBoxLayout>
 
+#include <algorithm>
+
 namespace retrograde {
 
 using namespace graph;
@@ -23,14 +25,21 @@ constexpr auto kFirstPictureWait = 500ms;
 constexpr auto kSlowJob = 250ms;
 
 /// An outline refers to its trace, and a worker may hold it after the document has moved on.
-std::shared_ptr<const Outline> outlineOwning(const TracePtr& trace, const std::optional<Finding>& finding) {
+std::shared_ptr<const Outline> outlineOwning(const TracePtr& trace, const std::optional<Finding>& finding,
+                                             IterationId iteration) {
     struct Owner {
-        Owner(const TracePtr& trace, const Finding* finding) : trace(trace), outline(*trace, finding) {}
+        Owner(const TracePtr& trace, const Finding* finding, IterationId iteration)
+            : trace(trace), outline(*trace, finding, iteration) {}
         TracePtr trace;
         Outline outline;
     };
-    const auto owner = std::make_shared<Owner>(trace, finding ? &*finding : nullptr);
+    const auto owner = std::make_shared<Owner>(trace, finding ? &*finding : nullptr, iteration);
     return {owner, &owner->outline};
+}
+
+/// What the user has opened in one iteration stays open in the next, if that has the same scopes.
+bool haveSameScopes(const Outline& a, const Outline& b) {
+    return std::ranges::equal(a.scopes, b.scopes, {}, &Scope::title, &Scope::title);
 }
 
 } // namespace
@@ -58,7 +67,8 @@ void GraphPanel::connectSignals() {
     connect(&document_, &Document::runChanged, this, &GraphPanel::restart);
     connect(&document_, &Document::findingChanged, this, &GraphPanel::showFinding);
     connect(&document_, &Document::selectionChanged, this, &GraphPanel::followSelection);
-    connect(&document_, &Document::stepChanged, this, &GraphPanel::followSelection);
+    connect(&document_, &Document::stepChanged, this, &GraphPanel::followStep);
+    connect(&document_, &Document::graphRequested, this, &GraphPanel::approachSelection);
     connect(&document_, &Document::breakpointsChanged, canvas_->viewport(), qOverload<>(&QWidget::update));
     connect(canvas_, &Canvas::boxPicked, this, &GraphPanel::pick);
     connect(canvas_, &Canvas::boxActivated, this, &GraphPanel::activate);
@@ -82,7 +92,6 @@ void GraphPanel::connectSignals() {
 void GraphPanel::setMode(Mode mode) {
     if (std::exchange(folding_.mode, mode) != mode) {
         modeBox_->setCurrentIndex(static_cast<int>(mode));
-        matches_.clear();
         rebuild({});
     }
 }
@@ -97,10 +106,19 @@ void GraphPanel::setColouring(Colouring colouring) {
 void GraphPanel::setAllOpen(bool open) {
     folding_.allOpen = open;
     folding_.chosen.clear();
+    folding_.followed = -1;
     rebuild({});
 }
 
+void GraphPanel::setShowsViews(bool shows) {
+    folding_.showsViews = shows;
+    rebuild({.kind = Aim::Kind::Reveal});
+}
+
 NodeId GraphPanel::highlightedNode() const {
+    if (canvas_->selectedEdge() >= 0) {
+        return picture_->outline->units[selectedPlace().unit].node;
+    }
     const int box = canvas_->selected();
     if (box < 0 || picture_->subjects[box].scope >= 0) {
         return {};
@@ -110,7 +128,7 @@ NodeId GraphPanel::highlightedNode() const {
 
 void GraphPanel::showEvent(QShowEvent* /*event*/) {
     if (isStale_) {
-        rebuild({});
+        rebuild({.kind = picture_ ? Aim::Kind::Reveal : Aim::Kind::Present});
     }
 }
 
@@ -118,7 +136,9 @@ void GraphPanel::showEvent(QShowEvent* /*event*/) {
 void GraphPanel::restart() {
     pictureJobs_.cancel();
     heatJobs_.cancel();
-    folding_ = {.mode = folding_.mode};
+    folding_ = {.mode = folding_.mode, .showsViews = folding_.showsViews};
+    iteration_ = document_.iteration();
+    listIterations();
     findingIndex_ = document_.findingIndex();
     ancestorsOf_ = -1;
     ancestorsAction_->setChecked(false);
@@ -142,8 +162,15 @@ void GraphPanel::rebuild(const Aim& aim, bool quickly) {
         document_.finding() != nullptr ? std::optional(*document_.finding()) : std::nullopt;
     pictureJobs_.start(
         [trace = document_.trace(), finding, outline = outline_, folding = folding_, root = ancestorsOf_,
-         layouter = layouter_, quickly](const JobRunner::ProgressPtr& progress) mutable {
-            outline = outline ? outline : outlineOwning(trace, finding);
+         iteration = iteration_, layouter = layouter_, quickly](const JobRunner::ProgressPtr& progress) mutable {
+            if (!outline || outline->iteration != iteration) {
+                const auto previous = std::exchange(outline, outlineOwning(trace, finding, iteration));
+                if (!previous || !haveSameScopes(*previous, *outline)) {
+                    folding.chosen.clear();
+                }
+                folding.followed = -1;
+                root = -1;
+            }
             folding.kept = root >= 0 ? ancestorsOf(*outline, root) : std::vector<bool>();
             auto picture = std::make_shared<Picture>(outline, folding);
             layout::Options options{.cancel = &progress->cancelled};
@@ -155,7 +182,7 @@ void GraphPanel::rebuild(const Aim& aim, bool quickly) {
         },
         [this, aim, quickly](std::shared_ptr<Picture> picture) {
             showPicture(std::move(picture), aim);
-            if (quickly && picture_->scene.layout.statistics.byFallback > 0) {
+            if (quickly && picture_->scene.layout.statistics.byFallback > 0 && !pictureJobs_.isBusy()) {
                 rebuild({.kind = Aim::Kind::Hold}, false);
             }
         },
@@ -169,30 +196,52 @@ void GraphPanel::showPicture(std::shared_ptr<const Picture> picture, const Aim& 
     if (aim.kind == Aim::Kind::Hold && !aim.place && aim.scope < 0) {
         resolved = holdView();
     }
+    const bool isNewOutline = outline_ != picture->outline;
+    if (isNewOutline) {
+        if (!outline_ || !haveSameScopes(*outline_, *picture->outline)) {
+            folding_.chosen.clear();
+        }
+        folding_.followed = -1;
+        ancestorsOf_ = -1;
+        ancestorsAction_->setChecked(false);
+        picked_ = {};
+        resolved = {.kind = aim.kind == Aim::Kind::Hold ? Aim::Kind::Reveal : aim.kind};
+    }
     picture_ = std::move(picture);
     outline_ = picture_->outline;
+    // Matches are places in an outline, on the sides that its picture shows.
+    if (isNewOutline || aim.kind == Aim::Kind::Present) {
+        matches_.clear();
+        match_ = -1;
+    }
     canvas_->setScene({picture_, &picture_->scene});
     canvas_->setLookSource([this](int box) { return lookOf(box); });
     canvas_->setPlaceholder(folding_.mode == Mode::Backward
                                 ? tr("This run made no backward graph. Choose Forward to see its ops.")
                                 : tr("This run has no ops."));
-    canvas_->setSelected(picture_->boxOf(selectedPlace()));
+    markSelection();
     legend_->explain(picture_->scene);
     if (!picture_->scene.boxes.empty()) {
         takeAim(resolved);
     }
     measureHeat();
     Q_EMIT pictureChanged();
+    // The selection may have moved on while the picture was made, and in a new outline it had no place to open.
+    const bool follows = aim.kind == Aim::Kind::Reveal || aim.kind == Aim::Kind::Approach;
+    if (follows && opensFor(selectedPlace()) && openPathTo(selectedPlace())) {
+        rebuild(aim);
+    }
 }
 
 void GraphPanel::takeAim(const Aim& aim) {
     const Scene& scene = picture_->scene;
     int box = picture_->boxOf(aim.place);
     if (aim.kind == Aim::Kind::Present) {
-        canvas_->present(canvas_->selected() >= 0 && (picked_ || scene.focus < 0) ? canvas_->selected() : scene.focus);
-    } else if (aim.kind == Aim::Kind::Reveal) {
-        if (canvas_->selected() >= 0) {
-            canvas_->reveal(canvas_->selected());
+        const bool isAtFinding = scene.focus >= 0 && !picked_ && outline_->finding->step == document_.step();
+        canvas_->present(selectedBox() < 0 || isAtFinding ? scene.focus : selectedBox());
+    } else if (aim.kind != Aim::Kind::Hold) {
+        if (const int selected = selectedBox(); selected >= 0) {
+            aim.kind == Aim::Kind::Reveal ? canvas_->reveal(selected) : canvas_->approach(selected);
         }
     } else if (const auto frame = std::find(picture_->scopeOfFrame.begin(), picture_->scopeOfFrame.end(), aim.scope);
                frame != picture_->scopeOfFrame.end()) {
@@ -234,7 +283,7 @@ void GraphPanel::measureHeat() {
         [this](Heat heat) {
             heat_ = std::move(heat);
             if (!heat_.isEmpty()) {
-                legend_->setScale(heat_.lowest(), heat_.highest());
+                legend_->setScale(heat_.lowest(), heat_.highest(), heat_.isTwoSided());
             } else {
                 legend_->setScale(colouring_ == Colouring::SavedBytes ? tr("Nothing is saved.")
                                                                       : tr("This run has no gradient values."),
@@ -267,62 +316,6 @@ Look GraphPanel::lookOf(int box) const {
     return look;
 }
 
-Place GraphPanel::selectedPlace() const {
-    const Selection& selection = document_.selection();
-    if (picked_ && selection == pickedSelection_) {
-        return picked_;
-    }
-    if (selection == Selection()) {
-        return {};
-    }
-    const StepId step = document_.step();
-    if (const auto& finding = outline_->finding;
-        finding && finding->node && finding->node == selection.node && finding->step == step) {
-        return outline_->placeOf(finding->node);
-    }
-    const Place current = outline_->placeOf(step);
-    if (current && selection.stack == outline_->trace.steps[step].stack &&
-        selection.node == nodeOfStep(outline_->trace, step)) {
-        return current;
-    }
-    if (const Place node = outline_->placeOf(selection.node)) {
-        return node;
-    }
-    for (size_t i = 0; i < outline_->story.size(); ++i) {
-        if (outline_->finding->story[i].step == step && outline_->story[i]) {
-            return outline_->story[i];
-        }
-    }
-    return outline_->placeOf(selection.tensor);
-}
-
-void GraphPanel::followSelection() {
-    if (!picture_ || findingIndex_ != document_.findingIndex()) {
-        return;
-    }
-    const int box = picture_->boxOf(selectedPlace());
-    const bool hasMoved = box != canvas_->selected();
-    canvas_->setSelected(box);
-    if (box >= 0 && hasMoved) {
-        canvas_->reveal(box);
-    }
-}
-
-void GraphPanel::showFinding() {
-    if (findingIndex_ != document_.findingIndex()) {
-        restart();
-    } else if (picture_) {
-        picked_ = {};
-        const bool wasFiltered = std::exchange(ancestorsOf_, -1) >= 0;
-        ancestorsAction_->setChecked(false);
-        if (openPathTo(outline_->focus) || wasFiltered) {
-            rebuild({});
-        } else if (!picture_->scene.boxes.empty()) {
-            canvas_->present(picture_->scene.focus);
-        }
-    }
-}
-
 void GraphPanel::pick(int box) {
     select(picture_->subjects[box].place);
 }
@@ -347,6 +340,12 @@ void GraphPanel::activate(int box) {
 }
 
 void GraphPanel::setOpen(int scope, bool open, const QRectF& from) {
+    // What stepping has opened stays open, now that the user takes over.
+    for (int each = folding_.followed < 0 ? 0 : outline_->units[folding_.followed].scope; each > 0;
+         each = outline_->scopes[each].parent) {
+        folding_.chosen[each] = true;
+    }
+    folding_.followed = -1;
     folding_.chosen[scope] = open;
     rebuild(
         {.kind = Aim::Kind::Hold, .scope = scope, .position = canvas_->toViewport({from.center().x(), from.top()})});
@@ -358,10 +357,7 @@ bool GraphPanel::openPathTo(Place place) {
     if (box < 0 || picture_->subjects[box].scope < 0) {
         return false;
     }
-    for (int scope = outline_->units[place.unit].scope; scope > 0; scope = outline_->scopes[scope].parent) {
-        folding_.chosen[scope] = true;
-    }
-    return true;
+    return std::exchange(folding_.followed, place.unit) != place.unit;
 }
 
 void GraphPanel::collapseAround(int box) {
@@ -378,7 +374,6 @@ void GraphPanel::showOnlyAncestors(bool only) {
     const Place place = only && picture_ ? selectedPlace() : Place();
     ancestorsAction_->setChecked(static_cast<bool>(place));
     if (std::exchange(ancestorsOf_, place.unit) != place.unit) {
-        matches_.clear();
         rebuild({});
     }
 }
@@ -390,16 +385,14 @@ void GraphPanel::findNext(int direction) {
     if (matches_.empty()) {
         matches_ =
             search(*outline_, searchBox_->text(), folding_.mode != Mode::Backward, folding_.mode != Mode::Forward);
-        std::erase_if(matches_, [&](Place place) { return picture_->boxOf(place) < 0; });
+        std::erase_if(matches_, [&](Place place) { return picture_->boxOf(place) < 0 && picture_->edgeOf(place) < 0; });
         match_ = searchBox_->text().trimmed().isEmpty() ? -1 : 0;
     } else {
         match_ = (match_ + direction + static_cast<int>(matches_.size())) % static_cast<int>(matches_.size());
     }
     if (!matches_.empty()) {
         select(matches_[match_]);
-        if (openPathTo(matches_[match_])) {
-            rebuild({.kind = Aim::Kind::Reveal});
-        }
+        approachSelection();
     }
     showStatus();
 }

@@ -20,8 +20,8 @@ class Legend;
 class SharedLayouter;
 } // namespace graph
 
-/// The document's run as a graph. Pictures are made and laid out on a worker thread; a step only repaints.
-/// Its actions() are for the window's menu.
+/// One iteration of the document's run as a graph. Pictures are made and laid out on a worker thread; a step only
+/// repaints. Its actions() are for the window's menu.
 class GraphPanel : public QWidget {
     Q_OBJECT
 
@@ -31,11 +31,12 @@ public:
     void setMode(graph::Mode mode);
     void setColouring(graph::Colouring colouring);
     void setAllOpen(bool open);
+    void setShowsViews(bool shows);
 
     graph::Canvas& canvas() const { return *canvas_; }
     /// Null until the first picture of a run is ready.
     const graph::Picture* picture() const { return picture_.get(); }
-    /// The node of the highlighted box, if it has one.
+    /// The node of the highlighted box or edge, if it has one.
     NodeId highlightedNode() const;
     bool isBusy() const { return pictureJobs_.isBusy() || heatJobs_.isBusy(); }
 
@@ -48,7 +49,7 @@ protected:
 private:
     /// Where the view goes when the next picture arrives.
     struct Aim {
-        enum class Kind : std::uint8_t { Present, Hold, Reveal };
+        enum class Kind : std::uint8_t { Present, Hold, Reveal, Approach };
 
         Kind kind = Kind::Present;
         /// For Hold: this place, or the top of this scope, stays at this position of the viewport.
@@ -72,6 +73,15 @@ private:
     graph::Look lookOf(int box) const;
     graph::Place selectedPlace() const;
     void followSelection();
+    void followStep();
+    void followPlace();
+    bool opensFor(graph::Place place) const;
+    bool isPicked() const;
+    int selectedBox() const;
+    void markSelection();
+    void showIteration(IterationId iteration);
+    void listIterations();
+    void approachSelection();
     void showFinding();
     void pick(int box);
     void select(graph::Place place);
@@ -86,6 +96,8 @@ private:
     Document& document_;
     graph::Canvas* canvas_;
     graph::Legend* legend_;
+    QComboBox* iterationBox_ = nullptr;
+    QAction* iterationAction_ = nullptr;
     QComboBox* modeBox_ = nullptr;
     QComboBox* colourBox_ = nullptr;
     QLineEdit* searchBox_ = nullptr;
@@ -102,6 +114,8 @@ private:
     graph::Colouring colouring_ = graph::Colouring::State;
     /// The unit whose ancestors alone are shown, or -1.
     int ancestorsOf_ = -1;
+    /// The one that is on show, or on its way.
+    IterationId iteration_;
     /// The finding that the outline tells.
     int findingIndex_ = -1;
     bool isStale_ = false;

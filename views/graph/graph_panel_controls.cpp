@@ -56,6 +56,7 @@ void GraphPanel::createActions() {
     add(tr("Next &Colouring"), Qt::Key_C,
         [this] { colourBox_->setCurrentIndex((colourBox_->currentIndex() + 1) % colourBox_->count()); });
     separate();
+    add(tr("Give &Views Boxes"), Qt::Key_V, [this](bool shows) { setShowsViews(shows); })->setCheckable(true);
     add(tr("Collapse &Enclosing Group"), Qt::Key_Backspace, [this] {
         if (canvas_->selected() >= 0) {
             collapseAround(canvas_->selected());
@@ -73,6 +74,13 @@ void GraphPanel::createActions() {
 }
 
 QToolBar* GraphPanel::createToolBar() {
+    iterationBox_ = choiceOf(tr("Iteration to show"), {});
+    iterationBox_->setSizeAdjustPolicy(QComboBox::AdjustToMinimumContentsLengthWithIcon);
+    iterationBox_->setMinimumContentsLength(11);
+    connect(iterationBox_, &QComboBox::activated, this, [this](int index) {
+        document_.enter(IterationId(index));
+        showIteration(document_.iteration());
+    });
     modeBox_ = choiceOf(tr("Graph to show"), {tr("Backward"), tr("Forward"), tr("Both")});
     connect(modeBox_, &QComboBox::currentIndexChanged, this, [this](int index) { setMode(static_cast<Mode>(index)); });
     colourBox_ = choiceOf(tr("Colour by"), {tr("State"), tr("Gradient norm"), tr("Saved bytes")});
@@ -82,8 +90,8 @@ QToolBar* GraphPanel::createToolBar() {
     searchBox_ = new QLineEdit;
     searchBox_->setAccessibleName(tr("Find in graph"));
     searchBox_->setPlaceholderText(tr("Find"));
-    searchBox_->setToolTip(
-        tr("A node, op, variable or module name, or \"line 12\". Enter goes to the next match, Shift+Enter back."));
+    searchBox_->setToolTip(tr(
+        "A node, op, variable, module or class name, or \"line 12\". Enter goes to the next match, Shift+Enter back."));
     searchBox_->setClearButtonEnabled(true);
     searchBox_->setMinimumWidth(70);
     auto* typingPause = new QTimer(this);
@@ -111,6 +119,7 @@ QToolBar* GraphPanel::createToolBar() {
 
     auto* bar = new QToolBar(this);
     bar->setAccessibleName(tr("Graph tools"));
+    iterationAction_ = bar->addWidget(iterationBox_);
     bar->addWidget(modeBox_);
     bar->addWidget(colourBox_);
     bar->addAction(ancestorsAction_);
@@ -118,6 +127,19 @@ QToolBar* GraphPanel::createToolBar() {
     bar->addWidget(searchBox_);
     bar->addWidget(status_);
     return bar;
+}
+
+void GraphPanel::listIterations() {
+    QStringList names;
+    if (const TracePtr& trace = document_.trace()) {
+        for (const IterationRecord& iteration : trace->iterations) {
+            names << tr("Iteration %1").arg(iteration.number);
+        }
+    }
+    iterationBox_->clear();
+    iterationBox_->addItems(names);
+    iterationBox_->setCurrentIndex(static_cast<int>(iteration_.index));
+    iterationAction_->setVisible(names.size() > 1);
 }
 
 void GraphPanel::showMenu(int box, QPoint position) {

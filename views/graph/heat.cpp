@@ -1,6 +1,8 @@
 #include "views/graph/heat.h"
 
 #include "core/analysis/findings/wording.h"
+#include "core/trace/iterations.h"
+#include "core/trace/ledger.h"
 #include "views/graph/labels.h"
 
 #include <algorithm>
@@ -25,6 +27,22 @@ std::optional<double> normOf(const Trace& trace, std::span<const TensorId> gradi
     return squares ? std::optional(std::sqrt(*squares)) : std::nullopt;
 }
 
+/// Where the values were not kept, the ledger still has a parameter's norm.
+std::optional<double> incomingNorm(const Trace& trace, RunId run) {
+    const RunRecord& record = trace.runs[run];
+    const std::optional<double> norm = normOf(trace, trace.incomingOf(run), record.start);
+    const NodeRecord& node = trace.nodes[record.node];
+    const IterationId iteration = iterationHolding(trace, record.start);
+    if (norm || !trace.ledger || !iteration || node.kind != NodeKind::AccumulateGrad) {
+        return norm;
+    }
+    const LedgerRow* row = trace.ledger->rowOf(trace.iterations[iteration].number);
+    const LeafId leaf = trace.ledger->leafNamed(trace.tensors[node.tensor].name.str());
+    const Measure* measure = row != nullptr && leaf ? trace.ledger->measureOf(*row, leaf) : nullptr;
+    return measure != nullptr && Measure::has(measure->gradNorm) ? std::optional<double>(measure->gradNorm)
+                                                                 : std::nullopt;
+}
+
 } // namespace
 
 Heat::Heat(const Picture& picture, Colouring colouring, const std::atomic<bool>& cancel) : colouring_(colouring) {
@@ -36,30 +54,51 @@ Heat::Heat(const Picture& picture, Colouring colouring, const std::atomic<bool>&
     std::stable_sort(readings_.begin(), readings_.end(), [](const Reading& a, const Reading& b) {
         return std::pair(a.box, a.since) < std::pair(b.box, b.since);
     });
+    std::vector<double> values;
     for (const Reading& reading : readings_) {
-        if (reading.value > 0 && std::isfinite(reading.value)) {
-            lowest_ = lowest_ > 0 ? std::min(lowest_, reading.value) : reading.value;
-            highest_ = std::max(highest_, reading.value);
+        for (const double value : {reading.least, reading.value}) {
+            if (value > 0 && std::isfinite(value)) {
+                values.push_back(value);
+            }
         }
+    }
+    if (!values.empty()) {
+        std::ranges::sort(values);
+        lowest_ = values.front();
+        median_ = values[values.size() / 2];
+        highest_ = values.back();
     }
 }
 
 /// One reading for each box and call, which holds from the start of the call, so that the picture is coloured as a
-/// whole before any step is taken. A collapsed scope shows its largest norm.
+/// whole before any step is taken. A collapsed scope shows the range of its parameters, or with none of its nodes.
 void Heat::readGradients(const Picture& picture, const std::atomic<bool>& cancel) {
     const Trace& trace = picture.outline->trace;
-    std::vector<std::pair<CallId, size_t>> latest(picture.scene.boxes.size());
+    struct Latest {
+        CallId call;
+        size_t reading = 0;
+        bool isOfLeaves = false;
+    };
+    std::vector<Latest> latest(picture.scene.boxes.size());
     for (size_t i = 0; i < trace.runs.size() && !cancel; ++i) {
         const RunRecord& run = trace.runs[RunId(i)];
-        const int box = picture.boxOf(picture.outline->placeOf(run.node));
-        if (const auto norm = box < 0 ? std::nullopt : normOf(trace, trace.incomingOf(RunId(i)), run.start)) {
-            auto& [call, index] = latest[box];
-            if (std::exchange(call, run.call) != run.call) {
-                index = readings_.size();
-                readings_.push_back({box, trace.calls[run.call].start, *norm});
-            }
-            double& value = readings_[index].value;
-            value = std::isnan(*norm) ? *norm : std::max(value, *norm);
+        const int box = picture.outline->covers(run.start) ? picture.boxOf(picture.outline->placeOf(run.node)) : -1;
+        const std::optional<double> norm = box < 0 ? std::nullopt : incomingNorm(trace, RunId(i));
+        if (!norm) {
+            continue;
+        }
+        const bool isLeaf = trace.nodes[run.node].kind == NodeKind::AccumulateGrad;
+        Latest& last = latest[box];
+        if (last.call != run.call) {
+            last = {run.call, readings_.size(), isLeaf};
+            readings_.push_back({box, trace.calls[run.call].start, *norm, *norm});
+        }
+        Reading& reading = readings_[last.reading];
+        if (isLeaf && !std::exchange(last.isOfLeaves, true)) {
+            reading.least = reading.value = *norm;
+        } else if (isLeaf == last.isOfLeaves) {
+            reading.value = std::isnan(*norm) ? *norm : std::max(reading.value, *norm);
+            reading.least = std::min(reading.least, *norm);
         }
     }
 }
@@ -90,7 +129,7 @@ void Heat::readSavedBytes(const Picture& picture) {
         count += change.holders;
         if (count == (change.holders > 0 ? 1 : 0)) {
             held[change.box] += change.holders * static_cast<double>(trace.storages[change.storage].bytes);
-            readings_.push_back({change.box, change.time, held[change.box]});
+            readings_.push_back({change.box, change.time, held[change.box], held[change.box]});
         }
     }
 }
@@ -102,17 +141,31 @@ void Heat::apply(Look& look, int box, EventId now) const {
     if (next == readings_.begin() || std::prev(next)->box != box) {
         return;
     }
-    const double value = std::prev(next)->value;
-    if (value == 0 && colouring_ == Colouring::SavedBytes) {
+    const Reading& reading = *std::prev(next);
+    if (reading.value == 0 && colouring_ == Colouring::SavedBytes) {
         return;
     }
+    const double low = shareOf(reading.least);
+    const double high = shareOf(reading.value);
+    look.heat = static_cast<float>(0.5 - low > high - 0.5 && isTwoSided() ? low : high);
+    look.isTwoSided = isTwoSided();
+    look.figure = format(reading.value);
+    if (const QString least = format(reading.least); least != look.figure && std::isfinite(reading.value)) {
+        look.figure.prepend(least + QStringLiteral(" to "));
+    }
+}
+
+double Heat::shareOf(double value) const {
+    if (!std::isfinite(value) || value <= 0) {
+        return value <= 0 ? 0 : 1;
+    }
+    if (isTwoSided()) {
+        // A factor of 100 at least, so that norms which are all alike do not look like outliers.
+        const double reach = std::log(std::max({highest_ / median_, median_ / lowest_, 100.0}));
+        return 0.5 + 0.5 * std::log(value / median_) / reach;
+    }
     const double range = std::log(highest_ / lowest_);
-    const double share = !std::isfinite(value) ? 1
-                         : value <= 0          ? 0
-                         : range > 0           ? std::log(value / lowest_) / range
-                                               : 0.5;
-    look.heat = static_cast<float>(share);
-    look.figure = format(value);
+    return range > 0 ? std::log(value / lowest_) / range : 0.5;
 }
 
 QString Heat::format(double value) const {

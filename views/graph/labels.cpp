@@ -1,8 +1,12 @@
 #include "views/graph/labels.h"
 
+#include "core/analysis/findings/queries.h"
 #include "core/analysis/findings/wording.h"
+#include "core/trace/iterations.h"
 
 #include <QRegularExpression>
+
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <unordered_map>
@@ -67,7 +71,7 @@ std::string titleOf(const Outline& outline, Place place) {
     case Unit::Kind::Function:
         return name.str() + ".apply";
     case Unit::Kind::Input:
-        return outline.trace.tensors[TensorId(unit.id)].isParameter ? "parameter" : name.str();
+        return tailOf(tensorLabel(outline.trace, TensorId(unit.id)));
     case Unit::Kind::Action:
         if (std::string code = codeAt(outline.trace, unit.stack); !code.empty()) {
             return code;
@@ -80,17 +84,40 @@ std::string titleOf(const Outline& outline, Place place) {
     return name.str();
 }
 
+std::string sizesText(const Shape& sizes) {
+    return sizes.empty() ? "scalar" : shapeText(sizes);
+}
+
+/// "3,168", "1.2M"
+std::string roundedCount(std::int64_t count) {
+    constexpr std::int64_t kMillion = 1'000'000;
+    return count < kMillion ? counted(static_cast<std::size_t>(count), "param")
+                            : fmt::format("{:.1f}M params", static_cast<double>(count) / kMillion);
+}
+
+/// The class of the optimizer whose update ends at a time. Empty if there is none.
+std::string optimizerAt(const Trace& trace, EventId until) {
+    const ActionId step = lastAction(trace, Opcode::OptimizerStep, {}, until);
+    const bool isInSameIteration =
+        step && iterationHolding(trace, trace.actions[step].event) == iterationHolding(trace, until);
+    return isInSameIteration && phaseAt(trace, until) == IterationPhase::Update ? trace.actions[step].name.str() : "";
+}
+
 QString detailOf(const Outline& outline, Place place) {
     const Trace& trace = outline.trace;
     const Unit& unit = outline.units[place.unit];
     const TensorId tensor = outline.tensorAt(place);
-    std::string detail = tailOf(tensor ? trace.tensors[tensor].name.str() : std::string());
-    if (detail.empty()) {
-        detail = tailOf(trace.sources().moduleOf(unit.stack).str());
+    std::string detail = tailOf(tensorName(trace, tensor));
+    if (place.side == Side::Forward && unit.kind == Unit::Kind::Input) {
+        detail = trace.tensors[tensor].isParameter ? "parameter" : "";
+    } else if (const Symbol module = trace.sources().moduleOf(unit.stack);
+               detail.empty() && trace.sources().classOf(module).empty()) {
+        // A module of unknown class may have no frame to name it.
+        detail = tailOf(module.str());
     }
     if (tensor) {
         const Shape& sizes = trace.layoutOf(tensor).sizes;
-        detail += detail.empty() ? sizes.empty() ? "scalar" : shapeText(sizes) : " " + shapeText(sizes);
+        detail += detail.empty() ? sizesText(sizes) : " " + shapeText(sizes);
     }
     // An accumulator is made wherever its leaf is first used, which is not worth a word.
     const bool isAccumulator =
@@ -118,6 +145,7 @@ std::vector<SlotId> chipSlots(const Trace& trace, NodeId node) {
 Box boxFor(const Outline& outline, Place place) {
     const Unit& unit = outline.units[place.unit];
     Box box{.title = text(titleOf(outline, place)), .detail = detailOf(outline, place)};
+    box.family = unit.family;
     box.kind = place.side == Side::Forward ? BoxKind::Op : unit.node ? BoxKind::Node : BoxKind::Call;
     if (box.kind == BoxKind::Node) {
         const std::vector<SlotId> slots = chipSlots(outline.trace, unit.node);
@@ -130,6 +158,55 @@ Box boxFor(const Outline& outline, Place place) {
         }
     }
     return box;
+}
+
+Box groupFor(const Outline& outline, int scope, Side side, std::size_t count) {
+    const Trace& trace = outline.trace;
+    const Scope& own = outline.scopes[scope];
+    const bool isLoop =
+        own.kind == Scope::Kind::Iteration || own.kind == Scope::Kind::Round || own.kind == Scope::Kind::Range;
+    Box box{.kind = BoxKind::Group,
+            .title = text(own.kind == Scope::Kind::Module ? tailOf(own.title) : own.title),
+            .detail = text(counted(count, side == Side::Forward ? "op" : "node")),
+            .startsRow = isLoop || own.kind == Scope::Kind::Phase};
+    const auto members = std::span(outline.order).subspan(own.first, own.end - own.first);
+    if (own.kind == Scope::Kind::Phase) {
+        const std::string optimizer = optimizerAt(trace, outline.units[members.back()].time);
+        box.detail.prepend(optimizer.empty() ? QString() : text(optimizer + " · "));
+    }
+    if (own.kind != Scope::Kind::Module) {
+        return box;
+    }
+    std::int64_t elements = 0;
+    TensorId result;
+    for (const int member : members) {
+        const Unit& unit = outline.units[member];
+        const TensorId tensor = outline.tensorAt({member, Side::Forward});
+        box.family = std::max(box.family, unit.family);
+        if (unit.kind == Unit::Kind::Input && trace.tensors[tensor].isParameter) {
+            elements += std::min(numel(trace.layoutOf(tensor).sizes), INT64_MAX - elements);
+        } else if (tensor && !unit.floats) {
+            result = tensor;
+        }
+    }
+    const Symbol className = trace.sources().classOf(Symbol(own.title));
+    QStringList facts{className.empty() ? box.detail : text(className.str())};
+    if (result) {
+        facts << text(sizesText(trace.layoutOf(result).sizes));
+    }
+    if (elements > 0) {
+        facts << text(roundedCount(elements));
+    }
+    box.detail = facts.join(QStringLiteral(" · "));
+    return box;
+}
+
+QString viewNames(const Outline& outline, const std::vector<int>& views) {
+    QStringList names;
+    for (const int view : views) {
+        names.prepend(text(titleOf(outline, {view, Side::Forward})));
+    }
+    return names.join(QStringLiteral(", "));
 }
 
 void addNote(Box& box, int number, Role role, const std::string& words) {
@@ -167,7 +244,12 @@ QString describe(const Outline& outline, Place place, StepId step) {
         lines << text(tensorLabel(trace, tensor) + ", " + typeText(trace.layoutOf(tensor)));
     }
     if (const Symbol module = trace.sources().moduleOf(unit.stack); !module.empty()) {
-        lines << text("in " + module.str());
+        lines << text("in " + module.str() + " " + trace.sources().classOf(module).str()).trimmed();
+    }
+    if (unit.kind == Unit::Kind::Op) {
+        if (const std::vector<std::string> attributes = attributesOf(trace, OpId(unit.id)); !attributes.empty()) {
+            lines << text(fmt::format("{}", fmt::join(attributes, ", ")));
+        }
     }
     if (unit.stack) {
         lines << text(describePlace(trace, unit.stack).text() + "  " + codeAt(trace, unit.stack)).trimmed();
@@ -204,7 +286,8 @@ std::vector<Place> search(const Outline& outline, const QString& query, bool for
         }
         const TensorId tensor = outline.tensorAt(place);
         return matches(symbolOf(outline, place)) || (tensor && matches(trace.tensors[tensor].name)) ||
-               matches(trace.sources().moduleOf(stack));
+               matches(trace.sources().moduleOf(stack)) ||
+               matches(trace.sources().classOf(trace.sources().moduleOf(stack)));
     };
     std::vector<Place> found;
     for (const int unit : wanted.isEmpty() ? std::span<const int>() : std::span(outline.order)) {

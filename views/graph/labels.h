@@ -6,6 +6,10 @@ namespace retrograde::graph {
 
 /// The kind, title, detail and chips of one side of a unit.
 Box boxFor(const Outline& outline, Place place);
+/// A collapsed scope with `count` ops or nodes. A module gives its class, its result's shape and its parameters.
+Box groupFor(const Outline& outline, int scope, Side side, std::size_t count);
+/// "view, transpose" for units in the reverse of their order.
+QString viewNames(const Outline& outline, const std::vector<int>& views);
 /// The slots that a node's chips stand for, in order.
 std::vector<SlotId> chipSlots(const Trace& trace, NodeId node);
 

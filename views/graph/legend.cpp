@@ -5,13 +5,16 @@
 
 #include <QPainter>
 
+#include <algorithm>
 #include <set>
 
 namespace retrograde::graph {
 namespace {
 
-constexpr std::array kStates{NodeState::Waiting, NodeState::Ready,  NodeState::Running,     NodeState::Done,
-                             NodeState::Freed,   NodeState::Failed, NodeState::NeverReached};
+/// The most needed first.
+constexpr std::array kStates{NodeState::Failed, NodeState::Running, NodeState::Waiting,     NodeState::Ready,
+                             NodeState::Done,   NodeState::Freed,   NodeState::NeverReached};
+constexpr std::array kFamilies{OpFamily::Product, OpFamily::Reduction, OpFamily::Pointwise, OpFamily::View};
 constexpr double kGap = 11;
 constexpr double kSampleWidth = 22;
 
@@ -23,6 +26,9 @@ Legend::Legend(QWidget* parent) : QWidget(parent) {
         lines << glyph(state) + u' ' + nameOf(state);
     }
     lines << tr("A chip is a saved tensor: struck through once released, solid once overwritten.");
+    lines << tr("The bar at a box's left edge is blue for a product or a convolution, amber for a reduction, a norm or "
+                "a softmax,")
+          << tr("green for a pointwise op and teal for a view.");
     setToolTip(lines.join(u'\n'));
     setAccessibleName(tr("Legend"));
     setAccessibleDescription(toolTip());
@@ -35,10 +41,15 @@ void Legend::explain(const Scene& scene) {
         kinds.insert(edge.kind);
     }
     kinds_.assign(kinds.begin(), kinds.end());
+    families_.clear();
+    std::ranges::copy_if(kFamilies, std::back_inserter(families_), [&](OpFamily family) {
+        return std::ranges::find(scene.boxes, family, &Box::family) != scene.boxes.end();
+    });
     update();
 }
 
-void Legend::setScale(const QString& low, const QString& high) {
+void Legend::setScale(const QString& low, const QString& high, bool isTwoSided) {
+    isTwoSided_ = isTwoSided;
     low_ = low;
     high_ = high;
     update();
@@ -71,10 +82,18 @@ void Legend::paintEvent(QPaintEvent* /*event*/) {
     if (!high_.isEmpty()) {
         constexpr int kSwatches = 8;
         for (int i = 1; i <= kSwatches; ++i, x += kSwatches) {
-            painter.fillRect(QRectF(x, y - 5, kSwatches + 0.5, 10), theme.heat(static_cast<double>(i) / kSwatches));
+            painter.fillRect(QRectF(x, y - 5, kSwatches + 0.5, 10),
+                             heatColor((i - 1.0) / (kSwatches - 1), isTwoSided_, theme));
         }
         x += 4;
         write(high_, theme.text, kGap);
+    }
+    for (const NodeState state : kStates) {
+        if (!fits(nameOf(state))) {
+            return;
+        }
+        write(glyph(state), theme.tint(state).ink, 3);
+        write(nameOf(state), theme.mutedText, kGap);
     }
     for (const EdgeKind kind : kinds_) {
         if (!fits(nameOf(kind))) {
@@ -87,12 +106,13 @@ void Legend::paintEvent(QPaintEvent* /*event*/) {
         x += kSampleWidth + 4;
         write(nameOf(kind), theme.mutedText, kGap);
     }
-    for (const NodeState state : kStates) {
-        if (!fits(nameOf(state))) {
+    for (const OpFamily family : families_) {
+        if (!fits(nameOf(family))) {
             return;
         }
-        write(glyph(state), theme.tint(state).ink, 3);
-        write(nameOf(state), theme.mutedText, kGap);
+        painter.fillRect(QRectF(x, y - 5, 3, 10), tintOf(family, theme).ink);
+        x += 7;
+        write(nameOf(family), theme.mutedText, kGap);
     }
 }
 

@@ -13,10 +13,10 @@ class Legend : public QWidget {
 public:
     explicit Legend(QWidget* parent = nullptr);
 
-    /// Lists the kinds of edge that the scene has, and the states of nodes.
+    /// Lists the states of nodes, and the kinds of edge and of op that the scene has.
     void explain(const Scene& scene);
     /// Shows a colour scale ahead of the rest, or `low` alone if `high` is empty. Two empty strings remove it.
-    void setScale(const QString& low, const QString& high);
+    void setScale(const QString& low, const QString& high, bool isTwoSided = false);
 
     QSize sizeHint() const override;
 
@@ -25,6 +25,8 @@ protected:
 
 private:
     std::vector<EdgeKind> kinds_;
+    std::vector<OpFamily> families_;
+    bool isTwoSided_ = false;
     QString low_;
     QString high_;
 };

@@ -25,7 +25,7 @@ QRectF atLeast(const QRectF& rect, double width, double height) {
 
 Minimap::Minimap(Canvas& canvas) : QWidget(&canvas), canvas_(canvas) {
     setAccessibleName(tr("Minimap"));
-    setAttribute(Qt::WA_OpaquePaintEvent);
+    setAttribute(Qt::WA_Hover);
     setAttribute(Qt::WA_NoMousePropagation);
     setCursor(Qt::PointingHandCursor);
 }
@@ -47,7 +47,14 @@ void Minimap::follow() {
     }
     const QSizeF most(std::min(120, room.width() / 7), std::min(260, room.height() / 2));
     const QSize size = all.size().scaled(most, Qt::KeepAspectRatio).expandedTo({44, 44}).toSize();
-    setGeometry({room.topRight() + QPoint(-kMargin - size.width(), kMargin), size});
+    QRect place(room.topRight() + QPoint(-kMargin - size.width(), kMargin), size);
+    if (const int box = canvas_.selected(); box >= 0 && !underMouse()) {
+        const QRectF selected = canvas_.scene().boxRect(box);
+        if (QRectF(canvas_.toViewport(selected.topLeft()), selected.size() * canvas_.zoom()).intersects(place)) {
+            place.moveBottomLeft(room.bottomLeft() + QPoint(kMargin, -kMargin));
+        }
+    }
+    setGeometry(underMouse() ? geometry() : place);
     update();
 }
 
@@ -91,7 +98,9 @@ void Minimap::paintEvent(QPaintEvent* /*event*/) {
     const Theme& theme = Theme::of(palette());
     const QTransform transform = fromScene();
     QPainter painter(this);
+    painter.setOpacity(underMouse() ? 1 : 0.55);
     painter.drawPixmap(0, 0, picture_);
+    painter.setOpacity(1);
     for (const auto& [box, color] : {std::pair(canvas_.selected(), theme.accent), {scene.focus, theme.red.ink}}) {
         if (box >= 0) {
             painter.fillRect(atLeast(transform.mapRect(scene.boxRect(box)), 8, 3), color);

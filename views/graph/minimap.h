@@ -16,7 +16,8 @@ public:
 
     /// Call when the scene has changed.
     void invalidate();
-    /// Call when the view has changed. The minimap hides while the whole scene is in view.
+    /// Call when the view has changed. The minimap hides while the whole scene is in view, and gives way to the
+    /// selection.
     void follow();
 
 protected:

@@ -1,5 +1,8 @@
 #include "views/graph/outline.h"
 
+#include "core/trace/iterations.h"
+#include "views/document/document.h"
+
 #include <algorithm>
 
 namespace retrograde::graph {
@@ -36,8 +39,10 @@ public:
         }
         addFunctionsUntil(EventId());
         addRemainingNodes();
-        for (size_t call = 0; call < trace_.calls.size(); ++call) {
-            addCall(CallId(call));
+        for (const CallRecord& call : trace_.calls) {
+            if (outline_.covers(call.start)) {
+                addCall(trace_.calls.idOf(call));
+            }
         }
         linkGradients();
         if (outline_.finding) {
@@ -74,11 +79,35 @@ private:
         }
     }
 
+    /// Whether what happens at a time belongs in the outline, or makes a node that runs in it.
+    bool isWanted(EventId time, NodeId node) const {
+        if (!node) {
+            return outline_.covers(time) && !isLibrarySetUp(time);
+        }
+        const NodeId outer = trace_.nodes[node].wrapper ? trace_.nodes[node].wrapper : node;
+        return outline_.covers(time) || std::ranges::any_of(trace_.runsOf(outer), [&](RunId run) {
+                   return outline_.covers(trace_.runs[run].start);
+               });
+    }
+
+    /// How a recorded model's weights were initialised is no part of its graph.
+    bool isLibrarySetUp(EventId time) const {
+        return trace_.inputKind == InputKind::Recording && !trace_.nodes.empty() && time < trace_.nodes.front().born &&
+               phaseAt(trace_, time) == IterationPhase::SetUp;
+    }
+
+    bool comesFromOutside(const TensorRecord& record) const {
+        if (record.origin == Origin::Number || record.origin == Origin::Unpacked) {
+            return false;
+        }
+        return record.origin == Origin::Input || record.isParameter || !isWanted(record.born, record.gradFn);
+    }
+
     /// The unit that made or last wrote a tensor. An input gets its unit here, on first use.
     int makerOf(TensorId tensor) {
         while (tensor && latestMaker_[tensor.index] < 0) {
             const TensorRecord& record = trace_.tensors[tensor];
-            if (record.origin == Origin::Input) {
+            if (comesFromOutside(record)) {
                 setMaker(tensor, add({.kind = Unit::Kind::Input,
                                       .id = tensor.index,
                                       .stack = record.stack,
@@ -121,6 +150,9 @@ private:
 
     void addFunction(FunctionId id) {
         const FunctionRecord& function = trace_.functions[id];
+        if (!isWanted(function.start, function.node)) {
+            return;
+        }
         if (function.outer && !function.node) {
             outline_.unitOfFunction[id.index] = outline_.unitOfFunction[function.outer.index];
             return;
@@ -159,6 +191,9 @@ private:
 
     void addOp(OpId id) {
         const OpRecord& op = trace_.ops[id];
+        if (!isWanted(op.start, op.node) || makesParameter(id)) {
+            return;
+        }
         const bool isShown = op.node ? !op.recomputed : op.phase == Phase::Program && !op.function && !op.run;
         if (!isShown) {
             passThrough(id);
@@ -170,8 +205,14 @@ private:
                               .node = op.node,
                               .stack = op.stack,
                               .time = op.start,
-                              .run = op.run});
+                              .run = op.run,
+                              .family = familyOf(trace_, id)});
         outline_.unitOfOp[id.index] = unit;
+        if (!op.node && trace_.sources().userFrame(op.stack) != op.stack &&
+            phaseAt(trace_, op.start) == IterationPhase::Update) {
+            addLibraryUpdate(id, unit);
+            return;
+        }
         const auto outputs = trace_.outputsOf(id);
         const bool aliases = !op.inPlace && !outputs.empty() && outputs[0] && trace_.tensors[outputs[0]].source;
         bool hasInputs = false;
@@ -183,12 +224,37 @@ private:
                 hasInputs = true;
             });
         }
-        units_[unit].floats = !isAnchored && (isSetup || !hasInputs);
+        // A recording's batch is made where the program makes it, outside the module that first uses it.
+        units_[unit].floats = !isAnchored && (isSetup || !hasInputs) && trace_.inputKind != InputKind::Recording;
         linkSlots(op.node, unit);
         for (const TensorId output : outputs) {
             setMaker(output, unit);
             if (op.inPlace && output) {
                 latestWriter_[trace_.tensors[output].storage.index] = unit;
+            }
+        }
+    }
+
+    /// A parameter is a box of its own name, whatever made it.
+    bool makesParameter(OpId id) const {
+        const auto outputs = trace_.outputsOf(id);
+        return !trace_.ops[id].inPlace && outputs.size() == 1 && outputs[0] && trace_.tensors[outputs[0]].isParameter &&
+               trace_.tensors[outputs[0]].origin == Origin::Detach;
+    }
+
+    /// Edges from every parameter to the optimizer would hide the model, so its ops are linked only among themselves.
+    void addLibraryUpdate(OpId id, int unit) {
+        units_[unit].isLibraryUpdate = true;
+        for (const Argument& argument : trace_.argumentsOf(id)) {
+            argument.forEachTensor([&](TensorId tensor) {
+                if (const int maker = latestMaker_[tensor.index]; maker >= 0 && units_[maker].isLibraryUpdate) {
+                    link(maker, unit, EdgeKind::Data);
+                }
+            });
+        }
+        for (const TensorId output : trace_.outputsOf(id)) {
+            if (output && !trace_.tensors[output].requiresGrad) {
+                setMaker(output, unit);
             }
         }
     }
@@ -212,18 +278,30 @@ private:
     /// Accumulators and rebuilt view nodes have no op. An accumulator goes beside its leaf where it can.
     void addRemainingNodes() {
         std::vector<bool> isReached(trace_.nodes.size());
-        for (size_t i = 0; i < trace_.nodes.size(); ++i) {
-            const NodeRecord& node = trace_.nodes[NodeId(i)];
-            const bool isDiscarded = node.op && trace_.ops[node.op].recomputed;
-            for (const EdgeRecord& edge : trace_.edgesOf(NodeId(i))) {
-                if (edge.node && !isDiscarded) {
+        std::vector<NodeId> pending;
+        for (const Unit& unit : units_) {
+            pending.push_back(unit.node);
+        }
+        for (const RunRecord& run : trace_.runs) {
+            if (outline_.covers(run.start) && !isReached[run.node.index]) {
+                isReached[run.node.index] = true;
+                pending.push_back(run.node);
+            }
+        }
+        while (!pending.empty()) {
+            const NodeId user = pending.back();
+            pending.pop_back();
+            for (const EdgeRecord& edge : user ? trace_.edgesOf(user) : std::span<const EdgeRecord>()) {
+                if (edge.node && !isReached[edge.node.index]) {
                     isReached[edge.node.index] = true;
+                    // The graph of another iteration ends at its first node.
+                    pending.push_back(outline_.covers(trace_.nodes[edge.node].born) ? edge.node : NodeId());
                 }
             }
         }
         for (size_t i = 0; i < trace_.nodes.size(); ++i) {
             const NodeRecord& node = trace_.nodes[NodeId(i)];
-            if (outline_.unitOfNode[i] >= 0 || node.wrapper || (!isReached[i] && trace_.runsOf(NodeId(i)).empty())) {
+            if (outline_.unitOfNode[i] >= 0 || node.wrapper || !isReached[i]) {
                 continue;
             }
             const int leaf =
@@ -323,12 +401,12 @@ private:
             outline_.focus =
                 told.role == Role::Failed && outline_.story.back() ? outline_.story.back() : outline_.focus;
         }
-        if (const Place node = outline_.placeOf(finding.node);
-            node && (!outline_.focus || finding.severity == Severity::Error)) {
+        const Place node = outline_.placeOf(openingNode(trace_, finding));
+        if (node && (finding.node || finding.severity != Severity::Error || !outline_.focus)) {
             outline_.focus = node;
-        }
-        if (!outline_.focus) {
-            outline_.focus = placeStep(finding.step);
+        } else if (!outline_.focus || finding.severity != Severity::Error) {
+            const Place current = placeStep(finding.step);
+            outline_.focus = current ? current : outline_.focus;
         }
     }
 
@@ -340,12 +418,62 @@ private:
     bool graphHasBegun_ = false;
 };
 
+/// In order, and without repeats.
+std::vector<IterationId> iterationsOf(const Trace& trace, const Finding& finding) {
+    std::vector<IterationId> iterations;
+    const auto add = [&](StepId step, NodeId node) {
+        if (step) {
+            iterations.push_back(iterationNear(trace, trace.steps[step].event));
+        }
+        if (node && trace.nodes[node].kind != NodeKind::AccumulateGrad) {
+            iterations.push_back(iterationNear(trace, trace.nodes[node].born));
+        }
+    };
+    add(finding.step, finding.node);
+    for (const StoryStep& told : finding.story) {
+        // Where a weight was made is no reason to draw the first iteration.
+        const bool isSetUp = told.step && phaseAt(trace, trace.steps[told.step].event) == IterationPhase::SetUp;
+        add(isSetUp ? StepId() : told.step, told.node);
+    }
+    std::ranges::sort(iterations);
+    iterations.erase(std::unique(iterations.begin(), iterations.end()), iterations.end());
+    return iterations;
+}
+
+IterationId defaultIteration(const Trace& trace, const Finding* finding) {
+    if (finding != nullptr && finding->step) {
+        return iterationNear(trace, trace.steps[finding->step].event);
+    }
+    if (const auto told = finding != nullptr ? iterationsOf(trace, *finding) : std::vector<IterationId>();
+        !told.empty()) {
+        return told.back();
+    }
+    return iterationNear(trace, trace.calls.empty() ? trace.lastEvent : trace.calls.back().start);
+}
+
 } // namespace
 
-Outline::Outline(const Trace& trace, const Finding* finding)
-    : trace(trace), finding(finding != nullptr ? std::optional(*finding) : std::nullopt) {
+std::vector<IterationId> iterationsToDraw(const Trace& trace, const Finding* finding) {
+    const std::vector<IterationId> told =
+        finding != nullptr ? iterationsOf(trace, *finding) : std::vector<IterationId>();
+    return told.empty() ? std::vector{defaultIteration(trace, finding)} : told;
+}
+
+Outline::Outline(const Trace& trace, const Finding* finding, IterationId iteration)
+    : trace(trace), iteration(iteration ? iteration : defaultIteration(trace, finding)) {
+    iterations = finding != nullptr ? iterationsOf(trace, *finding) : std::vector<IterationId>();
+    if (finding != nullptr && (iterations.empty() || std::ranges::binary_search(iterations, this->iteration))) {
+        this->finding = *finding;
+    }
+    if (!this->finding || iterations.empty()) {
+        iterations = {this->iteration};
+    }
     Walker(*this).run();
     findScopes(*this);
+}
+
+bool Outline::covers(EventId event) const {
+    return std::ranges::binary_search(iterations, iterationNear(trace, event));
 }
 
 Place Outline::placeOf(NodeId node) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/analysis/findings/finding.h"
+#include "core/analysis/inspection/op_summary.h"
 #include "core/trace/trace.h"
 #include "views/graph/scene.h"
 
@@ -23,6 +24,9 @@ struct Unit {
     EventId time;
     /// The running node inside which it happened.
     RunId run;
+    OpFamily family = OpFamily::Other;
+    /// It is one of the many ops that a library's optimizer or clip makes.
+    bool isLibraryUpdate = false;
     /// Leaves and constants are drawn where they are first used, not where they were made.
     bool floats = false;
     int scope = 0;
@@ -54,7 +58,17 @@ struct Link {
 
 /// Units that collapse together.
 struct Scope {
-    enum class Kind : std::uint8_t { Root, Module, Iteration, Range, Nested, Derivative, Leaves };
+    enum class Kind : std::uint8_t {
+        Root,
+        Module,
+        Iteration, ///< Of the training loop, where a story reaches into several.
+        Round,     ///< Of any other loop.
+        Phase,     ///< An update or an evaluation.
+        Range,
+        Nested,
+        Derivative,
+        Leaves,
+    };
 
     Kind kind = Kind::Root;
     int parent = -1;
@@ -64,14 +78,22 @@ struct Scope {
     int end = 0;
 };
 
-/// A run as one graph with both of its sides, in the order of the picture. It does not depend on what is
-/// collapsed or on the step, so it is made once for a trace and a finding, and then shared as const.
+/// One iteration as a graph with both of its sides, in the order of the picture. Other iterations are in it if its
+/// backward or the finding's story reaches into them. It does not depend on what is collapsed or on the step, so it
+/// is made once and then shared as const.
 struct Outline {
-    /// The trace must outlive the outline. Linear in the size of the run.
-    Outline(const Trace& trace, const Finding* finding);
+    /// By default the iteration is the finding's, or else that of the last backward call. A finding that has no part
+    /// in the iteration is left out. The trace must outlive the outline. Linear in the size of the run.
+    Outline(const Trace& trace, const Finding* finding, IterationId iteration = {});
+
+    /// Whether all that happens at a time is in the outline.
+    bool covers(EventId event) const;
 
     const Trace& trace;
     std::optional<Finding> finding;
+    IterationId iteration;
+    /// That one and those of the story, in order.
+    std::vector<IterationId> iterations;
 
     std::vector<Unit> units;
     std::vector<Link> links;
@@ -103,6 +125,9 @@ struct Outline {
     /// The actions and failures that have a unit because the story names them.
     std::vector<std::pair<StepId, int>> unitOfStep;
 };
+
+/// Those of the outline that is made by default, in order.
+std::vector<IterationId> iterationsToDraw(const Trace& trace, const Finding* finding);
 
 /// Finds the modules, loop iterations and nested calls, and fills in `order`, `scopes` and each unit's scope.
 void findScopes(Outline& outline);

@@ -1,11 +1,9 @@
 #include "views/graph/picture.h"
 
-#include "core/analysis/findings/wording.h"
+#include "views/graph/folded_views.h"
 #include "views/graph/labels.h"
 
 #include <algorithm>
-#include <numeric>
-#include <set>
 
 namespace retrograde::graph {
 namespace {
@@ -14,7 +12,7 @@ namespace {
 constexpr int kSmallGraph = 60;
 /// With no story to follow, the largest scopes open until there is this much to see.
 constexpr int kFewestRows = 16;
-/// A module as small as a Linear is not worth a frame.
+/// A module this small is not worth a frame, unless that can name its class.
 constexpr int kSmallModule = 6;
 
 constexpr std::array kSides{Side::Forward, Side::Backward};
@@ -34,6 +32,11 @@ public:
     void run() {
         inviteStory();
         countRows();
+        isSmall_ = rowsIn(0) <= kSmallGraph;
+        if (!isSmall_ && !folding_.showsViews) {
+            views_ = FoldedViews(outline_);
+            countRows();
+        }
         chooseOpenScopes();
         addBoxes();
         addEdges();
@@ -63,7 +66,7 @@ private:
 
     bool isDrawn(int unit, Side side) const {
         return outline_.units[unit].has(side) && (shows(folding_.mode, side) || guests_[unit]) &&
-               (folding_.kept.empty() || folding_.kept[unit]);
+               (folding_.kept.empty() || folding_.kept[unit]) && !views_.has(unit);
     }
 
     void countRows() {
@@ -76,32 +79,53 @@ private:
 
     int rowsIn(int scope) const { return rowsBefore_[scopes_[scope].end] - rowsBefore_[scopes_[scope].first]; }
 
+    Symbol classOf(int scope) const {
+        const Scope& own = scopes_[scope];
+        return own.kind == Scope::Kind::Module ? outline_.trace.sources().classOf(Symbol(own.title)) : Symbol();
+    }
+
+    /// A layer, an update or an evaluation reads best as one box.
+    bool readsAsOne(int scope) const {
+        const bool holdsScope = scope + 1 < std::ssize(scopes_) && scopes_[scope + 1].parent == scope;
+        return scopes_[scope].kind == Scope::Kind::Phase || (!holdsScope && !classOf(scope).empty());
+    }
+
     bool deservesFrame(int scope) const {
         const Scope& own = scopes_[scope];
         if (own.kind == Scope::Kind::Nested) {
             return true;
         }
-        const int least = own.kind == Scope::Kind::Module ? kSmallModule : 1;
+        int least = 1;
+        if (own.kind == Scope::Kind::Module) {
+            least = classOf(scope).empty() ? kSmallModule : 0;
+        }
         return scope > 0 && rowsIn(scope) > least && rowsIn(scope) < rowsIn(own.parent);
     }
 
     void chooseOpenScopes() {
-        const bool isOpen = folding_.allOpen.value_or(rowsIn(0) <= kSmallGraph);
         showing_.reserve(scopes_.size());
         for (int scope = 0; scope < std::ssize(scopes_); ++scope) {
-            showing_.push_back(!deservesFrame(scope) ? Showing::Unframed : isOpen ? Showing::Framed : Showing::Closed);
+            showing_.push_back(deservesFrame(scope) ? Showing::Closed : Showing::Unframed);
+            // Opened, an update would be larger than the model.
+            const bool staysShut = scopes_[scope].kind == Scope::Kind::Phase && folding_.kept.empty();
+            setOpen(scope, !staysShut && folding_.allOpen.value_or(isSmall_ && !readsAsOne(scope)));
         }
-        if (!folding_.allOpen) {
-            for (const Place place : storyPlaces()) {
-                for (int scope = outline_.units[place.unit].scope; scope > 0; scope = scopes_[scope].parent) {
-                    setOpen(scope, true);
-                }
-            }
-            while (!outline_.focus && openLargestIfSparse()) {
-            }
+        for (const Place place : folding_.allOpen.value_or(true) ? storyPlaces() : std::vector<Place>()) {
+            openAround(place.unit);
+        }
+        while (!folding_.allOpen && !outline_.focus && openLargestIfSparse()) {
         }
         for (const auto& [scope, open] : folding_.chosen) {
             setOpen(scope, open);
+        }
+        if (folding_.followed >= 0) {
+            openAround(folding_.followed);
+        }
+    }
+
+    void openAround(int unit) {
+        for (int scope = outline_.units[unit].scope; scope > 0; scope = scopes_[scope].parent) {
+            setOpen(scope, true);
         }
     }
 
@@ -118,7 +142,9 @@ private:
             if (showing_[scope] == Showing::Closed && scopes_[scope].first >= hiddenUntil && rowsIn(scope) > 0) {
                 hiddenUntil = scopes_[scope].end;
                 rows -= rowsIn(scope) - 1;
-                largest = largest < 0 || rowsIn(scope) >= rowsIn(largest) ? scope : largest;
+                if (!readsAsOne(scope) && (largest < 0 || rowsIn(scope) >= rowsIn(largest))) {
+                    largest = scope;
+                }
             }
         }
         if (rows >= kFewestRows || largest < 0) {
@@ -139,7 +165,8 @@ private:
                 }
                 if (showing_[scope] == Showing::Framed) {
                     openFrames.push_back(static_cast<int>(scene_.frames.size()));
-                    scene_.frames.push_back({boxCount(), 0, QString::fromStdString(scopes_[scope].title)});
+                    scene_.frames.push_back({boxCount(), 0, QString::fromStdString(scopes_[scope].title),
+                                             QString::fromStdString(classOf(scope).str())});
                     picture_.scopeOfFrame.push_back(scope);
                 }
                 closed = showing_[scope] == Showing::Closed ? scope : -1;
@@ -189,7 +216,9 @@ private:
             std::vector<Place> places;
             for (const int unit : members) {
                 for (const Side drawn : kSides) {
-                    if (isDrawn(unit, drawn) && (drawn == side || folding_.mode != Mode::Both)) {
+                    const bool isInside =
+                        isDrawn(unit, drawn) || (views_.has(unit) && drawn == side && outline_.units[unit].has(side));
+                    if (isInside && (drawn == side || folding_.mode != Mode::Both)) {
                         picture_.boxesOfUnit[unit][static_cast<int>(drawn)] = boxCount();
                         places.push_back({unit, drawn});
                     }
@@ -209,29 +238,38 @@ private:
             }
         }
         std::sort(runs.begin(), runs.end());
-        const Scope::Kind kind = scopes_[scope].kind;
-        addBox({.kind = BoxKind::Group,
-                .title = QString::fromStdString(scopes_[scope].title),
-                .detail = QString::fromStdString(counted(places.size(), side == Side::Forward ? "op" : "node")),
-                .startsRow = kind == Scope::Kind::Iteration || kind == Scope::Kind::Range},
-               {places.front(), scope}, hasTwin);
+        addBox(groupFor(outline_, scope, side, places.size()), {places.front(), scope}, hasTwin);
     }
 
     void addEdges() {
-        std::set<std::tuple<int, int, EdgeKind>> betweenGroups;
-        for (const Link& link : outline_.links) {
+        std::map<std::tuple<int, int, EdgeKind>, int> betweenGroups;
+        for (Link link : outline_.links) {
+            const FoldedViews::Chain chain = views_.chainOf(link);
+            if (chain.maker < 0 || (link.kind == EdgeKind::Saved && folding_.mode != Mode::Both)) {
+                continue;
+            }
+            (link.isBackward() ? link.to : link.from) = chain.maker;
+            link.kind = link.kind == EdgeKind::Data && !chain.views.empty() ? EdgeKind::View : link.kind;
             const int from = picture_.exactBoxOf(link.source());
             const int to = picture_.exactBoxOf(link.target());
-            if (from < 0 || to < 0 || from == to || (link.kind == EdgeKind::Saved && folding_.mode != Mode::Both)) {
+            if (from < 0 || to < 0 || from == to || views_.has(link.user())) {
                 continue;
             }
-            const bool touchesGroup = picture_.subjects[from].scope >= 0 || picture_.subjects[to].scope >= 0;
+            const int fromScope = picture_.subjects[from].scope;
+            const int toScope = picture_.subjects[to].scope;
+            const bool touchesGroup = fromScope >= 0 || toScope >= 0;
             // What a collapsed scope saves for itself says nothing.
-            if (touchesGroup && (picture_.subjects[from].scope == picture_.subjects[to].scope ||
-                                 !betweenGroups.insert({from, to, link.kind}).second)) {
+            if (touchesGroup && fromScope == toScope) {
                 continue;
             }
-            scene_.edges.push_back({from, to, link.kind});
+            const int next = static_cast<int>(scene_.edges.size());
+            const int edge = touchesGroup ? betweenGroups.try_emplace({from, to, link.kind}, next).first->second : next;
+            if (edge == next) {
+                scene_.edges.push_back({from, to, link.kind, {}, viewNames(outline_, chain.views)});
+            }
+            for (const int view : link.kind == EdgeKind::Saved ? std::vector<int>() : chain.views) {
+                picture_.edgesOfViews.try_emplace({view, link.source().side}, edge);
+            }
         }
     }
 
@@ -263,6 +301,8 @@ private:
     const std::vector<Scope>& scopes_;
     const Folding& folding_;
     std::vector<bool> guests_;
+    bool isSmall_ = false;
+    FoldedViews views_;
     std::vector<int> rowsBefore_;
     std::vector<Showing> showing_;
 };
@@ -325,6 +365,14 @@ int Picture::boxOf(Place place) const {
     }
     const auto [forward, backward] = boxesOfUnit[place.unit];
     return exactBoxOf(place) >= 0 ? exactBoxOf(place) : std::max(forward, backward);
+}
+
+int Picture::edgeOf(Place place) const {
+    auto found = edgesOfViews.find({place.unit, place.side});
+    if (found == edgesOfViews.end()) {
+        found = edgesOfViews.lower_bound({place.unit, Side::Forward});
+    }
+    return found != edgesOfViews.end() && found->first.first == place.unit ? found->second : -1;
 }
 
 Look Picture::lookAt(int box, StepId step) const {

@@ -16,6 +16,10 @@ struct Folding {
     /// graph is open throughout, and a large one only along the paths to the story.
     std::map<int, bool> chosen;
     std::optional<bool> allOpen;
+    /// The scopes round this unit are open, whatever else holds. -1 for none.
+    int followed = -1;
+    /// Gives each view a box in a large graph too, where it is otherwise part of an edge.
+    bool showsViews = false;
     /// If not empty, the units to draw.
     std::vector<bool> kept;
 };
@@ -36,6 +40,8 @@ struct Picture {
     int boxOf(Place place) const;
     /// The box that is the place itself, or its collapsed scope.
     int exactBoxOf(Place place) const { return boxesOfUnit[place.unit][static_cast<int>(place.side)]; }
+    /// The edge into which a place is folded, on its own side if that is drawn. -1 if there is none.
+    int edgeOf(Place place) const;
     Look lookAt(int box, StepId step) const;
 
     std::shared_ptr<const Outline> outline;
@@ -43,6 +49,7 @@ struct Picture {
     std::vector<Subject> subjects;
     std::vector<int> scopeOfFrame;
     std::vector<std::array<int, 2>> boxesOfUnit;
+    std::map<std::pair<int, Side>, int> edgesOfViews;
     /// For each collapsed box, the runs of its nodes in order.
     std::map<int, std::vector<RunId>> runsInside;
 };

@@ -28,7 +28,7 @@ layout::Graph measure(const Scene& scene) {
     }
     graph.groups.reserve(scene.frames.size());
     for (const GroupFrame& frame : scene.frames) {
-        graph.groups.push_back({frame.first, frame.end, metrics.frameTitleWidth(frame.title)});
+        graph.groups.push_back({frame.first, frame.end, metrics.frameTitleWidth(frame.heading())});
     }
     return graph;
 }
@@ -101,6 +101,22 @@ void arrange(Scene& scene) {
 QString nameOf(NodeState state) {
     const std::string_view name = stateName(state);
     return QString::fromUtf8(name.data(), std::ssize(name));
+}
+
+QString nameOf(OpFamily family) {
+    switch (family) {
+    case OpFamily::View:
+        return tr("view");
+    case OpFamily::Pointwise:
+        return tr("pointwise");
+    case OpFamily::Reduction:
+        return tr("reduction");
+    case OpFamily::Product:
+        return tr("product");
+    case OpFamily::Other:
+        break;
+    }
+    return {};
 }
 
 QString nameOf(EdgeKind kind) {

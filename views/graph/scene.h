@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/analysis/findings/finding.h"
+#include "core/analysis/inspection/op_summary.h"
 #include "core/layout/geometry.h"
 #include "core/trace/state.h"
 #include "views/graph/grid_index.h"
@@ -27,6 +28,8 @@ struct Look {
     std::uint8_t overwritten = 0;
     /// From 0 to 1, or negative for no colour.
     float heat = -1;
+    /// Both ends of the scale stand out, and 0.5 is ordinary.
+    bool isTwoSided = false;
     /// The figure that the heat stands for.
     QString figure;
 
@@ -48,6 +51,7 @@ struct Box {
     /// Names of saved slots.
     QStringList chips;
     std::vector<Note> notes;
+    OpFamily family = OpFamily::Other;
     /// Colours the box while it has no state to show.
     std::optional<Role> accent;
     Look look;
@@ -62,6 +66,8 @@ struct Edge {
     int to = 0;
     EdgeKind kind = EdgeKind::Gradient;
     QString label;
+    /// The views that are folded into it.
+    QString through;
 };
 
 /// A frame round the boxes [first, end). Frames are sorted by first box, the outer ones first.
@@ -69,6 +75,10 @@ struct GroupFrame {
     int first = 0;
     int end = 0;
     QString title;
+    /// A module's class.
+    QString kind;
+
+    QString heading() const { return kind.isEmpty() ? title : title + QStringLiteral(" · ") + kind; }
 };
 
 /// A picture as a plain value. Every string in it is plain text.
@@ -101,5 +111,6 @@ void arrange(Scene& scene);
 
 QString nameOf(NodeState state);
 QString nameOf(EdgeKind kind);
+QString nameOf(OpFamily family);
 
 } // namespace retrograde::graph

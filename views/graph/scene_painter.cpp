@@ -13,7 +13,7 @@
 namespace retrograde::graph {
 namespace {
 
-enum class Detail { Silhouette, Blocks, Titles, Everything };
+enum class Detail { Silhouette, Blocks, Shapes, Everything };
 
 Detail detailAt(double zoom) {
     if (zoom < 0.06) {
@@ -22,7 +22,7 @@ Detail detailAt(double zoom) {
     if (zoom < 0.32) {
         return Detail::Blocks;
     }
-    return zoom < 0.55 ? Detail::Titles : Detail::Everything;
+    return zoom < kSmallestTextZoom ? Detail::Shapes : Detail::Everything;
 }
 
 bool standsOut(const Look& look) {
@@ -88,7 +88,7 @@ public:
         // The causal path and the selected box's edges go on top.
         for (const bool prominent : {false, true}) {
             for (const int edge : edges) {
-                if (isProminent(scene_.edges[edge]) == prominent) {
+                if (isProminent(edge) == prominent) {
                     paintEdge(edge);
                 }
             }
@@ -97,10 +97,9 @@ public:
             paintBox(box);
         }
         if (detail_ == Detail::Everything) {
-            std::for_each(edges.begin(), edges.end(), [&](int edge) { paintEdgeLabel(edge); });
-        }
-        if (detail_ >= Detail::Titles) {
             std::for_each(frames.begin(), frames.end(), [&](int frame) { paintFrameTitle(frame); });
+            std::for_each(edges.begin(), edges.end(), [&](int edge) { paintEdgeLabel(edge); });
+            std::for_each(edges.begin(), edges.end(), [&](int edge) { paintFoldedViews(edge); });
         }
     }
 
@@ -109,8 +108,9 @@ private:
     static constexpr double kBleed = 64;
     static constexpr double kRadius = 4;
 
-    bool isSelected(const Edge& edge) const { return edge.from == options_.selected || edge.to == options_.selected; }
-    bool isProminent(const Edge& edge) const { return edge.kind == EdgeKind::Cause || isSelected(edge); }
+    bool touches(int edge, int box) const { return scene_.edges[edge].from == box || scene_.edges[edge].to == box; }
+    bool isSelected(int edge) const { return edge == options_.selectedEdge || touches(edge, options_.selected); }
+    bool isProminent(int edge) const { return scene_.edges[edge].kind == EdgeKind::Cause || isSelected(edge); }
 
     /// Qt draws one-pixel lines many times faster than any others.
     QPen thin(QPen pen) const {
@@ -149,7 +149,7 @@ private:
         const QColor color = scene_.headings[1].isEmpty() ? theme_.border : mix(theme_.canvas, theme_.savedEdge, 0.6);
         const double top = std::max(area_.top(), y + 10);
         painter_.fillRect(QRectF(x - 1, top, 2, std::max(0.0, std::min(area_.bottom(), gutter.bottom()) - top)), color);
-        if (detail_ >= Detail::Titles) {
+        if (detail_ >= Detail::Shapes) {
             const Typeface& face = metrics_.title;
             const double half = face.widthOf(scene_.headings[1]) / 2;
             const double room = Metrics::kWidestBox;
@@ -178,12 +178,15 @@ private:
         if (rect.top() < area_.top()) {
             return;
         }
-        const QString& title = scene_.frames[frame].title;
+        const QString title = scene_.frames[frame].heading();
         const double width = metrics_.frameTitleWidth(title);
         const double middle = rect.top() + 10;
-        painter_.fillRect(QRectF(rect.left() + 2, middle - 7, width, 15), titleBarColor());
-        drawExpander(painter_, true, {rect.left() + 11.5, middle + 0.5}, theme_.mutedText);
-        drawText(metrics_.detail, theme_.text, {rect.left() + 22, middle}, width - 22, title);
+        // The title of a wide frame stays in view.
+        const double left =
+            std::max(rect.left(), std::min(std::round(area_.left() + kBleed), rect.right() - width - 4));
+        painter_.fillRect(QRectF(left + 2, middle - 7, width, 15), titleBarColor());
+        drawExpander(painter_, true, {left + 11.5, middle + 0.5}, theme_.mutedText);
+        drawText(metrics_.detail, theme_.text, {left + 22, middle}, width - 22, title);
     }
 
     /// The points of a route, with a detour cut down to the exposed area. Empty if there is nothing new to draw.
@@ -198,7 +201,7 @@ private:
             laneX = !points.isEmpty() && points.back().y() != y ? point.x : laneX;
             points.append({point.x, y});
         }
-        if (passesOnly && !isProminent(scene_.edges[edge]) && !drawnLanes_.insert(laneX).second) {
+        if (passesOnly && !isProminent(edge) && !drawnLanes_.insert(laneX).second) {
             return {};
         }
         return points;
@@ -212,7 +215,7 @@ private:
             return;
         }
         QPen pen = penOf(edge.kind, theme_);
-        if (isSelected(edge) && edge.kind != EdgeKind::Cause) {
+        if (isSelected(index) && edge.kind != EdgeKind::Cause) {
             pen.setColor(pen.style() == Qt::SolidLine ? theme_.accent : pen.color());
             pen.setWidthF(std::max(pen.widthF(), 1.6));
         } else if (route.detour && pen.style() == Qt::SolidLine && edge.kind != EdgeKind::Cause) {
@@ -248,6 +251,25 @@ private:
                  label.width(), edge.label);
     }
 
+    /// On demand, since the names of all would hide the graph.
+    void paintFoldedViews(int index) {
+        const Edge& edge = scene_.edges[index];
+        const auto points = scene_.layout.pointsOf(scene_.layout.routes[index]);
+        const bool isCurrent = index == options_.selectedEdge;
+        if (edge.through.isEmpty() || points.size() < 2 || (!isCurrent && !touches(index, options_.hovered))) {
+            return;
+        }
+        const layout::Point& before = points[(points.size() - 1) / 2];
+        const layout::Point& after = points[points.size() / 2];
+        QRectF label(0, 0, metrics_.chipWidth(edge.through), 15);
+        label.moveCenter({(before.x + after.x) / 2, (before.y + after.y) / 2});
+        painter_.setPen(QPen(isCurrent ? theme_.accent : theme_.viewEdge, isCurrent ? 2 : 1));
+        painter_.setBrush(theme_.teal.fill);
+        painter_.drawRoundedRect(label, 7, 7);
+        drawText(metrics_.small, theme_.teal.ink, {label.left() + Metrics::kChipPadding, label.center().y()},
+                 label.width(), edge.through);
+    }
+
     const Tint& tintOf(const Box& box, const Look& look) const {
         const bool isAtRest = look.state == NodeState::Idle || look.state == NodeState::Waiting;
         return box.accent && isAtRest ? theme_.tint(*box.accent) : theme_.tint(look.state);
@@ -255,7 +277,7 @@ private:
 
     QColor fillOf(const Box& box, const Look& look) const {
         if (look.heat >= 0) {
-            return theme_.heat(0.1 + 0.9 * look.heat);
+            return heatColor(look.heat, look.isTwoSided, theme_);
         }
         if (box.kind == BoxKind::Group && (look.state == NodeState::Idle || look.state == NodeState::Waiting)) {
             return theme_.group.fill;
@@ -290,11 +312,14 @@ private:
         const Look look = options_.look ? options_.look(index) : box.look;
         const QRectF rect = scene_.boxRect(index);
         if (detail_ == Detail::Blocks) {
-            const Tint& tint = tintOf(box, look);
+            const Tint& tint = graph::tintOf(box.family, theme_);
             const QColor color = look.heat >= 0 ? fillOf(box, look) : mix(tint.fill, tint.ink, 0.5);
-            painter_.fillRect(rect, standsOut(look) ? tint.ink : color);
+            painter_.fillRect(rect, standsOut(look) ? theme_.tint(look.state).ink : color);
         } else {
             paintShape(index, rect.adjusted(0.5, 0.5, -0.5, -0.5), look);
+            paintFamily(box, rect, look);
+        }
+        if (detail_ == Detail::Everything) {
             paintContents(box, rect, look);
         }
         if (index == options_.selected) {
@@ -328,17 +353,21 @@ private:
         painter_.drawRoundedRect(rect, radius, radius);
     }
 
+    /// A bar at the left edge, since the fill belongs to the state.
+    void paintFamily(const Box& box, const QRectF& rect, const Look& look) {
+        if (box.family != OpFamily::Other) {
+            const QColor ink = graph::tintOf(box.family, theme_).ink;
+            painter_.fillRect(QRectF(rect.left() + 3, rect.top() + 8, 3, rect.height() - 16),
+                              look.state == NodeState::NotYetMade ? mix(ink, theme_.canvas, 0.6) : ink);
+        }
+    }
+
     void paintContents(const Box& box, const QRectF& rect, const Look& look) {
         const bool isFuture = look.state == NodeState::NotYetMade;
         const QColor ink = isFuture ? theme_.faded.ink : theme_.text;
-        const double glyphX = rect.left() + Metrics::kPadding + 6;
+        const double glyphX = rect.left() + Metrics::kPadding + 7;
         const double left = rect.left() + Metrics::kPadding + Metrics::kGlyphWidth;
         const double room = rect.right() - left - Metrics::kPadding;
-        if (detail_ == Detail::Titles) {
-            paintGlyph(box, look, {glyphX, rect.center().y()});
-            drawText(metrics_.title, ink, {left, rect.center().y()}, room, box.title);
-            return;
-        }
         double y = rect.top() + Metrics::kVerticalPadding;
         paintGlyph(box, look, {glyphX, y + Metrics::kTitleHeight / 2});
         drawText(metrics_.title, ink, {left, y + Metrics::kTitleHeight / 2}, room, box.title);

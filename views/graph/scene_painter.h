@@ -22,7 +22,12 @@ struct PaintOptions {
     LookSource look;
     int selected = -1;
     int hovered = -1;
+    /// It holds the selected view.
+    int selectedEdge = -1;
 };
+
+/// Below this zoom the text in a box cannot be read, and paintScene leaves it out.
+inline constexpr double kSmallestTextZoom = 0.6;
 
 /// Paints an arranged scene in scene coordinates, without a background. The window and every export use it.
 void paintScene(QPainter& painter, const Scene& scene, const PaintOptions& options = {});

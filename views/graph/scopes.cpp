@@ -1,10 +1,15 @@
-// A trace knows nothing of loops, and of modules only each frame's dotted path. This file recovers the nesting:
-//  1. Units that follow each other within one module form its scope.
-//  2. A call stack that comes back within a scope can only be a loop, so each return starts an iteration.
+// A trace knows of no loop but the training loop, and of modules only each frame's dotted path. This file recovers the
+// nesting:
+//  1. Units that follow each other within one iteration, update or module form its scope.
+//  2. A call stack that comes back within a scope can only be a loop, so each return starts a round.
 //  3. Long runs of sibling scopes are gathered by tens.
 //  4. A nested backward call moves next to its outer node, and a floating unit next to its first user.
 
 #include "views/graph/outline.h"
+
+#include "core/analysis/inspection/modules.h"
+#include "core/trace/iterations.h"
+#include "views/document/document.h"
 
 #include <fmt/core.h>
 
@@ -44,10 +49,6 @@ struct Draft {
     std::vector<Member> members;
 };
 
-bool isWithin(std::string_view path, std::string_view module) {
-    return path.starts_with(module) && (path.size() == module.size() || path[module.size()] == '.');
-}
-
 class ScopeFinder {
 public:
     explicit ScopeFinder(Outline& outline)
@@ -59,9 +60,11 @@ public:
         std::stable_sort(byTime.begin(), byTime.end(), [&](int a, int b) { return units_[a].time < units_[b].time; });
         anchorRepeatedOps();
         openNestedScopes();
+        const bool hasSeveral = spansIterations();
         for (const int unit : byTime) {
             keys_[unit].time = units_[unit].time;
             if (!units_[unit].floats) {
+                enterStage(unit, hasSeveral);
                 addToModule(unit);
             }
         }
@@ -102,7 +105,7 @@ private:
         return {true, scope};
     }
 
-    /// The ops that prepare the first batch look like set-up, but they belong to the first iteration.
+    /// The ops that prepare a loop's first operands look like set-up, but they belong to its first round.
     void anchorRepeatedOps() {
         std::unordered_set<StackId> anchored;
         for (const Unit& unit : units_) {
@@ -126,6 +129,52 @@ private:
             }
         }
         open_[RunId()] = {0};
+    }
+
+    bool spansIterations() const {
+        return std::ranges::any_of(units_, [&](const Unit& unit) {
+            return !unit.floats && iterationOf(unit) && iterationOf(unit) != outline_.iteration;
+        });
+    }
+
+    /// None for what comes before the loop.
+    IterationId iterationOf(const Unit& unit) const {
+        return phaseAt(trace_, unit.time) == IterationPhase::SetUp ? IterationId() : iterationNear(trace_, unit.time);
+    }
+
+    /// Empty for a unit that is part of no update or evaluation.
+    std::string phaseTitleOf(const Unit& unit) const {
+        if (trace_.inputKind != InputKind::Recording || unit.node || unit.call) {
+            return {};
+        }
+        const std::optional<IterationPhase> phase = phaseAt(trace_, unit.time);
+        const bool isApart = phase == IterationPhase::Update || phase == IterationPhase::Evaluation;
+        return isApart ? std::string(phaseName(*phase)) : std::string();
+    }
+
+    /// Opens the scopes of the iteration and of the phase, within which the top level's modules lie.
+    void enterStage(int unit, bool hasIterations) {
+        const IterationId iteration = iterationOf(units_[unit]);
+        const auto open = [&](Scope::Kind kind, const std::string& title, const std::string& shortTitle, int parent) {
+            const int scope = addDraft({kind, title, shortTitle, -1, keys_[unit]});
+            adopt(parent, {true, scope});
+            open_[RunId()] = {scope};
+            return scope;
+        };
+        if (hasIterations && iteration && std::exchange(iteration_, iteration) != iteration) {
+            const std::string number = std::to_string(trace_.iterations[iteration].number);
+            iterationScope_ = open(Scope::Kind::Iteration, "iteration " + number, number, 0);
+            phase_.clear();
+        }
+        const std::string phase = phaseTitleOf(units_[unit]);
+        if (std::exchange(phase_, phase) == phase) {
+            return;
+        }
+        if (phase.empty()) {
+            open_[RunId()] = {iterationScope_};
+        } else {
+            open(Scope::Kind::Phase, phase, phase, iterationScope_);
+        }
     }
 
     void addToModule(int unit) {
@@ -180,13 +229,13 @@ private:
             for (; i < starts.back(); ++i) {
                 body.insert(sites[i]);
             }
-            // The last iteration ends with the last statement that the others had, unless that is far off.
+            // The last round ends with the last statement that the others had, unless that is far off.
             for (size_t rest = i; rest < members.size() && rest < i + body.size() + 1; ++rest) {
                 i = body.contains(sites[rest]) ? rest + 1 : i;
             }
             starts.push_back(i);
             for (size_t k = 1; k < starts.size(); ++k) {
-                adopt(scope, wrap(Scope::Kind::Iteration, fmt::format("iteration {}", k), std::to_string(k),
+                adopt(scope, wrap(Scope::Kind::Round, fmt::format("round {}", k), std::to_string(k),
                                   std::span(members).subspan(starts[k - 1], starts[k] - starts[k - 1])));
             }
         }
@@ -278,10 +327,22 @@ private:
         for (const int unit : byTime) {
             std::span<const int> users = usersOf[unit];
             const bool isShared = units_[unit].node && !isRebuiltView(unit);
+            const auto owner = std::ranges::find_if(users, [&](int user) { return owns(user, unit); });
+            if (owner != users.end()) {
+                users = {owner, 1};
+            }
             const Berth berth = users.empty() ? Berth{0, keys_[unit]} : berthFor(isShared ? users : users.first(1));
             keys_[unit] = berth.key;
             adopt(berth.scope, {false, unit});
         }
+    }
+
+    /// Whether a unit runs in the module that holds a parameter.
+    bool owns(int user, int parameter) const {
+        const Side side = units_[parameter].has(Side::Forward) ? Side::Forward : Side::Backward;
+        const TensorId tensor = outline_.tensorAt({parameter, side});
+        const std::string& module = trace_.sources().moduleOf(units_[user].stack).str();
+        return tensor && !module.empty() && isWithin(trace_.tensors[tensor].name.str(), module);
     }
 
     bool isRebuiltView(int unit) const {
@@ -342,6 +403,9 @@ private:
     /// For the top level and for each node that makes a nested call, the scopes that are open, outermost first.
     std::unordered_map<RunId, std::vector<int>> open_;
     std::vector<std::pair<RunId, int>> nested_;
+    IterationId iteration_;
+    int iterationScope_ = 0;
+    std::string phase_;
 };
 
 } // namespace

@@ -33,6 +33,16 @@ QColor mix(const QColor& from, const QColor& to, double share) {
     return {channel(from.red(), to.red()), channel(from.green(), to.green()), channel(from.blue(), to.blue())};
 }
 
+const Tint& tintOf(OpFamily family, const Theme& theme) {
+    const std::array tints{&theme.grey, &theme.teal, &theme.green, &theme.amber, &theme.blue};
+    return *tints.at(static_cast<std::size_t>(family));
+}
+
+QColor heatColor(double heat, bool isTwoSided, const Theme& theme) {
+    // Short of the ends of each scale, so that text stays readable and the lowest is not blank.
+    return isTwoSided ? theme.diverging(0.65 * (2 * heat - 1)) : theme.heat(0.1 + 0.9 * heat);
+}
+
 void drawExpander(QPainter& painter, bool open, QPointF center, const QColor& color) {
     painter.setPen(QPen(color, 1));
     painter.setBrush(Qt::NoBrush);

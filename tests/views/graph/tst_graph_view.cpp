@@ -2,6 +2,7 @@
 #include "core/load/load.h"
 #include "views/graph/canvas.h"
 #include "views/graph/graph_panel.h"
+#include "views/graph/signposts.h"
 #include "views/graph/trace_scene.h"
 
 #include <QDirIterator>
@@ -23,7 +24,7 @@ const std::string kOverwritten = "import torch\n"
                                  "row.add_(1)\n"
                                  "y.sum().backward()\n";
 
-/// Iteration `faulty`, counted from zero, overwrites what its tanh saved.
+/// Round `faulty`, counted from zero, overwrites what its tanh saved.
 std::string loopOf(int steps, int faulty) {
     return QString("import torch\n"
                    "w = torch.ones(2, requires_grad=True)\n"
@@ -188,26 +189,87 @@ private Q_SLOTS:
 
     void onlyThePathToTheFailureStartsOpen() {
         const Scene scene = sceneOf(examine(loopOf(1000, 456)));
-        QCOMPARE(frameTitlesOf(scene), QStringList({"iteration 401 to 500", "iteration 451 to 460", "iteration 457"}));
+        QCOMPARE(frameTitlesOf(scene), QStringList({"round 401 to 500", "round 451 to 460", "round 457"}));
         QVERIFY(scene.boxes.size() < 40);
         QCOMPARE(scene.boxes[scene.focus].title, "TanhBackward0");
-        QCOMPARE(scene.boxes[boxTitled(scene, "iteration 1 to 100")].look.state, NodeState::NeverReached);
-        QCOMPARE(scene.boxes[boxTitled(scene, "iteration 901 to 1000")].look.state, NodeState::Freed);
-        // The weight belongs to no one iteration.
+        QCOMPARE(scene.boxes[boxTitled(scene, "round 1 to 100")].look.state, NodeState::NeverReached);
+        QCOMPARE(scene.boxes[boxTitled(scene, "round 901 to 1000")].look.state, NodeState::Freed);
+        // The weight belongs to no one round.
         QCOMPARE(scene.boxes[0].title, "AccumulateGrad");
     }
 
-    void theFirstBatchBelongsToTheFirstIteration() {
+    void oneIterationIsDrawnAtATime() {
+        Fixture view(examine("import torch\n"
+                             "w = torch.ones(2, requires_grad=True)\n"
+                             "for step in range(3):\n"
+                             "    batch = torch.rand(2) * 2\n"
+                             "    (batch * w).sum().backward()\n"));
+        view.panel.setMode(Mode::Forward);
+        view.settle();
+        QCOMPARE(titlesOf(view.scene()).filter("mul").size(), 2);
+        QVERIFY(titlesOf(view.scene()).contains("w"));
+        QCOMPARE(view.panel.picture()->outline->iteration, IterationId(2));
+        view.document.stepBy(Stride::Iteration, Direction::Back);
+        view.settle();
+        QCOMPARE(view.panel.picture()->outline->iteration, IterationId(1));
+    }
+
+    void aStoryBringsInTheIterationsThatItReaches() {
         const Scene scene = sceneOf(examine("import torch\n"
                                             "w = torch.ones(2, requires_grad=True)\n"
-                                            "for step in range(2):\n"
-                                            "    batch = torch.rand(2) * 2\n"
-                                            "    (batch * w).sum().backward()\n"),
-                                    Mode::Forward);
-        QCOMPARE(frameTitlesOf(scene), QStringList({"iteration 1", "iteration 2"}));
-        for (const GroupFrame& frame : scene.frames) {
-            QCOMPARE(titlesOf(scene).mid(frame.first, frame.end - frame.first).filter("mul").size(), 2);
+                                            "h = torch.ones(2)\n"
+                                            "for step in range(9):\n"
+                                            "    h = (h.detach() if step < 7 else h) * w\n"
+                                            "    h.exp().sum().backward()\n"));
+        QCOMPARE(frameTitlesOf(scene), QStringList({"iteration 6", "iteration 7"}));
+    }
+
+    void viewsFoldIntoTheEdgesOfALargeGraph() {
+        Fixture view(examine("import torch\n"
+                             "h = torch.ones(2, 2, requires_grad=True)\n"
+                             "for step in range(30):\n"
+                             "    h = h.t().unsqueeze(0).squeeze(0).sin()\n"
+                             "h.sum().backward()\n"));
+        QVERIFY(!titlesOf(view.scene()).contains("TBackward0"));
+        view.document.toggleBreakpoint(Breakpoint::onOpType("UnsqueezeBackward0"));
+        view.document.resume(Direction::Forward);
+        view.settle();
+        QCOMPARE(view.scene().edges.at(view.canvas.selectedEdge()).through, "t, unsqueeze, squeeze");
+        view.panel.setShowsViews(true);
+        view.settle();
+        QCOMPARE(view.selectedTitle(), "UnsqueezeBackward0");
+    }
+
+    void steppingOpensTheGroupThatItEnters() {
+        Fixture view(examine(loopOf(1000, 456)));
+        view.document.toggleBreakpoint(Breakpoint::onOpType("MulBackward0"));
+        view.document.resume(Direction::Back);
+        view.settle();
+        QVERIFY(frameTitlesOf(view.scene()).contains("round 458"));
+        QVERIFY(view.selectedTitle() == "MulBackward0" && view.showsSelection());
+        view.document.resume(Direction::Back);
+        view.settle();
+        QVERIFY(!frameTitlesOf(view.scene()).contains("round 458"));
+    }
+
+    void namesCanBeReadAtEveryZoom() {
+        Fixture view(examine(loopOf(1000, 456)));
+        view.press(Qt::Key_E);
+        for (const double zoom : {0.5, 0.2, 0.05, 1e-6}) {
+            view.canvas.setZoom(zoom);
+            const std::vector<Signpost> posts = signpostsOf(view.scene(), view.canvas.paintOptions());
+            QVERIFY(posts.size() >= 8);
+            for (const Signpost& post : posts) {
+                QCOMPARE(std::ranges::count_if(posts,
+                                               [&](const Signpost& other) { return other.rect.intersects(post.rect); }),
+                         1);
+            }
         }
+        auto* search = view.panel.findChild<QLineEdit*>();
+        search->setText("SumBackward");
+        QTest::keyClick(search, Qt::Key_Return);
+        view.settle();
+        QVERIFY(view.canvas.zoom() >= kSmallestTextZoom && view.showsSelection());
     }
 
     void aNeighbourhoodIsSmall() {
@@ -280,12 +342,12 @@ private Q_SLOTS:
     void groupsOpenAndClose() {
         Fixture view(examine(loopOf(1000, 456)));
         const QStringList before = titlesOf(view.scene());
-        const int group = boxTitled(view.scene(), "iteration 456");
+        const int group = boxTitled(view.scene(), "round 456");
         view.canvas.reveal(group);
         const QPointF top = view.canvas.toViewport(view.scene().boxRect(group).topLeft());
         view.click(group);
         view.press(Qt::Key_Return);
-        const auto frame = static_cast<int>(frameTitlesOf(view.scene()).indexOf("iteration 456"));
+        const auto frame = static_cast<int>(frameTitlesOf(view.scene()).indexOf("round 456"));
         QVERIFY(frame >= 0);
         const QPointF corner = view.canvas.toViewport(view.scene().frameRect(frame).topLeft());
         QVERIFY(qAbs(corner.y() - top.y()) < 1);
@@ -304,7 +366,7 @@ private Q_SLOTS:
         QTest::keyClick(search, Qt::Key_Return);
         view.settle();
         QCOMPARE(view.selectedTitle(), "MulBackward0");
-        QVERIFY(frameTitlesOf(view.scene()).contains("iteration 1") && view.showsSelection());
+        QVERIFY(frameTitlesOf(view.scene()).contains("round 1") && view.showsSelection());
         search->setText("line 10");
         QTest::keyClick(search, Qt::Key_Return);
         QCOMPARE(view.selectedTitle(), "SumBackward0");
