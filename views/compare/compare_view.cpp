@@ -1,10 +1,12 @@
 #include "views/compare/compare_view.h"
 
+#include "core/analysis/findings/queries.h"
 #include "core/analysis/findings/wording.h"
 #include "views/compare/run_side.h"
 #include "views/graph/graph_panel.h"
 #include "views/panels/common/row_table.h"
 #include "views/panels/common/text.h"
+#include "views/panels/tensor/tensor_view.h"
 
 #include <QBoxLayout>
 #include <QFileInfo>
@@ -34,6 +36,31 @@ std::vector<Finding> partingIn(const Comparison& comparison, int side) {
              .causedAt = point.stack,
              .step = point.step,
              .tensor = point.tensor}};
+}
+
+/// Where forward agrees and just one run fails in a node, they part there: at that node, and at its twin in the other.
+void meetAtFailure(const std::array<const Trace*, 2>& runs, Comparison& comparison) {
+    const int failing = runs[0]->fatalFailure() ? 0 : 1;
+    const Trace& failed = *runs[failing];
+    const Trace& other = *runs[1 - failing];
+    if (!failed.fatalFailure() || other.fatalFailure() || (comparison.parting && !comparison.parting->inBackward)) {
+        return;
+    }
+    const Failure& failure = failed.failures[failed.fatalFailure()];
+    const OpId op = failure.node ? makerOf(failed, failure.node) : OpId();
+    const OpId twin =
+        op.index < comparison.counterparts[failing].size() ? comparison.counterparts[failing][op.index] : OpId();
+    const NodeId node = twin ? other.ops[twin].node : NodeId();
+    if (!node || other.runsOf(node).empty()) {
+        return;
+    }
+    Parting parting{.inBackward = true,
+                    .message = compose("They part at {}, which fails in {}.",
+                                       asCode(failed.nodes[failure.node].name.str()), failing == 0 ? "A" : "B")};
+    parting.points[failing] = {op, failure.node, failed.nodes[failure.node].tensor, failed.ops[op].stack, failure.step};
+    parting.points[1 - failing] = {twin, node, other.nodes[node].tensor, other.ops[twin].stack,
+                                   other.runs[other.runsOf(node).front()].step};
+    comparison.parting = std::move(parting);
 }
 
 OpId selectedOp(const Document& document) {
@@ -77,7 +104,8 @@ struct CompareView::Result {
 CompareView::CompareView(const TracePtr& a, const TracePtr& b, QWidget* parent)
     : QWidget(parent), verdict_(new QLabel(tr("Comparing…"))), hint_(mutedLabel()),
       partingButton_(new QPushButton(tr("Go to Where They &Part"))),
-      sides_{new RunSide(QStringLiteral("A")), new RunSide(QStringLiteral("B"))}, table_(new QTableView) {
+      sides_{new RunSide(QStringLiteral("A")), new RunSide(QStringLiteral("B"))}, table_(new QTableView),
+      difference_(new TensorView) {
     const auto nameOf = [](const TracePtr& trace) { return QFileInfo(toQString(trace->path)).fileName(); };
     setWindowTitle(tr("%1 against %2").arg(nameOf(a), nameOf(b)));
     setAccessibleName(tr("Comparison"));
@@ -97,8 +125,13 @@ CompareView::CompareView(const TracePtr& a, const TracePtr& b, QWidget* parent)
     halves->addWidget(sides_[1]);
     auto* body = new QSplitter(Qt::Vertical);
     body->addWidget(halves);
-    body->addWidget(table_);
-    body->setSizes({3600, 1000});
+    auto* tensors = new QSplitter;
+    tensors->addWidget(table_);
+    tensors->addWidget(difference_);
+    tensors->setSizes({6000, 4000});
+    body->addWidget(tensors);
+    body->setSizes({6800, 3200});
+    difference_->showMessage(tr("Choose a tensor to see its values in A → B."));
     auto* column = new QVBoxLayout(this);
     column->setContentsMargins({});
     column->setSpacing(0);
@@ -113,6 +146,7 @@ CompareView::CompareView(const TracePtr& a, const TracePtr& b, QWidget* parent)
     jobs_.start(
         [a, b](const JobRunner::ProgressPtr& progress) {
             Result result{compareRuns(*a, *b, {}, progress.get())};
+            meetAtFailure({a.get(), b.get()}, result.comparison);
             result.runs = {Run(a, partingIn(result.comparison, 0)), Run(b, partingIn(result.comparison, 1))};
             return result;
         },
@@ -129,7 +163,7 @@ QString CompareView::verdict() const {
 void CompareView::createTable() {
     model_ = showRows(
         *table_,
-        {{tr("Tensor"), tr("An output, a gradient, or another variable that both runs have"), 40},
+        {{tr("Tensor"), tr("An output, a gradient, or another variable that both runs have"), 26},
          {tr("Kind"), tr("Outputs and gradients decide the verdict. A rewrite may change an intermediate."), 14},
          {tr("Relative error"), tr("The norm of the difference over the larger of the two norms"), 14, true},
          {tr("A against B"), tr("How many elements differ, and the worst of them")}},
@@ -177,6 +211,12 @@ void CompareView::showTensor(int row) {
         if (const TensorId tensor = comparison_.tensors[row].tensors[index]) {
             sides_[index]->document().selectTensor(tensor);
         }
+    }
+    const auto& [inA, inB] = comparison_.tensors[row].values;
+    if (inA.hasValues() && inB.hasValues() && inA.sizes == inB.sizes && inA.numel() > 0) {
+        difference_->showValues(sides_[1]->document().trace(), inB, inA);
+    } else {
+        difference_->showMessage(tr("The two have no values of one shape to set side by side."));
     }
 }
 

@@ -13,6 +13,7 @@ namespace retrograde {
 
 class RowModel;
 class RunSide;
+class TensorView;
 
 /// Two runs side by side, opened where they part, above the outputs and gradients that were compared.
 /// Selecting an op in one run selects the op that gives the same values in the other.
@@ -45,6 +46,7 @@ private:
     QPushButton* partingButton_;
     std::array<RunSide*, 2> sides_;
     QTableView* table_;
+    TensorView* difference_;
     RowModel* model_ = nullptr;
     bool isFollowing_ = false;
 };

@@ -1,1 +1,3 @@
-retrograde_add_library(panels QT PUBLIC retrograde::document Qt6::Widgets)
+retrograde_add_library(panels QT
+    PUBLIC retrograde::document retrograde::inspection retrograde::stats Qt6::Widgets
+    PRIVATE retrograde::formats)

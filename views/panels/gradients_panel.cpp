@@ -1,6 +1,7 @@
 #include "views/panels/gradients_panel.h"
 
 #include "core/analysis/findings/wording.h"
+#include "core/trace/iterations.h"
 #include "views/panels/common/text.h"
 #include "views/panels/tensor/statistics.h"
 
@@ -41,7 +42,14 @@ void GradientsPanel::refresh() {
         setEmpty(document().trace() ? tr("Select a node to see the gradients that pass through it.") : QString());
         return;
     }
-    const RunId run = document().step() ? latestRunAt(trace(), node, document().step()) : RunId();
+    RunId run = document().step() ? latestRunAt(trace(), node, document().step()) : RunId();
+    // An accumulator runs in every iteration, and what it got in the last one says nothing of this.
+    const auto isInThisIteration = [&](RunId each) {
+        return iterationNear(trace(), trace().runs[each].start) == document().iteration();
+    };
+    if (run && !isInThisIteration(run) && std::ranges::any_of(trace().runsOf(node), isInThisIteration)) {
+        run = {};
+    }
     if (node != node_ || run != run_) {
         node_ = node;
         run_ = run;
@@ -49,7 +57,9 @@ void GradientsPanel::refresh() {
         measure();
     }
     const NodeState state = document().stateOf(node);
-    setHeading(tr("%1: %2").arg(toQString(trace().nodes[node].name.str()), toQString(stateName(state))));
+    const QString heading = tr("%1: %2").arg(toQString(trace().nodes[node].name.str()), toQString(stateName(state)));
+    const std::optional<std::int64_t> iteration = run ? iterationAt(trace(), trace().runs[run].start) : std::nullopt;
+    setHeading(iteration ? tr("%1. Gradients of iteration %2").arg(heading, countText(*iteration)) : heading);
     showEntries();
 }
 

@@ -5,10 +5,47 @@
 
 #include <QBoxLayout>
 #include <QCheckBox>
+#include <QHeaderView>
+#include <QTableView>
 
 #include <algorithm>
 
 namespace retrograde {
+namespace {
+
+enum ColumnIndex : std::uint8_t { kSlot, kTensor, kSaved, kNow, kBytes, kState };
+
+std::vector<SlotId> sortedSlots(const Trace& trace, StepId step, int column, Qt::SortOrder direction) {
+    using Key = std::pair<std::int64_t, std::string>;
+    const auto keyOf = [&](SlotId id) -> Key {
+        const SlotRecord& slot = trace.slots[id];
+        switch (column) {
+        case kSlot:
+            return {0, trace.nodes[slot.node].name.str() + "." + slot.name.str()};
+        case kTensor:
+            return {0, tensorLabel(trace, slot.tensor)};
+        case kSaved:
+            return {slot.version, {}};
+        case kNow:
+            return {slotVersionAt(trace, id, step), {}};
+        case kBytes:
+            return {slot.storage && slot.keeping == Keeping::Checked ? trace.storages[slot.storage].bytes : 0, {}};
+        default:
+            return {static_cast<std::int64_t>(slotStateAt(trace, id, step)), {}};
+        }
+    };
+    std::vector<Key> keys;
+    std::vector<SlotId> order;
+    for (std::size_t slot = 0; slot < trace.slots.size(); ++slot) {
+        keys.push_back(keyOf(order.emplace_back(slot)));
+    }
+    std::ranges::stable_sort(order, [&](SlotId a, SlotId b) {
+        return direction == Qt::AscendingOrder ? keys[a.index] < keys[b.index] : keys[b.index] < keys[a.index];
+    });
+    return order;
+}
+
+} // namespace
 
 SavedPanel::SavedPanel(Document& document)
     : TablePanel(document, tr("Saved tensors"),
@@ -21,6 +58,43 @@ SavedPanel::SavedPanel(Document& document)
       all_(new QCheckBox(tr("All nodes"))) {
     headingLayout()->addWidget(all_);
     connect(all_, &QCheckBox::toggled, this, &SavedPanel::invalidate);
+    QHeaderView* header = table()->horizontalHeader();
+    header->setSortIndicator(-1, Qt::AscendingOrder);
+    header->setSortIndicatorShown(true);
+    header->setSortIndicatorClearable(true);
+    connect(header, &QHeaderView::sortIndicatorChanged, this, &SavedPanel::sortBy);
+}
+
+void SavedPanel::reset() {
+    TablePanel::reset();
+    sorter_.cancel();
+    order_.clear();
+    table()->horizontalHeader()->setSortIndicator(-1, Qt::AscendingOrder);
+}
+
+void SavedPanel::sortBy(int column, Qt::SortOrder direction) {
+    if (column < 0 || !document().step()) {
+        TablePanel::reset();
+        sorter_.cancel();
+        order_.clear();
+        invalidate();
+        return;
+    }
+    sorter_.start([trace = document().trace(), step = document().step(), column,
+                   direction](const JobRunner::ProgressPtr&) { return sortedSlots(*trace, step, column, direction); },
+                  [this](std::vector<SlotId> order) {
+                      order_ = std::move(order);
+                      all_->setChecked(true);
+                      invalidate();
+                      table()->scrollToTop();
+                  });
+}
+
+SlotId SavedPanel::slotAt(int row) const {
+    if (node_) {
+        return trace().slotsOf(node_)[row];
+    }
+    return order_.empty() ? SlotId(row) : order_[row];
 }
 
 void SavedPanel::refresh() {
@@ -37,6 +111,14 @@ void SavedPanel::refresh() {
 }
 
 void SavedPanel::showAll() {
+    if (!order_.empty()) {
+        setHeading(tr("%1 in the run").arg(toQString(counted(order_.size(), "slot"))));
+        const auto selected = std::ranges::find(order_, document().selection().slot) - order_.begin();
+        setRows(
+            static_cast<int>(order_.size()), [this](int row) { return rowOf(order_[row]); },
+            static_cast<int>(selected));
+        return;
+    }
     const auto& slots = trace().slots;
     const auto unsaved = std::partition_point(
         slots.begin(), slots.end(), [&](const SlotRecord& slot) { return slot.saved <= document().moment(); });

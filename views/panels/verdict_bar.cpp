@@ -47,7 +47,12 @@ public:
         const int where =
             fontMetrics().horizontalAdvance(place_) + kPadding + QFontMetrics(codeFont()).horizontalAdvance(code_);
         const int text = std::max(fontMetrics().horizontalAdvance(label_), std::min(where, kWidestPlace));
-        return {textLeft() + text + kPadding + 2, 2 * fontMetrics().height() + 8};
+        return {textLeft() + text + kPadding + 2, (labelLines_ + 1) * fontMetrics().height() + 8};
+    }
+    void setLabelLines(int lines) {
+        if (std::exchange(labelLines_, lines) != lines) {
+            updateGeometry();
+        }
     }
     QSize minimumSizeHint() const override { return {textLeft(), sizeHint().height()}; }
 
@@ -75,8 +80,14 @@ private:
 
         QRect line(textLeft(), 4, width() - textLeft() - kPadding, fontMetrics().height());
         painter.setPen(theme.text);
-        painter.drawText(line, Qt::AlignLeft, fontMetrics().elidedText(label_, Qt::ElideRight, line.width()));
-        line.translate(0, line.height());
+        QString rest = label_;
+        for (int left = labelLines_; left > 0; --left) {
+            const QString fitting = fontMetrics().elidedText(rest, Qt::ElideRight, line.width());
+            const qsizetype space = left > 1 && fitting != rest ? fitting.lastIndexOf(u' ') : -1;
+            painter.drawText(line, Qt::AlignLeft, space > 0 ? rest.left(space) : fitting);
+            rest = space > 0 ? rest.mid(space + 1) : QString();
+            line.translate(0, line.height());
+        }
         painter.setPen(theme.accent);
         painter.drawText(line, Qt::AlignLeft, fontMetrics().elidedText(place_, Qt::ElideLeft, line.width()));
         line.setLeft(line.left() + fontMetrics().horizontalAdvance(place_) + kPadding);
@@ -87,6 +98,7 @@ private:
 
     Role role_;
     int number_;
+    int labelLines_ = 1;
     QString label_;
     QString place_;
     QString code_;
@@ -169,7 +181,7 @@ QString VerdictBar::allClearText() const {
     if (trace().calls.empty()) {
         return tr("The run ended without calling backward, so there is only its forward to look at.");
     }
-    return tr("%1 ran to the end. F10 steps through the run.")
+    return tr("%1 ran to the end. F10 steps through the run, and Ctrl+P shows what a partition would recompute.")
         .arg(toQString(counted(trace().calls.size(), "backward call")));
 }
 
@@ -222,6 +234,24 @@ void VerdictBar::showStory() {
         storyLayout_->addWidget(link);
     }
     storyLayout_->addStretch();
+    wrapStory();
+}
+
+void VerdictBar::resizeEvent(QResizeEvent* /*event*/) {
+    wrapStory();
+}
+
+/// Labels take a second line where they would be cut short.
+void VerdictBar::wrapStory() {
+    const auto links = story_->findChildren<QAbstractButton*>();
+    const int room = width() - layout()->contentsMargins().left() - layout()->contentsMargins().right();
+    int needed = 0;
+    for (const QAbstractButton* link : links) {
+        needed += link->sizeHint().width() + storyLayout_->spacing();
+    }
+    for (QAbstractButton* link : links) {
+        static_cast<StoryLink*>(link)->setLabelLines(needed > room ? 2 : 1);
+    }
 }
 
 void VerdictBar::showGaps() {

@@ -25,7 +25,9 @@ private:
     void refresh() override;
     void changeEvent(QEvent* event) override;
     void paintEvent(QPaintEvent* event) override;
+    void resizeEvent(QResizeEvent* event) override;
 
+    void wrapStory();
     void showVerdict();
     void showStory();
     void showGaps();

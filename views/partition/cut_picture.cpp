@@ -115,7 +115,11 @@ private:
         Box box{.kind = BoxKind::Op,
                 .title = QString::fromStdString(node.name),
                 .detail = detailOf(node),
+                .family = node.source ? familyOf(*graph_.trace, node.source) : OpFamily::Other,
                 .column = column};
+        if (const Symbol module = graph_.trace->sources().moduleOf(node.stack); !module.empty()) {
+            box.detail += QString::fromStdString(" · " + module.str());
+        }
         const std::string pinned = partition_.options.pins.contains(id) ? " (pinned)" : "";
         if (fateOf(id) == Fate::Saved) {
             box.accent = Role::Saved;

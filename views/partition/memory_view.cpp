@@ -1,14 +1,16 @@
 #include "views/partition/memory_view.h"
 
 #include "core/analysis/findings/wording.h"
+#include "views/panels/common/plot.h"
 #include "views/panels/common/row_table.h"
 #include "views/panels/common/text.h"
-#include "views/partition/plot.h"
 
 #include <QComboBox>
 #include <QHash>
 #include <QTableView>
 #include <QVBoxLayout>
+
+#include <algorithm>
 
 namespace retrograde {
 
@@ -32,9 +34,40 @@ Plot::Series seriesOf(const QString& name, const MemoryCurve& curve, Tint Theme:
     return series;
 }
 
-std::vector<MemoryShare> sharesOf(const Trace& trace, const MemoryCurve& curve, int grouping) {
-    if (grouping != ByTensor) {
-        return grouping == ByLine ? savedByLine(trace, curve) : savedByModule(trace, curve);
+/// Each module takes in those inside it, up to the depth at which the list is still short.
+std::vector<MemoryShare> rolledUp(const std::vector<MemoryShare>& modules, std::size_t depth) {
+    std::vector<MemoryShare> shares;
+    for (MemoryShare share : modules) {
+        share.label = toQString(share.label).section(u'.', 0, static_cast<qsizetype>(depth)).toStdString();
+        const auto known = std::ranges::find(shares, share.label, &MemoryShare::label);
+        if (known == shares.end()) {
+            shares.push_back(std::move(share));
+        } else {
+            known->bytes += share.bytes;
+        }
+    }
+    std::ranges::stable_sort(shares, std::greater(), &MemoryShare::bytes);
+    return shares;
+}
+
+std::size_t depthToShow(const std::vector<MemoryShare>& modules) {
+    constexpr std::size_t kMostRows = 16;
+    constexpr std::size_t kDeepest = 8;
+    std::size_t depth = 0;
+    while (depth < kDeepest &&
+           (rolledUp(modules, depth).size() <= 3 || rolledUp(modules, depth + 1).size() <= kMostRows)) {
+        ++depth;
+    }
+    return depth;
+}
+
+std::vector<MemoryShare> sharesOf(const MemoryView::Curves& curves, const MemoryCurve& curve, int grouping) {
+    const Trace& trace = *curves.trace;
+    if (grouping == ByLine) {
+        return savedByLine(trace, curve);
+    }
+    if (grouping == ByModule) {
+        return rolledUp(savedByModule(trace, curve), depthToShow(savedByModule(trace, curves.eager)));
     }
     std::vector<MemoryShare> shares;
     for (const Holding& holding : curve.atPeak) {
@@ -107,7 +140,7 @@ void MemoryView::listShares() {
     QHash<QString, size_t> known;
     for (size_t side = 0; curves_ && side < 2; ++side) {
         for (const MemoryShare& share :
-             sharesOf(*curves_->trace, side == 0 ? curves_->eager : curves_->partitioned, grouping_->currentIndex())) {
+             sharesOf(*curves_, side == 0 ? curves_->eager : curves_->partitioned, grouping_->currentIndex())) {
             const QString label = toQString(share.label);
             if (!known.contains(label)) {
                 known.insert(label, shares_.size());

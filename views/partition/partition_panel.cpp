@@ -3,8 +3,8 @@
 #include "views/graph/canvas.h"
 #include "views/graph/legend.h"
 #include "views/graph/shared_layouter.h"
-
 #include "views/panels/common/text.h"
+#include "views/panels/timeline_strip.h"
 
 #include <QComboBox>
 #include <QFileInfo>
@@ -32,6 +32,8 @@ PartitionPanel::PartitionPanel(Document& document, QWidget* parent)
     column->setSpacing(0);
     column->addWidget(createToolBar());
     column->addWidget(createBody(), 1);
+    // This window covers the main one, whose step the memory curve follows.
+    column->addWidget(new TimelineStrip(document));
     setFocusProxy(canvas_);
     connect(&document, &Document::runChanged, this, &PartitionPanel::followDocument);
     clear(tr("Open a model to see its partition."));

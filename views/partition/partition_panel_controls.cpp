@@ -3,10 +3,10 @@
 #include "core/analysis/findings/wording.h"
 #include "views/graph/canvas.h"
 #include "views/graph/legend.h"
+#include "views/panels/common/plot.h"
 #include "views/panels/common/row_table.h"
 #include "views/panels/common/text.h"
 #include "views/partition/partition_panel.h"
-#include "views/partition/plot.h"
 
 #include <QComboBox>
 #include <QLabel>
@@ -202,7 +202,10 @@ void PartitionPanel::listCalls() {
         callBox_->addItem(
             tr("Call %1, %2").arg(i + 1).arg(toQString(locationText(*trace_, trace_->calls[calls_[i]].stack))));
     }
-    callBox_->setCurrentIndex(callBox_->count() - 1);
+    const auto works = std::find_if(calls_.rbegin(), calls_.rend(),
+                                    [&](CallId call) { return static_cast<bool>(trace_->calls[call].end); });
+    callBox_->setCurrentIndex(works == calls_.rend() ? callBox_->count() - 1
+                                                     : static_cast<int>(calls_.rend() - works) - 1);
     callAction_->setVisible(calls_.size() > 1);
 }
 
@@ -236,7 +239,9 @@ void PartitionPanel::listNodes() {
         } else if (fate == Fate::Saved && graph_->liesInInput(id)) {
             words += tr(" input");
         }
-        return Row{.cells = {toQString(graph_->nodes[id].name), {words, tint.ink}, bytesLabel(graph_->nodes[id].bytes)},
+        const Symbol module = trace_->sources().moduleOf(graph_->nodes[id].stack);
+        const std::string name = module.empty() ? graph_->nodes[id].name : module.str() + ": " + graph_->nodes[id].name;
+        return Row{.cells = {toQString(name), {words, tint.ink}, bytesLabel(graph_->nodes[id].bytes)},
                    .toolTip = plainText(explain(cut_->partition, id))};
     });
 }
@@ -253,7 +258,7 @@ void PartitionPanel::showSummary() {
             : QStringLiteral("%1 (%2)").arg(toQString(counted(partition.recomputed.size(), "op")),
                                             workLabel(partition.recomputeCost));
     summary_->setText(
-        tr("<b>Saves %1 of activations, against %2 in eager mode</b>, and %3 of inputs. Recomputes %4. %5")
+        tr("<b>Keeps %1 of activations for backward, against %2 in eager mode</b>, and %3 of inputs. Recomputes %4. %5")
             .arg(bytesLabel(partition.activationBytes), bytesLabel(graph_->eagerActivationBytes),
                  bytesLabel(partition.inputBytes), recomputed, check_.toHtmlEscaped()));
 }

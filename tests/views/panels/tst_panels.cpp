@@ -1,4 +1,6 @@
 #include "core/analysis/diagnosis/diagnose.h"
+#include "core/load/formats/files.h"
+#include "core/load/formats/numpy.h"
 #include "core/load/load.h"
 #include "core/trace/gap_kind.h"
 #include "views/panels/alias_panel.h"
@@ -14,18 +16,24 @@
 #include "views/panels/tensor/statistics.h"
 #include "views/panels/tensor/tensor_model.h"
 #include "views/panels/tensor/tensor_panel.h"
+#include "views/panels/tensor/tensor_view.h"
 #include "views/panels/timeline_strip.h"
 #include "views/panels/verdict_bar.h"
 
 #include <QAbstractButton>
 #include <QAbstractItemModelTester>
+#include <QApplication>
+#include <QClipboard>
 #include <QComboBox>
 #include <QDirIterator>
 #include <QGridLayout>
+#include <QHeaderView>
 #include <QLabel>
 #include <QRandomGenerator>
 #include <QSemaphore>
+#include <QSpinBox>
 #include <QTableView>
+#include <QTemporaryDir>
 #include <QTest>
 #include <QTextBrowser>
 
@@ -212,6 +220,62 @@ private Q_SLOTS:
         }
     }
 
+    void tensorToolsFindCopyAndSave() {
+        Desk desk;
+        desk.run("import torch\nx = torch.arange(24.0).reshape(2, 3, 2, 2)\ny = x * (x - 19) / (x - 19)\n");
+        auto* view = desk.tensor->findChild<TensorView*>();
+        named<QSpinBox>(*view, "Index in dimension 1")->setValue(2);
+        QCOMPARE(rowsOf(*desk.tensor), "8|9\n10|11");
+        view->copy();
+        QCOMPARE(QApplication::clipboard()->text(), "8\t9\n10\t11\n");
+        view->goToNonFinite();
+        QCOMPARE(rowsOf(*desk.tensor), "16|17\n18|nan");
+        QCOMPARE(named<QTableView>(*view, "Elements")->currentIndex().data().toString(), "nan");
+
+        const QTemporaryDir folder;
+        const std::string path = folder.filePath("y.npy").toStdString();
+        view->save(toQString(path));
+        QTRY_VERIFY(shownText(*named<QLabel>(*view, "Statistics")).startsWith("Saved"));
+        const Array saved = parseNpy(readFile(path, INT64_MAX), path);
+        QVERIFY(saved.sizes == Shape({2, 3, 2, 2}) && saved.at(23) == 23 && std::isnan(saved.at(19)));
+    }
+
+    void aPinnedTensorOutlastsSteps() {
+        Desk desk;
+        desk.run(kOverwritten);
+        named<QComboBox>(*desk.tensor, "Moment")->setCurrentText("Now");
+        const auto buttons = desk.tensor->findChildren<QAbstractButton*>();
+        (*std::ranges::find(buttons, QString("Pin"), &QAbstractButton::text))->click();
+        desk.document.showStoryStep(0);
+        desk.document.stepInto(Direction::Forward);
+        QCOMPARE(named<QLabel>(*desk.tensor, "Name of the tensor")->text(), "y");
+        QCOMPARE(rowsOf(*desk.tensor), "1|1|1\n1|1|1");
+    }
+
+    void savedTensorsSort() {
+        Desk desk;
+        desk.run("import torch\nx = torch.ones(4, requires_grad=True)\nsmall = x.sum().exp()\nlarge = x.exp()\n");
+        desk.saved->table()->horizontalHeader()->setSortIndicator(4, Qt::DescendingOrder);
+        QTRY_COMPARE(rowsOf(*desk.saved, 1), "large|0|0|16 B|✓ held\nsmall|0|0|4 B|✓ held");
+    }
+
+    void timelineZoomsAndKeepsAChosenSelection() {
+        Desk desk;
+        desk.run(
+            "import torch\nw = torch.ones(2, requires_grad=True)\nfor i in range(50):\n    w.exp().sum().backward()\n");
+        const auto pitch = [&] {
+            return desk.timeline->positionOf(StepId(101)) - desk.timeline->positionOf(StepId(100));
+        };
+        const double held = desk.timeline->positionOf(StepId(100));
+        const double before = pitch();
+        desk.timeline->zoomAround(held, 10);
+        QVERIFY(qAbs(pitch() / before - 10) < 0.01 && qAbs(desk.timeline->positionOf(StepId(100)) - held) < 0.01);
+        desk.document.selectNode(NodeId(0));
+        desk.timeline->setValue(5);
+        QCOMPARE(desk.document.selection().node, NodeId(0));
+        QVERIFY(desk.timeline->positionOf(StepId(5)) > 0);
+    }
+
     void schedulerNestsAReentrantCall() {
         Desk desk;
         desk.run(kReentrant);
@@ -374,7 +438,6 @@ private Q_SLOTS:
         const Statistics column = statisticsOf(whole.viewed({.sizes = {2}, .strides = {3}, .offset = 2}));
         QCOMPARE(column.norm, std::sqrt(73.0));
         QCOMPARE(column.deviation, std::sqrt(12.5));
-        QCOMPARE(sliceText({2, 3, 4, 5}, 5), "[1, 2, :, :]");
     }
 
     void coverageEqualsThatOfEveryElement() {

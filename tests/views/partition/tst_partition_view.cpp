@@ -1,7 +1,7 @@
 #include "core/load/load.h"
 #include "views/graph/canvas.h"
+#include "views/panels/common/plot.h"
 #include "views/partition/partition_panel.h"
-#include "views/partition/plot.h"
 
 #include <QAbstractItemModelTester>
 #include <QDir>
@@ -84,7 +84,7 @@ private Q_SLOTS:
 
     void theBudgetMovesTheCut() {
         Fixture view(runFile(kCases + "cos_cos.py"));
-        QVERIFY2(view.panel.summary().startsWith("Saves 256 KB of activations, against 512 KB"),
+        QVERIFY2(view.panel.summary().startsWith("Keeps 256 KB of activations for backward, against 512 KB"),
                  qPrintable(view.panel.summary()));
         QVERIFY(view.panel.summary().contains("gradients match"));
         QCOMPARE(view.panel.memory().plot().series().size(), 2U);

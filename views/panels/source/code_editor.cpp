@@ -5,6 +5,7 @@
 
 #include <QApplication>
 #include <QPainter>
+#include <QRegularExpression>
 #include <QScrollBar>
 #include <QTextBlock>
 #include <QToolTip>
@@ -268,8 +269,39 @@ bool CodeEditor::viewportEvent(QEvent* event) {
         return QPlainTextEdit::viewportEvent(event);
     }
     const auto* help = static_cast<QHelpEvent*>(event);
-    QToolTip::showText(help->globalPos(), plainToolTip(labelsOn(lineAt(help->y()))), this);
+    const int line = lineAt(help->y());
+    const QString value = describer_ ? describer_(nameAt(help->pos()), line) : QString();
+    QToolTip::showText(help->globalPos(), plainToolTip(value.isEmpty() ? labelsOn(line) : value), this);
     return true;
+}
+
+void CodeEditor::setDescriber(std::function<QString(const QString&, int)> describer) {
+    describer_ = std::move(describer);
+}
+
+/// The dotted name up to the end of the word at a position. Empty if there is no word.
+QString CodeEditor::nameAt(QPoint position) const {
+    const QTextCursor cursor = cursorForPosition(position);
+    if ((cursorRect(cursor).center() - position).manhattanLength() > fontMetrics().height()) {
+        return {};
+    }
+    static const QRegularExpression dotted(QStringLiteral(R"(\w+(?:\.\w+)*)"),
+                                           QRegularExpression::UseUnicodePropertiesOption);
+    const int column = cursor.positionInBlock();
+    for (const QRegularExpressionMatch& match : dotted.globalMatch(cursor.block().text())) {
+        if (match.capturedStart() <= column && column <= match.capturedEnd()) {
+            return match.captured().left(match.captured().indexOf(u'.', column - match.capturedStart()));
+        }
+    }
+    return {};
+}
+
+void CodeEditor::mouseReleaseEvent(QMouseEvent* event) {
+    QPlainTextEdit::mouseReleaseEvent(event);
+    const QString name = nameAt(event->position().toPoint());
+    if (event->button() == Qt::LeftButton && !textCursor().hasSelection() && !name.isEmpty()) {
+        Q_EMIT nameClicked(name, textCursor().blockNumber() + 1);
+    }
 }
 
 void CodeEditor::resizeEvent(QResizeEvent* event) {

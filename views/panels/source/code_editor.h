@@ -4,6 +4,8 @@
 
 #include <QPlainTextEdit>
 
+#include <functional>
+
 namespace retrograde {
 
 /// Something to point out in the text. Lines count from 1, and columns are UTF-16 positions; without
@@ -42,6 +44,8 @@ public:
     const CodeMarks& marks() const { return marks_; }
     /// Scrolls only if the line is out of view, and leaves a cursor that the user is typing at.
     void reveal(int line);
+    /// Supplies plain text for the tool tip of a name such as `x` or `self.weight` on a line.
+    void setDescriber(std::function<QString(const QString& name, int line)> describer);
     QWidget* gutter() const { return gutter_; }
     /// The middle of a line's height, in the gutter and the viewport alike.
     int middleOf(int line) const;
@@ -49,6 +53,7 @@ public:
 Q_SIGNALS:
     void breakpointClicked(int line);
     void storyStepClicked(int number);
+    void nameClicked(const QString& name, int line);
 
 private:
     bool eventFilter(QObject* watched, QEvent* event) override;
@@ -56,7 +61,9 @@ private:
     void resizeEvent(QResizeEvent* event) override;
     void paintEvent(QPaintEvent* event) override;
     void keyPressEvent(QKeyEvent* event) override;
+    void mouseReleaseEvent(QMouseEvent* event) override;
 
+    QString nameAt(QPoint position) const;
     void layOutGutter();
     int badgeColumns() const;
     int lineAt(int y) const;
@@ -69,6 +76,7 @@ private:
 
     QWidget* gutter_;
     CodeMarks marks_;
+    std::function<QString(const QString&, int)> describer_;
     /// From a reveal until the user scrolls, the cursor stays in view as the panel finds its size.
     bool followsCursor_ = false;
 };

@@ -1,7 +1,10 @@
 #include "views/panels/source/source_panel.h"
 
 #include "core/analysis/findings/wording.h"
+#include "core/analysis/inspection/variables.h"
 #include "views/panels/common/text.h"
+#include "views/panels/source/find_bar.h"
+#include "views/panels/source/frames.h"
 #include "views/panels/source/model_text.h"
 #include "views/panels/source/python_highlighter.h"
 
@@ -9,6 +12,8 @@
 #include <QComboBox>
 #include <QFileInfo>
 #include <QLabel>
+#include <QTextBlock>
+#include <QToolButton>
 
 namespace retrograde {
 namespace {
@@ -20,33 +25,13 @@ int utf16Column(std::string_view line, int byteColumn) {
     return byteColumn < 0 ? -1 : static_cast<int>(toQString(line.substr(0, byteColumn)).size());
 }
 
-QString frameText(const Sources& sources, StackId id) {
-    const Frame& frame = sources.frame(id);
-    QString text =
-        QFileInfo(toQString(sources.file(frame.file).path())).fileName() + u':' + QString::number(frame.span.line);
-    if (!frame.function.empty() && frame.function != "<module>") {
-        text += QStringLiteral(" in ") + toQString(frame.function.str());
-    }
-    return text;
-}
-
-/// The line in an installed package if its source is at hand, and else the user's own.
-StackId frameToShow(const Trace& trace, StackId stack) {
-    const Sources& sources = trace.sources();
-    const FileId file = locateCode(trace, stack).file;
-    for (StackId frame = stack; file && frame; frame = sources.frame(frame).caller) {
-        if (sources.frame(frame).file == file) {
-            return frame;
-        }
-    }
-    return sources.userFrame(stack);
-}
-
 } // namespace
 
 SourcePanel::SourcePanel(Document& document, ModelText& model)
     : Panel(document, tr("Source")), model_(model), frames_(new QComboBox), status_(mutedLabel()),
-      editor_(new CodeEditor) {
+      edit_(new QToolButton), editor_(new CodeEditor) {
+    edit_->setText(tr("Open in Editor"));
+    edit_->setAutoRaise(true);
     frames_->setAccessibleName(tr("Stack frame"));
     frames_->setToolTip(tr("The call stack of the selection, innermost first"));
     frames_->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
@@ -56,8 +41,12 @@ SourcePanel::SourcePanel(Document& document, ModelText& model)
     auto* layout = new QVBoxLayout(this);
     layout->setContentsMargins(0, 0, 0, 0);
     layout->setSpacing(0);
-    layout->addWidget(frames_);
+    auto* heading = new QHBoxLayout;
+    heading->addWidget(frames_, 1);
+    heading->addWidget(edit_);
+    layout->addLayout(heading);
     layout->addWidget(editor_, 1);
+    layout->addWidget(new FindBar(*editor_));
     layout->addWidget(status_);
     setFocusProxy(editor_);
     new PythonHighlighter(model.textDocument(), Theme::of(palette()));
@@ -68,6 +57,14 @@ SourcePanel::SourcePanel(Document& document, ModelText& model)
             editor_->reveal(editor_->marks().selected.line);
         }
     });
+    editor_->setDescriber([this](const QString& name, int line) { return describe(name, line); });
+    connect(editor_, &CodeEditor::nameClicked, this, [this](const QString& name, int line) {
+        if (const TensorId tensor = tensorCalled(name, line)) {
+            this->document().select({.tensor = tensor, .stack = stack_});
+            Q_EMIT tensorChosen();
+        }
+    });
+    connect(edit_, &QToolButton::clicked, this, &SourcePanel::openInEditor);
     connect(editor_, &CodeEditor::breakpointClicked, this, &SourcePanel::toggleBreakpoint);
     connect(editor_, &CodeEditor::storyStepClicked, this,
             [&document](int number) { document.showStoryStep(number - 1); });
@@ -120,7 +117,7 @@ void SourcePanel::listFrames(StackId stack) {
     frames_->clear();
     const Symbol module = sources.moduleOf(stack);
     for (StackId frame = stack; frame && frames_->count() < kMostFrames; frame = sources.frame(frame).caller) {
-        if (!sources.frame(frame).file) {
+        if (!sources.frame(frame).file || (isModuleCall(sources.frame(frame)) && frame != frame_)) {
             continue;
         }
         const int row = frames_->count();
@@ -155,7 +152,10 @@ QTextDocument* SourcePanel::textOf(FileId file) {
         text = new QTextDocument(this);
         text->setDocumentLayout(new QPlainTextDocumentLayout(text));
         text->setDefaultFont(codeFont());
-        text->setPlainText(toQString(trace().sources().file(file).text()));
+        const SourceFile& source = trace().sources().file(file);
+        QFile onDisk(source.text().empty() ? sourceOnDisk(source) : QString());
+        const bool isRead = !onDisk.fileName().isEmpty() && onDisk.open(QIODevice::ReadOnly);
+        text->setPlainText(isRead ? QString::fromUtf8(onDisk.readAll()) : toQString(source.text()));
         new PythonHighlighter(text, Theme::of(palette()));
     }
     return text;
@@ -167,6 +167,7 @@ void SourcePanel::showFrame(StackId frame) {
     QTextDocument* text = textOf(file_);
     editor_->showDocument(text, isModel(file_) && model_.isEditable());
     text->findChild<PythonHighlighter*>()->setTheme(Theme::of(palette()));
+    edit_->setVisible(!pathOnDisk().isEmpty());
     updateMarks();
     updateStatus();
 }
@@ -177,6 +178,9 @@ CodeMark SourcePanel::markAt(StackId id) const {
     const bool isEdited = isModel(frame.file) && model_.isAheadOfRun();
     if (isEdited) {
         return {.line = model_.lineNow(span.line)};
+    }
+    if (trace().sources().file(frame.file).text().empty()) {
+        return {.line = span.line};
     }
     const std::string_view line = trace().sources().file(frame.file).line(span.line);
     return {span.line, utf16Column(line, span.column),
@@ -233,6 +237,8 @@ void SourcePanel::updateStatus() {
     } else if (!isModel(file_) && document().trace() && editor_->document()->isEmpty()) {
         status = file_ ? tr("The text of %1 was not kept with this run.").arg(toQString(shownPath()))
                        : tr("This step has no source line.");
+    } else if (!isModel(file_) && file_ && trace().sources().file(file_).text().empty()) {
+        status = tr("Read from the disk, where it may have changed since the run.");
     } else if (file_ && !trace().sources().file(file_).isUser() && locateInner(trace(), stack_).file == file_) {
         const Location own = locate(trace(), stack_);
         status = tr("In an installed package, called from %1:  %2")
@@ -243,15 +249,69 @@ void SourcePanel::updateStatus() {
     status_->setVisible(!status.isEmpty());
 }
 
-void SourcePanel::toggleBreakpoint(int line) {
+std::optional<Breakpoint> SourcePanel::breakpointOn(int line) const {
     const int lineInRun = isModel(file_) ? model_.lineInRun(line) : line;
-    if (lineInRun > 0 && !shownPath().empty()) {
-        document().toggleBreakpoint(Breakpoint::onLine(shownPath(), lineInRun));
+    return lineInRun > 0 && !shownPath().empty() ? std::optional(Breakpoint::onLine(shownPath(), lineInRun))
+                                                 : std::nullopt;
+}
+
+void SourcePanel::toggleBreakpoint(int line) {
+    if (const std::optional<Breakpoint> breakpoint = breakpointOn(line)) {
+        document().toggleBreakpoint(*breakpoint);
     }
 }
 
 void SourcePanel::toggleBreakpointAtCursor() {
     toggleBreakpoint(editor_->textCursor().blockNumber() + 1);
+}
+
+bool SourcePanel::runToCursor() {
+    const std::optional<Breakpoint> place = breakpointOn(editor_->textCursor().blockNumber() + 1);
+    return place && document().runTo(*place);
+}
+
+QString SourcePanel::pathOnDisk() const {
+    return file_ ? sourceOnDisk(trace().sources().file(file_)) : QString();
+}
+
+void SourcePanel::openInEditor() {
+    if (const QString path = pathOnDisk(); !path.isEmpty()) {
+        Q_EMIT editorRequested(path, editor_->textCursor().blockNumber() + 1);
+    }
+}
+
+/// A name is looked up in the function of the frame on show, so one in another function means nothing.
+TensorId SourcePanel::tensorCalled(const QString& name, int line) const {
+    if (!frame_ || !isInFunctionOf(trace().sources(), frame_, line) || name.isEmpty() ||
+        (isModel(file_) && model_.isAheadOfRun())) {
+        return {};
+    }
+    return tensorNamed(trace(), document().step(), frame_, name.toStdString());
+}
+
+QString SourcePanel::describe(const QString& name, int line) const {
+    const TensorId tensor = tensorCalled(name, line);
+    if (!tensor) {
+        return {};
+    }
+    const TensorRecord& record = trace().tensors[tensor];
+    QStringList lines{tr("%1: %2, version %3")
+                          .arg(name, toQString(typeText(trace().layoutOf(tensor))),
+                               countText(trace().versionAt(tensor, document().moment())))};
+    if (record.gradFn) {
+        lines << tr("grad_fn %1, from %2")
+                     .arg(toQString(trace().nodes[record.gradFn].name.str()), placeText(trace(), record.stack));
+    }
+    if (const Array values = trace().valueAt(tensor, document().moment()); values.hasValues() && values.numel() > 0) {
+        constexpr std::int64_t kShownElements = 6;
+        QStringList elements;
+        for (std::int64_t i = 0; i < std::min(values.numel(), kShownElements); ++i) {
+            elements << numberText(values.at(i));
+        }
+        lines << elements.join(QStringLiteral(", ")) +
+                     (values.numel() > kShownElements ? QStringLiteral(", …") : QString());
+    }
+    return (lines << tr("Click to inspect it.")).join(u'\n');
 }
 
 } // namespace retrograde

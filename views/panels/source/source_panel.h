@@ -5,6 +5,7 @@
 
 class QComboBox;
 class QLabel;
+class QToolButton;
 
 namespace retrograde {
 
@@ -22,6 +23,15 @@ public:
     /// Points at what kept the model file from running. Lines and columns count from 1.
     void showProblem(int line, int column, const QString& reason);
     void toggleBreakpointAtCursor();
+    /// False if the run never comes to the cursor's line.
+    bool runToCursor();
+    /// Asks for the cursor's line in the user's editor, if its file is on this disk.
+    void openInEditor();
+
+Q_SIGNALS:
+    void editorRequested(const QString& path, int line);
+    /// The user clicked a variable, whose tensor is now selected.
+    void tensorChosen();
 
 private:
     void reset() override;
@@ -36,11 +46,16 @@ private:
     CodeMark markIn(StackId stack) const;
     void updateMarks();
     void updateStatus();
+    std::optional<Breakpoint> breakpointOn(int line) const;
     void toggleBreakpoint(int line);
+    QString pathOnDisk() const;
+    TensorId tensorCalled(const QString& name, int line) const;
+    QString describe(const QString& name, int line) const;
 
     ModelText& model_;
     QComboBox* frames_;
     QLabel* status_;
+    QToolButton* edit_;
     CodeEditor* editor_;
     std::unordered_map<FileId, QTextDocument*> texts_;
     /// The selection's stack, and the frame of it that is shown.

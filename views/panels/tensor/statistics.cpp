@@ -71,6 +71,19 @@ Statistics statisticsOf(const Array& array, const Progress* progress) {
     return s;
 }
 
+std::optional<std::int64_t> firstNonFinite(const Array& array, const Statistics& statistics, const Progress* progress) {
+    const std::int64_t count = statistics.nanCount + statistics.infCount > 0 ? array.numel() : 0;
+    for (std::int64_t position = 0; position < count; ++position) {
+        if (progress != nullptr && progress->cancelled) {
+            throw Cancelled();
+        }
+        if (const double value = array.at(position); statistics.nanCount > 0 ? std::isnan(value) : std::isinf(value)) {
+            return position;
+        }
+    }
+    return std::nullopt;
+}
+
 std::vector<std::int64_t> histogramOf(const Array& array, const Statistics& statistics, int bins,
                                       const Progress* progress) {
     std::vector<std::int64_t> counts(bins);

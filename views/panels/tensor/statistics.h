@@ -25,6 +25,9 @@ struct Statistics {
 
 // These need an array with values, and throw Cancelled when `progress` says so.
 Statistics statisticsOf(const Array& array, const Progress* progress = nullptr);
+/// The row-major position of the first NaN, or with none of the first Inf.
+std::optional<std::int64_t> firstNonFinite(const Array& array, const Statistics& statistics,
+                                           const Progress* progress = nullptr);
 /// Counts of the finite elements in equal bins from the minimum to the maximum.
 std::vector<std::int64_t> histogramOf(const Array& array, const Statistics& statistics, int bins,
                                       const Progress* progress = nullptr);

@@ -32,10 +32,6 @@ int shownSide(const Array& matrix, std::size_t dim) {
 
 } // namespace
 
-std::int64_t sliceCount(const Shape& sizes) {
-    return sizes.size() > 2 ? numel(Shape(sizes.begin(), sizes.end() - 2)) : 1;
-}
-
 Array sliceOf(const Array& array, std::int64_t slice) {
     Layout matrix = array.layout();
     const Shape index = leadingIndex(array.sizes, slice);
@@ -47,14 +43,6 @@ Array sliceOf(const Array& array, std::int64_t slice) {
     matrix.sizes.resize(2, 1);
     matrix.strides.resize(2, 1);
     return array.viewed(matrix);
-}
-
-QString sliceText(const Shape& sizes, std::int64_t slice) {
-    QString text(u'[');
-    for (const std::int64_t position : leadingIndex(sizes, slice)) {
-        text += QString::number(position) + QStringLiteral(", ");
-    }
-    return text + QStringLiteral(":, :]");
 }
 
 TensorModel::TensorModel(QWidget* view) : QAbstractTableModel(view), view_(view) {}

@@ -6,12 +6,8 @@
 
 namespace retrograde {
 
-/// How many matrices the last two dimensions of a shape make.
-std::int64_t sliceCount(const Shape& sizes);
-/// One of those matrices. A vector is one column.
+/// One of the matrices that the last two dimensions make. A vector is one column.
 Array sliceOf(const Array& array, std::int64_t slice);
-/// "[1, 0, :, :]"
-QString sliceText(const Shape& sizes, std::int64_t slice);
 
 /// A matrix whose cells are worded on demand.
 class TensorModel : public QAbstractTableModel {

@@ -1,21 +1,16 @@
 #pragma once
 
-#include "views/document/job_runner.h"
 #include "views/panels/common/panel.h"
 
 class QComboBox;
 class QLabel;
-class QSpinBox;
-class QStackedWidget;
-class QTableView;
+class QToolButton;
 
 namespace retrograde {
 
-class HeatMap;
-class Histogram;
-class TensorModel;
+class TensorView;
 
-/// The selected tensor's value at the current step, and against the value that a node saved.
+/// The selected or pinned tensor's value at the current step, and against the value that a node saved.
 class TensorPanel : public Panel {
     Q_OBJECT
 
@@ -23,36 +18,22 @@ public:
     explicit TensorPanel(Document& document);
 
 private:
-    /// In the order of their combo boxes.
+    /// In the order of its combo box.
     enum class Moment : std::uint8_t { Against, Now, Saved };
-    enum class Form : std::uint8_t { Table, HeatMap, Histogram };
-    struct Measured;
 
     void reset() override;
     void refresh() override;
 
-    void setUpTable();
     SlotId slotToCompare() const;
-    void describe(TensorId tensor, const Layout& layout);
-    void showMessage(const QString& text);
-    void showValues(const Array& values, const Array& before);
-    void measure(const Array& values, const Array& before);
-    void showMeasured(Measured measured);
+    void describe(const Layout& layout);
 
+    /// The document's, until it is pinned.
+    Selection shown_;
     QLabel* name_;
     QLabel* facts_;
+    QToolButton* pin_;
     QComboBox* moment_;
-    QComboBox* form_;
-    QLabel* sliceLabel_;
-    QSpinBox* slice_;
-    QStackedWidget* pages_;
-    QTableView* table_;
-    TensorModel* model_;
-    HeatMap* heatMap_;
-    Histogram* histogram_;
-    QLabel* message_;
-    QLabel* summary_;
-    JobRunner measurer_;
+    TensorView* view_;
 };
 
 } // namespace retrograde

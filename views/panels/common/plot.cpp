@@ -1,4 +1,4 @@
-#include "views/partition/plot.h"
+#include "views/panels/common/plot.h"
 
 #include <QMouseEvent>
 #include <QPainter>
@@ -71,6 +71,7 @@ QPolygonF Plot::lineOf(const Series& series) const {
     const QPointF extent = positionOf({right_, top_}) - origin;
     const QPointF scale(right_ > left_ ? extent.x() / (right_ - left_) : 0, top_ > 0 ? extent.y() / top_ : 0);
     QPolygonF line;
+    double held = 0;
     for (const QPointF& point : series.points) {
         const QPointF at(std::round(origin.x() + (point.x() - left_) * scale.x()), origin.y() + point.y() * scale.y());
         if (series.hasDots || line.isEmpty()) {
@@ -78,8 +79,10 @@ QPolygonF Plot::lineOf(const Series& series) const {
         } else if (at.x() == line.back().x()) {
             line.back().setY(std::min(line.back().y(), at.y()));
         } else {
-            line << QPointF(at.x(), line.back().y()) << at;
+            const double left = line.back().x();
+            line << QPointF(left, held) << QPointF(at.x(), held) << at;
         }
+        held = at.y();
     }
     return line;
 }

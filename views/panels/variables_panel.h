@@ -1,0 +1,24 @@
+#pragma once
+
+#include "core/analysis/inspection/variables.h"
+#include "views/panels/common/table_panel.h"
+
+namespace retrograde {
+
+/// The tensors that the function of the current step can name.
+class VariablesPanel : public TablePanel {
+    Q_OBJECT
+
+public:
+    explicit VariablesPanel(Document& document);
+
+private:
+    void refresh() override;
+    void choose(int row) override;
+
+    Row rowOf(const Variable& variable) const;
+
+    std::vector<Variable> variables_;
+};
+
+} // namespace retrograde
