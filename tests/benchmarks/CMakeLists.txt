@@ -11,4 +11,5 @@ retrograde_add_benchmark(bench_bookkeeping retrograde::load retrograde::test_sup
 retrograde_add_benchmark(bench_kernels retrograde::engine retrograde::kernels retrograde::load retrograde::test_support)
 retrograde_add_benchmark(bench_partition retrograde::partition retrograde::load retrograde::test_support)
 retrograde_add_benchmark(bench_graph retrograde::graph_view retrograde::load fmt::fmt)
+retrograde_add_benchmark(bench_overview retrograde::overview retrograde::load fmt::fmt)
 retrograde_add_benchmark(bench_stepping retrograde::window fmt::fmt)

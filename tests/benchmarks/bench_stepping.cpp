@@ -60,10 +60,11 @@ double worstStepTime(MainWindow& window, Direction direction) {
     const StepId inForward(trace.runs.front().step.index / 2);
     double worst = 0;
     for (const QStringList& tabs :
-         {QStringLiteral("saved history").split(u' '), QStringLiteral("gradients aliases").split(u' '),
-          QStringLiteral("scheduler breakpoints").split(u' ')}) {
+         {QStringLiteral("saved tensor").split(u' '), QStringLiteral("gradients variables").split(u' '),
+          QStringLiteral("scheduler findings").split(u' '), QStringLiteral("history").split(u' '),
+          QStringLiteral("aliases").split(u' ')}) {
         for (const QString& tab : tabs) {
-            window.findChild<QDockWidget*>(tab)->raise();
+            window.workbench().reveal(window.findChild<QDockWidget*>(tab)->widget());
         }
         worst = std::max({worst, stepTime(window, inForward, direction), stepTime(window, inBackward, direction)});
     }

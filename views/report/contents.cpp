@@ -4,6 +4,7 @@
 #include "core/analysis/partition/summary.h"
 #include "views/report/appendices.h"
 #include "views/report/evidence.h"
+#include "views/report/overview_section.h"
 
 #include <algorithm>
 
@@ -48,6 +49,9 @@ public:
         const std::size_t shown = std::min(findings.size(), room_.findings);
         for (std::size_t index = 0; index < shown; ++index) {
             contents.chapters.push_back(chapterOf(findings[index], index < room_.detailed));
+        }
+        if (std::optional<Section> overview = overviewSection(trace_, quoter_, !options_.redact, room_.modules)) {
+            contents.closing.push_back(std::move(*overview));
         }
         if (findings.empty()) {
             addGraph(nullptr, contents.closing);
@@ -170,11 +174,7 @@ private:
     /// A step's callers, innermost first, with the middle of a deep stack left out.
     void addFrames(int number, StackId stack, Grid& grid) const {
         std::vector<StackId> frames = trace_.sources().unwind(stack);
-        // Every call of an nn.Module passes through two frames that say nothing.
-        std::erase_if(frames, [&](StackId id) {
-            const Symbol function = trace_.sources().frame(id).function;
-            return function == "_call_impl" || function == "_wrapped_call_impl";
-        });
+        std::erase_if(frames, [&](StackId id) { return isModuleCall(trace_.sources().frame(id)); });
         constexpr std::size_t kAtEachEnd = 8;
         for (std::size_t depth = 0; depth < frames.size(); ++depth) {
             if (depth == kAtEachEnd && frames.size() > 2 * kAtEachEnd) {

@@ -70,7 +70,7 @@ using Element = std::variant<Paragraph, Excerpt, Listing, Grid, Figure>;
 
 struct Section {
     /// From the most needed to the least. Where space is short, the last go first.
-    enum class Kind : std::uint8_t { Story, Fixes, Run, Repro, Partition, History, Graph, Stacks };
+    enum class Kind : std::uint8_t { Story, Fixes, Run, Repro, Partition, Overview, History, Graph, Stacks };
 
     Kind kind = Kind::Story;
     QString title;
@@ -106,6 +106,7 @@ struct Room {
     std::size_t boxes = 0;
     std::size_t steps = 0;
     std::size_t storageEvents = 0;
+    std::size_t modules = 0;
 };
 
 Contents gatherContents(const TracePtr& trace, const std::vector<Finding>& findings, const Options& options,

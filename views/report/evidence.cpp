@@ -2,6 +2,8 @@
 
 #include "core/analysis/findings/wording.h"
 #include "core/trace/state.h"
+#include "views/document/document.h"
+#include "views/graph/outline.h"
 
 #include <fmt/core.h>
 
@@ -194,11 +196,13 @@ StorageHistory storageHistory(const Trace& trace, const Finding& finding, std::s
 
 std::vector<ShownStep> backwardSteps(const Trace& trace, const Finding* finding, std::size_t atMost, bool withValues) {
     const StepId last = closingStep(trace, finding);
+    const std::vector<IterationId> pictured = graph::iterationsToDraw(trace, finding);
     std::vector<ShownStep> steps;
     for (std::size_t index = 0; last && index <= last.index; ++index) {
         const Step& step = trace.steps[StepId(index)];
         const bool isKey = finding != nullptr && storyHas(*finding, StepId(index));
-        if (isKey || step.kind == StepKind::Node || step.kind == StepKind::CallStart) {
+        const bool isOfBackward = step.kind == StepKind::Node || step.kind == StepKind::CallStart;
+        if (isKey || (isOfBackward && std::ranges::binary_search(pictured, iterationNear(trace, step.event)))) {
             steps.push_back({.step = StepId(index), .isKey = isKey});
         }
     }

@@ -24,8 +24,8 @@ constexpr std::array kFormats{
 };
 
 /// A page that pans and scrolls, or a program, can take more than a sheet of paper or an issue.
-constexpr Room kAmpleRoom{.boxes = 40, .steps = 200, .storageEvents = 50};
-constexpr Room kTightRoom{.boxes = 14, .steps = 16, .storageEvents = 16};
+constexpr Room kAmpleRoom{.boxes = 40, .steps = 200, .storageEvents = 50, .modules = 60};
+constexpr Room kTightRoom{.boxes = 14, .steps = 16, .storageEvents = 16, .modules = 16};
 constexpr std::size_t kBoxesInPicture = 20;
 constexpr std::size_t kGapsInPicture = 3;
 

@@ -1,6 +1,7 @@
 #include "views/report/neighbourhood.h"
 
 #include "core/analysis/findings/wording.h"
+#include "core/trace/iterations.h"
 #include "views/graph/picture.h"
 #include "views/report/evidence.h"
 
@@ -50,10 +51,11 @@ void quote(graph::Scene& scene, const Quoter& quoter) {
     }
     for (auto& frame : scene.frames) {
         quoteText(frame.title);
+        quoteText(frame.kind);
     }
 }
 
-QString captionOf(const graph::Picture& picture, Mode mode) {
+QString captionOf(const graph::Picture& picture, Mode mode, bool isFolded) {
     const auto& units = picture.outline->units;
     const graph::Side side = mode == Mode::Forward ? graph::Side::Forward : graph::Side::Backward;
     std::size_t all = 0;
@@ -64,9 +66,16 @@ QString captionOf(const graph::Picture& picture, Mode mode) {
             shown += picture.exactBoxOf({unit, side}) >= 0 ? 1 : 0;
         }
     }
-    const std::string graph = mode == Mode::Forward ? "forward graph" : "autograd graph";
+    const Outline& outline = *picture.outline;
+    std::string graph = mode == Mode::Forward ? "forward graph" : "autograd graph";
+    if (iterationCount(outline.trace) > 1 && outline.iterations.size() == 1) {
+        graph += " of iteration " + std::to_string(outline.trace.iterations[outline.iteration].number);
+    }
     const std::string size = counted(all, mode == Mode::Forward ? "value" : "node");
     const std::string where = picture.outline->focus ? "the story" : "the end of the run";
+    if (isFolded) {
+        return QString::fromStdString("The " + graph + ", folded by module and loop: " + size + ".");
+    }
     return QString::fromStdString(shown == all ? "The whole " + graph + ": " + size + "."
                                                : "The " + graph + " near " + where + ": " + std::to_string(shown) +
                                                      " of " + size + ".");
@@ -77,14 +86,21 @@ QString captionOf(const graph::Picture& picture, Mode mode) {
 Neighbourhood neighbourhoodOf(const Trace& trace, const Finding* finding, const Quoter& quoter, std::size_t boxes) {
     const std::shared_ptr<Outline> outline = outlineOf(trace, finding, quoter);
     const Mode mode = trace.nodes.empty() ? Mode::Forward : Mode::Backward;
-    std::vector<bool> kept;
-    if (outline->units.size() > boxes) {
-        kept = graph::neighbourhoodOf(*outline, placesOfInterest(*outline, mode), mode, static_cast<int>(boxes));
+    // With no story to follow, the model as the window first shows it says more than any one corner of it.
+    auto picture =
+        outline->focus ? nullptr : std::make_shared<const graph::Picture>(outline, graph::Folding{.mode = mode});
+    const bool isFolded = picture && outline->units.size() > boxes && picture->scene.boxes.size() <= 3 * boxes &&
+                          !picture->runsInside.empty();
+    if (!isFolded) {
+        graph::Folding folding{.mode = mode, .allOpen = true, .showsViews = true};
+        if (outline->units.size() > boxes) {
+            folding.kept =
+                graph::neighbourhoodOf(*outline, placesOfInterest(*outline, mode), mode, static_cast<int>(boxes));
+        }
+        picture = std::make_shared<const graph::Picture>(outline, folding);
     }
-    const auto picture = std::make_shared<const graph::Picture>(
-        outline, graph::Folding{.mode = mode, .allOpen = true, .kept = std::move(kept)});
 
-    Neighbourhood part{picture->scene, captionOf(*picture, mode),
+    Neighbourhood part{picture->scene, captionOf(*picture, mode, isFolded),
                        [picture](int box, StepId step) { return picture->lookAt(box, step); }};
     const StepId step = closingStep(trace, finding);
     for (int box = 0; box < std::ssize(part.scene.boxes); ++box) {

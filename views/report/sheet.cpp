@@ -100,7 +100,7 @@ Sheet::Sheet(graph::Scene scene, Text heading, const Options& options)
 
 void Sheet::clearStates() {
     for (graph::Box& box : scene_.boxes) {
-        box.look = {};
+        box.look = {.overwritten = box.look.overwritten};
     }
 }
 

@@ -1,0 +1,1 @@
+retrograde_add_library(overview QT PUBLIC retrograde::panels)
