@@ -1,5 +1,5 @@
 retrograde_add_library(window QT
-    PUBLIC retrograde::panels retrograde::graph_view retrograde::recorder
+    PUBLIC retrograde::panels retrograde::graph_view retrograde::overview retrograde::recorder retrograde::trial
     PRIVATE
         retrograde::compare_view
         retrograde::diagnosis

@@ -6,7 +6,10 @@
 #include "app/window/transport.h"
 #include "app/window/welcome_page.h"
 #include "app/window/workbench.h"
+#include "core/analysis/diagnosis/diagnose.h"
+#include "core/analysis/stats/stats.h"
 #include "views/graph/graph_panel.h"
+#include "views/overview/overview_panel.h"
 #include "views/panels/common/text.h"
 #include "views/panels/findings_panel.h"
 #include "views/panels/source/source_panel.h"
@@ -100,7 +103,11 @@ void MainWindow::createPages() {
     whole->addWidget(pages_, 1);
 
     connect(welcome_, &WelcomePage::openRequested, this, &MainWindow::open);
-    connect(transport_, &Transport::hinted, this, [this](const QString& text) { status_->showMessage(text, 4000); });
+    connect(transport_, &Transport::hinted, status_, &StatusBar::showHint);
+    connect(&workbench_->overview(), &OverviewPanel::hinted, status_, &StatusBar::showHint);
+    connect(&workbench_->source(), &SourcePanel::editorRequested, this, &MainWindow::openInEditor);
+    connect(workbench_, &Workbench::pageChanged, this,
+            [this] { session_.setFollowing(workbench_->currentPage() == &workbench_->overview()); });
     connect(verdict_, &VerdictBar::fixRequested, this, &MainWindow::previewFix);
     connect(&workbench_->findings(), &FindingsPanel::fixRequested, this, &MainWindow::previewFix);
     connect(&workbench_->findings(), &FindingsPanel::runFirstRequested, this,
@@ -111,11 +118,16 @@ void MainWindow::connectSession() {
     Document& document = session_.document();
     connect(&session_, &Session::fileChanged, this, &MainWindow::showFile);
     connect(&session_, &Session::runFailed, this, &MainWindow::showFailure);
+    connect(&session_, &Session::openFailed, this, &MainWindow::showRefusal);
     connect(&document, &Document::runChanged, this, &MainWindow::showRun);
     connect(&session_, &Session::tryingFixesChanged, &workbench_->findings(), &FindingsPanel::setTryingFixes);
     connect(&session_, &Session::runStarted, this, [this] {
         notices_->dismiss(Notices::Topic::Run);
-        workbench_->output().clear();
+        if (session_.model().isOpen()) {
+            workbench_->output().clear();
+        } else {
+            notices_->dismiss(Notices::Topic::Disk);
+        }
         pages_->setCurrentWidget(runPage_);
     });
     connect(&session_, &Session::printed, this, [this](const QString& text) {
@@ -129,13 +141,21 @@ void MainWindow::connectSession() {
                            : tr("%1 changed on disk.").arg(session_.fileName()),
                        {{tr("Reload"), [this] { session_.reload(); }}});
     });
+    connect(&session_, &Session::goneFromDisk, this, [this] {
+        std::vector<Notices::Offer> offers;
+        if (session_.model().isOpen()) {
+            offers.push_back({tr("Save it again"), [this] { save(); }});
+        }
+        notices_->post(Notices::Topic::Disk, Severity::Warning,
+                       tr("%1 was moved or deleted. It is still open here.").arg(session_.fileName()), offers);
+    });
     connect(&session_, &Session::draftRestored, this, [this] {
         notices_->post(Notices::Topic::Disk, Severity::Note, tr("Your unsaved edits from last time are back."),
                        {{tr("Use the saved file"), [this] { session_.reload(); }}});
     });
 
     for (const auto signal : {&Document::findingChanged, &Document::findingsUpdated, &Document::selectionChanged,
-                              &Document::breakpointsChanged}) {
+                              &Document::stepChanged, &Document::breakpointsChanged}) {
         connect(&document, signal, this, &MainWindow::updateState);
     }
     connect(&session_.model(), &ModelText::changed, this, &MainWindow::updateState, Qt::QueuedConnection);
@@ -144,11 +164,15 @@ void MainWindow::connectSession() {
 }
 
 void MainWindow::open(const QString& path) {
+    openWith(&Session::open, path);
+}
+
+void MainWindow::openWith(void (Session::*opening)(const QString&), const QString& path) {
     if (!settleEdits()) {
         return;
     }
     try {
-        session_.open(path);
+        (session_.*opening)(path);
     } catch (const InputError& error) {
         notices_->post(Notices::Topic::File, Severity::Error, toQString(error.what()));
     }
@@ -156,11 +180,9 @@ void MainWindow::open(const QString& path) {
 
 void MainWindow::showFile() {
     notices_->dismissAll();
-    if (session_.isOpen() && !session_.isExample()) {
-        settings_.addRecentFile(session_.path());
-        storeSettings();
-    }
-    welcome_->setRecentFiles(settings_.recentFiles);
+    isNewFile_ = session_.isOpen();
+    workbench_->output().clear();
+    rememberFile();
     pages_->setCurrentWidget(session_.isOpen() ? runPage_ : welcome_);
     // "[*]" is where Qt marks unsaved edits; doubled, it is text.
     setWindowTitle(session_.isOpen() ? session_.fileName().replace(QStringLiteral("[*]"), QStringLiteral("[*][*]")) +
@@ -175,12 +197,51 @@ void MainWindow::showFile() {
 }
 
 void MainWindow::showRun() {
-    verdict_->setVisible(session_.document().trace() != nullptr);
+    const Document& document = session_.document();
+    verdict_->setVisible(document.trace() != nullptr);
+    if (document.trace()) {
+        const bool isFirstRun = std::exchange(isNewFile_, false);
+        const bool isFaulty = hasProblems(document.findings());
+        if (!std::exchange(hadProblems_, isFaulty) && isFaulty && workbench_->currentPage() != &workbench_->graph()) {
+            workbench_->reveal(&workbench_->graph());
+        } else if (isFirstRun && !isFaulty && stats::isTraining(*document.trace())) {
+            workbench_->reveal(&workbench_->overview());
+        }
+        if (isFirstRun) {
+            rememberFile();
+        }
+    }
     updateState();
+}
+
+/// A file that does not open is not worth going back to.
+void MainWindow::rememberFile() {
+    if ((hasRun() || session_.model().isOpen()) && !session_.isExample()) {
+        settings_.addRecentFile(session_.path());
+        storeSettings();
+    }
+    welcome_->setRecentFiles(settings_.recentFiles);
+}
+
+void MainWindow::showRefusal(const QString& path, const InputError& error) {
+    std::vector<Notices::Offer> offers;
+    if (error.remedy == InputError::Remedy::ShapesOnly || isExportedModel(path)) {
+        offers.push_back({tr("Open it anyway"), [this, path] { openWith(&Session::switchTo, path); }});
+    }
+    notices_->post(Notices::Topic::File, Severity::Error,
+                   QFileInfo(path).fileName() + QStringLiteral(": ") + toQString(error.reason), offers);
 }
 
 void MainWindow::showFailure(const InputError& error) {
     std::vector<Notices::Offer> offers;
+    if (error.remedy == InputError::Remedy::Record && session_.model().isOpen()) {
+        // For nearly every real script this is the first step, and no mishap.
+        const QString line = error.line > 0 ? tr(", for what is on line %1").arg(error.line) : QString();
+        notices_->post(Notices::Topic::Run, Severity::Note,
+                       tr("%1 needs your own PyTorch%2. Record it to see its graph.").arg(session_.fileName(), line),
+                       {{tr("Record it…"), [this] { record_->trigger(); }}});
+        return;
+    }
     if (error.remedy == InputError::Remedy::Record) {
         offers.push_back({tr("Record it…"), [this] { record_->trigger(); }});
     } else if (error.remedy == InputError::Remedy::ShapesOnly && !shapesOnly_->isChecked()) {
@@ -199,7 +260,7 @@ void MainWindow::showFailure(const InputError& error) {
                    offers);
 
     if (!session_.model().isOpen()) {
-        pages_->setCurrentWidget(welcome_);
+        pages_->setCurrentWidget(hasRun() ? runPage_ : welcome_);
     } else if (error.line > 0) {
         workbench_->reveal(&workbench_->source());
         workbench_->source().showProblem(error.line, error.column, toQString(error.reason));

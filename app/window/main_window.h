@@ -9,6 +9,7 @@ class QStackedWidget;
 
 namespace retrograde {
 
+class FixDialog;
 class Notices;
 class StatusBar;
 class Transport;
@@ -36,11 +37,14 @@ private:
     void dragEnterEvent(QDragEnterEvent* event) override;
     void dropEvent(QDropEvent* event) override;
 
+    void openWith(void (Session::*opening)(const QString&), const QString& path);
     void createPages();
     void connectSession();
     void showFile();
     void showRun();
     void showFailure(const InputError& error);
+    void showRefusal(const QString& path, const InputError& error);
+    void rememberFile();
     void updateState();
     void storeSettings();
 
@@ -71,9 +75,9 @@ private:
     QString askForFile(const QString& title);
     QString askWhereToSave(const QString& title, const QString& name, const QString& filter);
     QString folder() const;
-    void record(const QString& script);
     void chooseInputs();
-    void previewFix(int index);
+    void openInEditor(const QString& path, int line);
+    bool chooseEditor();
     void exportReport();
     void shrink();
     void compare();
@@ -81,12 +85,26 @@ private:
     /// Names the task in the status bar, and returns what reports its failure.
     JobRunner::OnError beginTask(const QString& activity);
 
+    // main_window_fixing.cpp
+    /// The command of the open file: as it was typed here, or else as the file says. With none, the last one.
+    ProgramCommand commandOfFile();
+    /// With `isAgain`, a command that was typed here starts at once.
+    void record(bool isAgain);
+    void previewFix(int index);
+    void tryFix(FixDialog* preview, int index);
+    void applyFix(const Fix& fix);
+    void undoFix();
+
     QSettings& store_;
     Settings settings_;
 
     Session session_;
     /// Exports, shrinks and comparisons.
     JobRunner task_;
+
+    /// The file has had no run yet, and its first chooses the page.
+    bool isNewFile_ = false;
+    bool hadProblems_ = false;
 
     Notices* notices_ = nullptr;
     QStackedWidget* pages_ = nullptr;
@@ -99,6 +117,7 @@ private:
 
     QAction* open_ = nullptr;
     QAction* record_ = nullptr;
+    QAction* recordAgain_ = nullptr;
     QAction* runAgain_ = nullptr;
     QAction* cancel_ = nullptr;
     QAction* keepGoing_ = nullptr;

@@ -3,11 +3,14 @@
 #include "app/window/appearance.h"
 #include "app/window/dialogs/shortcuts_dialog.h"
 #include "app/window/notices.h"
+#include "app/window/status_bar.h"
 #include "app/window/transport.h"
 #include "app/window/welcome_page.h"
 #include "app/window/workbench.h"
 #include "core/analysis/diagnosis/terminal.h"
 #include "views/graph/graph_panel.h"
+#include "views/overview/memory_panel.h"
+#include "views/overview/overview_panel.h"
 #include "views/panels/breakpoints_panel.h"
 #include "views/panels/common/text.h"
 #include "views/panels/source/source_panel.h"
@@ -60,9 +63,10 @@ void MainWindow::createFileMenu() {
     QMenu* recent = menu->addMenu(tr("Open &Recent"));
     connect(recent, &QMenu::aboutToShow, this, [this, recent] { fillRecentMenu(recent); });
     fillExamplesMenu(menu->addMenu(tr("E&xamples")));
-    record_ = command(menu, tr("Recor&d…"), Qt::CTRL | Qt::Key_R, [this] {
-        record(session_.model().isOpen() && !session_.isExample() ? session_.path() : QString());
-    });
+    record_ = command(menu, tr("Recor&d…"), Qt::CTRL | Qt::Key_R, [this] { record(false); });
+    recordAgain_ = command(
+        menu, tr("Record A&gain"), Qt::CTRL | Qt::SHIFT | Qt::Key_R, [this] { record(true); },
+        [this] { return session_.isOpen(); });
     menu->addSeparator();
     command(menu, tr("&Save"), Qt::CTRL | Qt::Key_S, [this] { save(); }, isModel);
     command(menu, tr("Save &As…"), Qt::CTRL | Qt::SHIFT | Qt::Key_S, [this] { saveAs(); }, isModel);
@@ -125,6 +129,11 @@ void MainWindow::createEditMenu() {
         [text] { return text->isRedoAvailable(); });
     menu->addSeparator();
     command(
+        menu, tr("Open in My &Editor"), Qt::CTRL | Qt::SHIFT | Qt::Key_E,
+        [this] { workbench_->source().openInEditor(); }, [this] { return hasRun(); });
+    command(menu, tr("C&hoose the Editor…"), {}, [this] { chooseEditor(); });
+    menu->addSeparator();
+    command(
         menu, tr("&Copy the Findings as Text"), Qt::CTRL | Qt::SHIFT | Qt::Key_C,
         [this] {
             const Document& document = session_.document();
@@ -136,15 +145,28 @@ void MainWindow::createEditMenu() {
 void MainWindow::createViewMenu() {
     const auto isOpen = [this] { return session_.isOpen(); };
     QMenu* menu = menuBar()->addMenu(tr("&View"));
+    command(
+        menu, tr("&Overview"), Qt::CTRL | Qt::Key_H, [this] { workbench_->reveal(&workbench_->overview()); }, isOpen);
     command(menu, tr("&Graph"), Qt::CTRL | Qt::Key_G, [this] { workbench_->reveal(&workbench_->graph()); }, isOpen);
+    command(menu, tr("&Memory"), Qt::CTRL | Qt::Key_Y, [this] { workbench_->reveal(&workbench_->memory()); }, isOpen);
     command(menu, tr("&Partition"), Qt::CTRL | Qt::Key_P, [this] { showPartition(); }, [this] { return hasRun(); });
     menu->addSeparator();
-    int digit = 0;
+    constexpr std::string_view kPanelKeys = "123456789LJ";
+    std::size_t position = 0;
     for (QDockWidget* dock : workbench_->docks()) {
-        const QKeySequence key = ++digit <= 9 ? digitKey(Qt::CTRL, digit) : QKeySequence(Qt::CTRL | Qt::Key_L);
+        const QKeySequence key = Qt::CTRL | static_cast<Qt::Key>(kPanelKeys.at(position++));
         command(menu, dock->windowTitle(), key, [this, dock] { workbench_->reveal(dock->widget()); }, isOpen);
     }
     menu->addSeparator();
+    Document& document = session_.document();
+    command(
+        menu, tr("Go &Back"), Qt::CTRL | Qt::Key_BracketLeft, [&document] { document.retrace(Direction::Back); },
+        [&document] { return document.canRetrace(Direction::Back); });
+    command(
+        menu, tr("Go &Forward"), Qt::CTRL | Qt::Key_BracketRight, [&document] { document.retrace(Direction::Forward); },
+        [&document] { return document.canRetrace(Direction::Forward); });
+    menu->addSeparator();
+    command(menu, tr("Ma&ximise This Panel"), Qt::CTRL | Qt::Key_M, [this] { workbench_->toggleMaximised(); }, isOpen);
     option(menu, tr("Re&arrange Panels"), false, [this](bool isOn) { workbench_->setRearranging(isOn); });
     command(menu, tr("&Reset Layout"), {}, [this] { workbench_->resetLayout(); });
 
@@ -203,6 +225,14 @@ void MainWindow::createStepMenu() {
     const auto isRun = [this] { return hasRun(); };
     QMenu* menu = menuBar()->addMenu(tr("&Step"));
     menu->addActions(transport_->actions());
+    command(
+        menu, tr("Run to C&ursor"), Qt::CTRL | Qt::Key_F10,
+        [this] {
+            if (!workbench_->source().runToCursor()) {
+                status_->showHint(tr("No op of this run is on the cursor's line."));
+            }
+        },
+        isRun);
     menu->addSeparator();
     command(menu, tr("&Toggle Breakpoint"), Qt::Key_F9, [this] { toggleBreakpoint(); }, isRun);
     command(
@@ -261,7 +291,7 @@ void MainWindow::createFindingMenu() {
         menu, tr("Preview the &Fix…"), Qt::Key_F6, [this] { previewFix(0); },
         [&document] { return document.finding() != nullptr && !document.finding()->fixes.empty(); });
     command(
-        menu, tr("&Undo the Fix"), Qt::SHIFT | Qt::Key_F6, [this] { session_.undoFix(); },
+        menu, tr("&Undo the Fix"), Qt::SHIFT | Qt::Key_F6, [this] { undoFix(); },
         [this] { return session_.canUndoFix(); });
     command(
         menu, tr("&Shrink to a Minimal Script…"), {}, [this] { shrink(); },

@@ -1,11 +1,9 @@
 #include "app/window/main_window.h"
 
 #include "app/window/dialogs/export_dialog.h"
-#include "app/window/dialogs/fix_dialog.h"
 #include "app/window/dialogs/inputs_dialog.h"
-#include "app/window/dialogs/record_dialog.h"
+#include "app/window/editor.h"
 #include "app/window/notices.h"
-#include "app/window/workbench.h"
 #include "core/analysis/findings/wording.h"
 #include "core/analysis/shrink/shrink.h"
 #include "core/load/formats/output_file.h"
@@ -17,8 +15,8 @@
 
 #include <QDesktopServices>
 #include <QFileDialog>
+#include <QInputDialog>
 #include <QMessageBox>
-#include <QPlainTextEdit>
 
 namespace retrograde {
 namespace {
@@ -38,12 +36,14 @@ void showAsWindow(QWidget* view) {
 } // namespace
 
 bool MainWindow::settleEdits() {
-    if (!session_.model().isModified()) {
+    if (!session_.model().isModified() && !session_.isGoneFromDisk()) {
         return true;
     }
-    QMessageBox question(QMessageBox::Warning, tr("Unsaved edits"),
-                         tr("Save your edits to %1?").arg(session_.fileName()),
-                         QMessageBox::Save | QMessageBox::Discard | QMessageBox::Cancel, this);
+    QMessageBox question(
+        QMessageBox::Warning, tr("Unsaved edits"),
+        (session_.isGoneFromDisk() ? tr("%1 is no longer on the disk. Save it?") : tr("Save your edits to %1?"))
+            .arg(session_.fileName()),
+        QMessageBox::Save | QMessageBox::Discard | QMessageBox::Cancel, this);
     question.setTextFormat(Qt::PlainText);
     question.setDefaultButton(QMessageBox::Save);
     const int answer = question.exec();
@@ -51,6 +51,17 @@ bool MainWindow::settleEdits() {
 }
 
 bool MainWindow::save() {
+    if (session_.isChangedOnDisk()) {
+        QMessageBox question(
+            QMessageBox::Warning, tr("Changed on disk"),
+            tr("Another program has changed %1. Replace its changes with yours?").arg(session_.fileName()),
+            QMessageBox::Save | QMessageBox::Cancel, this);
+        question.setTextFormat(Qt::PlainText);
+        question.setDefaultButton(QMessageBox::Cancel);
+        if (question.exec() != QMessageBox::Save) {
+            return false;
+        }
+    }
     return session_.isExample() ? saveAs() : saveTo(session_.path());
 }
 
@@ -89,24 +100,6 @@ QString MainWindow::askWhereToSave(const QString& title, const QString& name, co
     return dialog.exec() == QDialog::Accepted ? dialog.selectedFiles().constFirst() : QString();
 }
 
-void MainWindow::record(const QString& script) {
-    // Python reads the file, and the recording then replaces it in this window.
-    if (!settleEdits()) {
-        return;
-    }
-    auto* dialog = new RecordDialog(script, settings_.python, this);
-    connect(dialog, &RecordDialog::recorded, this, [this, dialog](const QString& path) {
-        settings_.python = dialog->python();
-        try {
-            session_.open(path);
-            workbench_->output().setPlainText(dialog->output());
-        } catch (const InputError& error) {
-            notices_->post(Notices::Topic::File, Severity::Error, toQString(error.what()));
-        }
-    });
-    dialog->open();
-}
-
 void MainWindow::chooseInputs() {
     auto* dialog = new InputsDialog(session_.path(), session_.options(), this);
     connect(dialog, &QDialog::accepted, this, [this, dialog] {
@@ -116,24 +109,23 @@ void MainWindow::chooseInputs() {
     dialog->open();
 }
 
-void MainWindow::previewFix(int index) {
-    const Finding* finding = session_.document().finding();
-    if (finding == nullptr || index >= std::ssize(finding->fixes)) {
-        return;
+bool MainWindow::chooseEditor() {
+    bool isChosen = false;
+    const QString command = QInputDialog::getText(
+        this, tr("Your Editor"), tr("The command that opens {file} at {line}:"), QLineEdit::Normal,
+        settings_.editor.isEmpty() ? suggestEditor() : settings_.editor, &isChosen);
+    if (isChosen) {
+        settings_.editor = command;
+        storeSettings();
     }
-    auto* dialog = new FixDialog(finding->fixes, index, session_.canApplyFix(), this);
-    // The file may be reloaded behind the dialog, and its patches would then be for another text.
-    connect(&session_, &Session::runStarted, dialog, [dialog] {
-        if (dialog->isVisible()) {
-            dialog->reject();
-        }
-    });
-    connect(dialog, &QDialog::accepted, this, [this, dialog] {
-        session_.applyFix(dialog->fix());
-        notices_->post(Notices::Topic::Fix, Severity::Note, "Applied, and not yet saved: " + dialog->fix().summary,
-                       {{tr("Undo"), [this] { session_.undoFix(); }}, {tr("Save"), [this] { save(); }}});
-    });
-    dialog->open();
+    return isChosen && !command.isEmpty();
+}
+
+void MainWindow::openInEditor(const QString& path, int line) {
+    if ((!settings_.editor.isEmpty() || chooseEditor()) && !startEditor(settings_.editor, path, line)) {
+        notices_->post(Notices::Topic::Task, Severity::Error, tr("The editor does not start: %1").arg(settings_.editor),
+                       {{tr("Choose another…"), [this] { chooseEditor(); }}});
+    }
 }
 
 JobRunner::OnError MainWindow::beginTask(const QString& activity) {

@@ -1,10 +1,12 @@
 #include "app/window/session.h"
 
 #include "core/analysis/diagnosis/diagnose.h"
+#include "core/analysis/fixes/changes.h"
 #include "core/analysis/fixes/fixes.h"
 #include "core/load/formats/file_types.h"
 #include "core/load/formats/files.h"
 #include "core/load/load.h"
+#include "core/trace/gap_kind.h"
 #include "views/panels/common/text.h"
 
 #include <QCryptographicHash>
@@ -31,7 +33,26 @@ QByteArray readBytes(const QString& path, std::int64_t atMost = INT64_MAX) {
     return QByteArray::fromStdString(readFile(path.toStdString(), atMost));
 }
 
+Run examined(TracePtr trace, const RunOptions& options, bool gradcheck) {
+    std::vector<Finding> findings = diagnose(*trace, {.engine = options, .gradcheck = gradcheck});
+    return Run(std::move(trace), std::move(findings));
+}
+
+InputError inputErrorOf(const QString& path, const std::exception& error) {
+    if (const auto* unusable = dynamic_cast<const InputError*>(&error)) {
+        return *unusable;
+    }
+    if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) {
+        return {path.toStdString(), "the run does not fit in memory", InputError::Remedy::ShapesOnly};
+    }
+    return {path.toStdString(), error.what()};
+}
+
 } // namespace
+
+bool isExportedModel(const QString& path) {
+    return hasSuffix(path, u".pt2") || hasSuffix(path, u".onnx");
+}
 
 /// Carries what a model prints from its thread to this one. A model that prints without end loses its oldest output.
 class Session::PrintBuffer {
@@ -65,7 +86,11 @@ Session::Session(RunOptions options, QObject* parent) : QObject(parent), options
     // An editor saves in several steps, often by renaming; wait until it is done.
     diskTimer_.setSingleShot(true);
     diskTimer_.setInterval(200ms);
-    connect(&watcher_, &QFileSystemWatcher::fileChanged, &diskTimer_, qOverload<>(&QTimer::start));
+    connect(&watcher_, &QFileSystemWatcher::fileChanged, this, [this] {
+        if (!diskTimer_.isActive() || !isGrowing()) {
+            diskTimer_.start();
+        }
+    });
     connect(&watcher_, &QFileSystemWatcher::directoryChanged, this, [this] {
         if (watcher_.files().isEmpty() && !diskTimer_.isActive()) {
             diskTimer_.start();
@@ -83,39 +108,69 @@ QString Session::fileName() const {
     return QFileInfo(path_).fileName();
 }
 
-bool Session::isExportedModel() const {
-    return hasSuffix(path_, u".pt2") || hasSuffix(path_, u".onnx");
+std::optional<QByteArray> Session::modelTextOf(const QString& path) const {
+    // A script past the size limit is left to the loader, which says which flag raises it.
+    const bool isScript = typeBySignature(readBytes(path, kSignatureBytes).toStdString()) != FileType::Recording &&
+                          hasSuffix(path, u".py");
+    return isScript && QFileInfo(path).size() <= options_.limits.fileBytes ? std::optional(readBytes(path))
+                                                                           : std::nullopt;
+}
+
+/// Inputs and sizes are choices for one model.
+RunOptions Session::optionsForAnotherFile() const {
+    RunOptions options = options_;
+    if (isOpen()) {
+        options.inputsPath.clear();
+        options.dynamicSizes.clear();
+        options.loss.clear();
+    }
+    return options;
 }
 
 void Session::open(const QString& path) {
     const QString absolute = QFileInfo(path).absoluteFilePath();
-    // A script past the size limit is left to the loader, which says which flag raises it.
-    const bool isScript = hasSuffix(path, u".py") &&
-                          typeBySignature(readBytes(absolute, kSignatureBytes).toStdString()) != FileType::Recording;
-    const bool isModel = isScript && QFileInfo(path).size() <= options_.limits.fileBytes;
-    const QByteArray bytes = readBytes(absolute, isModel ? INT64_MAX : 0);
+    if (modelTextOf(absolute) || !(document_.trace() || model_.isOpen())) {
+        switchTo(absolute);
+        return;
+    }
+    runner_.start(
+        [file = absolute.toStdString(), options = optionsForAnotherFile(),
+         gradcheck = gradcheck_](const JobRunner::ProgressPtr& progress) {
+            RunOptions watched = options;
+            watched.progress = progress;
+            return examined(runFile(file, watched), watched, gradcheck);
+        },
+        [this, absolute](Run run) {
+            adopt(absolute);
+            Q_EMIT fileChanged();
+            finish(std::move(run), options_, {});
+        },
+        [this, absolute](const std::exception& error) { Q_EMIT openFailed(absolute, inputErrorOf(absolute, error)); });
+}
 
-    const bool wasOpen = isOpen();
-    close();
-    if (wasOpen) {
-        options_.inputsPath.clear();
-        options_.dynamicSizes.clear();
-        options_.loss.clear();
+void Session::switchTo(const QString& path) {
+    const std::optional<QByteArray> text = modelTextOf(path);
+    adopt(path);
+    if (text) {
+        model_.load(isExample() ? fileName() : path_, *text);
     }
-    path_ = absolute;
-    if (isModel) {
-        model_.load(isExample() ? fileName() : path_, bytes);
-    }
-    watch();
     Q_EMIT fileChanged();
     restoreDraft();
     run();
+}
+
+void Session::adopt(const QString& path) {
+    options_ = optionsForAnotherFile();
+    close();
+    path_ = path;
+    watch();
 }
 
 void Session::close() {
     cancel();
     discardDraft();
     path_.clear();
+    hasGrown_ = false;
     fixes_.clear();
     document_.clearBreakpoints();
     document_.setRun({});
@@ -145,6 +200,7 @@ void Session::start(RunOptions options) {
         return;
     }
     fixer_.cancel();
+    hasGrown_ = false;
     printBuffer_ = std::make_shared<PrintBuffer>();
     Q_EMIT runStarted();
 
@@ -155,9 +211,8 @@ void Session::start(RunOptions options) {
             RunOptions watched = options;
             watched.progress = progress;
             watched.print = [buffer](std::string_view printed) { buffer->append(printed); };
-            TracePtr trace = isModel ? runSource(path, text.toStdString(), watched) : runFile(path, watched);
-            std::vector<Finding> findings = diagnose(*trace, {.engine = watched, .gradcheck = gradcheck});
-            return Run(std::move(trace), std::move(findings));
+            return examined(isModel ? runSource(path, text.toStdString(), watched) : runFile(path, watched), watched,
+                            gradcheck);
         };
     runner_.start(
         work, [this, options = std::move(options), text](Run run) { finish(std::move(run), options, text); },
@@ -184,20 +239,17 @@ void Session::finish(Run run, const RunOptions& options, const QByteArray& text)
         }
     }
     tryFixes(options);
+    setFollowing(isFollowing_);
 }
 
 void Session::fail(const std::exception& error, const QByteArray& text) {
     flushPrinted();
-    model_.markRun(text);
-    document_.setRun({});
-    if (const auto* unusable = dynamic_cast<const InputError*>(&error)) {
-        Q_EMIT runFailed(*unusable);
-    } else if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) {
-        Q_EMIT runFailed(
-            InputError(path_.toStdString(), "the run does not fit in memory", InputError::Remedy::ShapesOnly));
-    } else {
-        Q_EMIT runFailed(InputError(path_.toStdString(), error.what()));
+    // A recording cannot be run again, so what was read of one that is now gone or spoiled stays open.
+    if (model_.isOpen()) {
+        model_.markRun(text);
+        document_.setRun({});
     }
+    Q_EMIT runFailed(inputErrorOf(path_, error));
 }
 
 /// Trying a fix runs the program again, so the verdict does not wait for it.
@@ -257,20 +309,53 @@ void Session::watch() {
 void Session::checkDisk() {
     const QDateTime before = seenOnDisk_;
     watch();
-    if (!isOpen() || isExample() || !QFileInfo(path_).isFile()) {
+    if (!isOpen() || isExample()) {
         return;
     }
-    QFile file(path_);
-    const bool isSame = model_.isOpen() ? file.open(QIODevice::ReadOnly) &&
-                                              file.read(model_.savedBytes().size() + 1) == model_.savedBytes()
-                                        : seenOnDisk_ == before;
-    if (isSame) {
+    if (!QFileInfo(path_).isFile()) {
+        if (before.isValid()) {
+            Q_EMIT goneFromDisk();
+        }
         return;
     }
-    if (reloadOnChange_ && !model_.isModified()) {
+    if (model_.isOpen() ? !isChangedOnDisk() : seenOnDisk_ == before) {
+        return;
+    }
+    if (isGrowing() && reloadOnChange_) {
+        const bool isNews = !std::exchange(hasGrown_, true);
+        setFollowing(isFollowing_);
+        if (isNews && !isFollowing_) {
+            Q_EMIT changedOnDisk();
+        }
+    } else if (reloadOnChange_ && !model_.isModified()) {
         reload();
     } else {
         Q_EMIT changedOnDisk();
+    }
+}
+
+bool Session::isGoneFromDisk() const {
+    return model_.isOpen() && !isExample() && !QFileInfo::exists(path_);
+}
+
+bool Session::isChangedOnDisk() const {
+    QFile file(path_);
+    return model_.isOpen() && !isExample() && file.open(QIODevice::ReadOnly) &&
+           file.read(model_.savedBytes().size() + 1) != model_.savedBytes();
+}
+
+/// A recording that is being read for the first time may be, too.
+bool Session::isGrowing() const {
+    const TracePtr& trace = document_.trace();
+    return trace ? std::ranges::count(trace->gaps, GapKind::Unfinished, &Gap::kind) > 0
+                 : !model_.isOpen() && runner_.isBusy();
+}
+
+void Session::setFollowing(bool following) {
+    isFollowing_ = following;
+    // Starting again at each write would never let a long read finish.
+    if (isFollowing_ && hasGrown_ && !runner_.isBusy()) {
+        run();
     }
 }
 
@@ -331,15 +416,21 @@ void Session::applyFix(const Fix& fix) {
         model_.replace(QByteArray::fromStdString(*fix.patchedSource));
         fixes_.emplace_back(before, model_.bytes());
         run();
+    } else if (!fix.patchedSource) {
+        fixes::applyChanges(fix.changes);
+        patches_.push_back(fix.changes);
     }
 }
 
 bool Session::canUndoFix() const {
-    return !fixes_.empty() && fixes_.back().second == model_.bytes();
+    return model_.isOpen() ? !fixes_.empty() && fixes_.back().second == model_.bytes() : !patches_.empty();
 }
 
 void Session::undoFix() {
-    if (canUndoFix()) {
+    if (canUndoFix() && !model_.isOpen()) {
+        fixes::applyChanges(fixes::reversed(patches_.back()));
+        patches_.pop_back();
+    } else if (canUndoFix()) {
         const QByteArray before = fixes_.back().first;
         fixes_.pop_back();
         model_.replace(before);

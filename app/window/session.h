@@ -12,6 +12,9 @@
 
 namespace retrograde {
 
+/// By its name.
+bool isExportedModel(const QString& path);
+
 /// The open file: runs it off the GUI thread into the document, and looks after its text. It asks the user nothing.
 class Session : public QObject {
     Q_OBJECT
@@ -23,14 +26,17 @@ public:
     ModelText& model() { return model_; }
 
     /// Drops whatever is open, unsaved edits included. A path that starts with ":/" is a bundled example.
-    /// Throws InputError, and changes nothing, if the file cannot be read.
+    /// Throws InputError, and changes nothing, if the file cannot be read. A run that is open stays so until a
+    /// recording or an exported model has loaded, and for good if that fails.
     void open(const QString& path);
+    /// The same, but at once, so that an exported model which does not load can be given its inputs.
+    void switchTo(const QString& path);
     void close();
     bool isOpen() const { return !path_.isEmpty(); }
     const QString& path() const { return path_; }
     QString fileName() const;
     bool isExample() const { return path_.startsWith(u':'); }
-    bool isExportedModel() const;
+    bool isExportedModel() const { return retrograde::isExportedModel(path_); }
 
     /// Changes take effect at the next run.
     RunOptions& options() { return options_; }
@@ -50,10 +56,18 @@ public:
     /// Takes the file as it is on disk. The text that it replaces comes back with Undo.
     void reload();
     void discardDraft();
+    /// The model file's text is now nowhere but here.
+    bool isGoneFromDisk() const;
+    /// Saving would replace what another program has written.
+    bool isChangedOnDisk() const;
+    /// Whether a recording that is still being written is read again as it grows. That starts its graph afresh, so it
+    /// is for while the overview is in front.
+    void setFollowing(bool following);
 
     /// A patch is against the text that was run.
     bool canApplyFix() const;
-    /// Edits the text and runs it; the file is written only by save().
+    /// For a model file, edits the text and runs it; the file is written only by save(). For a recording, patches the
+    /// user's files. This and undoFix() throw InputError if one of those has changed.
     void applyFix(const Fix& fix);
     bool canUndoFix() const;
     void undoFix();
@@ -63,16 +77,23 @@ Q_SIGNALS:
     void fileChanged();
     void runStarted();
     void runFailed(const retrograde::InputError& error);
+    /// What was open before still is.
+    void openFailed(const QString& path, const retrograde::InputError& error);
     void printed(const QString& text);
     void tryingFixesChanged(bool trying);
     /// The file changed on disk and was not reloaded.
     void changedOnDisk();
+    void goneFromDisk();
     /// Edits that an earlier session never saved are back in the editor.
     void draftRestored();
 
 private:
     class PrintBuffer;
 
+    std::optional<QByteArray> modelTextOf(const QString& path) const;
+    RunOptions optionsForAnotherFile() const;
+    void adopt(const QString& path);
+    bool isGrowing() const;
     void start(RunOptions options);
     void finish(Run run, const RunOptions& options, const QByteArray& text);
     void fail(const std::exception& error, const QByteArray& text);
@@ -90,6 +111,8 @@ private:
     RunOptions options_;
     bool gradcheck_ = false;
     bool reloadOnChange_ = true;
+    bool isFollowing_ = false;
+    bool hasGrown_ = false;
 
     JobRunner runner_;
     JobRunner fixer_;
@@ -103,6 +126,8 @@ private:
 
     /// The text before and after each fix that was applied.
     std::vector<std::pair<QByteArray, QByteArray>> fixes_;
+    /// Those that were written into the user's files. They outlast the recording, which the next one replaces.
+    std::vector<std::vector<FileChange>> patches_;
 };
 
 } // namespace retrograde

@@ -1,5 +1,6 @@
 #include "app/window/settings.h"
 
+#include <QFile>
 #include <QSettings>
 
 namespace retrograde {
@@ -26,7 +27,11 @@ Settings Settings::load(const QSettings& store) {
     settings.docks = store.value("window/docks").toByteArray();
     settings.reloadOnChange = store.value("files/reload", settings.reloadOnChange).toBool();
     settings.recentFiles = store.value("files/recent").toStringList().mid(0, kMostRecentFiles);
-    settings.python = store.value("record/python").toString();
+    settings.command = {store.value("record/python").toString(), store.value("record/script").toString(),
+                        store.value("record/module").toBool(), store.value("record/arguments").toString(),
+                        store.value("record/folder").toString()};
+    settings.recording = store.value("record/output").toString();
+    settings.editor = store.value("files/editor").toString();
     return settings;
 }
 
@@ -40,7 +45,16 @@ void Settings::save(QSettings& store) const {
     store.setValue("window/docks", docks);
     store.setValue("files/reload", reloadOnChange);
     store.setValue("files/recent", recentFiles);
-    store.setValue("record/python", python);
+    store.setValue("files/editor", editor);
+    store.setValue("record/python", command.python);
+    store.setValue("record/script", command.script);
+    store.setValue("record/module", command.isModule);
+    store.setValue("record/folder", command.folder);
+    store.setValue("record/output", recording);
+    // Arguments may hold a token, so the file is the user's alone before they go into it.
+    store.sync();
+    QFile::setPermissions(store.fileName(), QFile::ReadOwner | QFile::WriteOwner);
+    store.setValue("record/arguments", command.arguments);
 }
 
 void Settings::addRecentFile(const QString& path) {

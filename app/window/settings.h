@@ -9,6 +9,18 @@ namespace retrograde {
 
 enum class ThemeChoice : std::uint8_t { System, Light, Dark };
 
+/// How a program is started, as the user typed it.
+struct ProgramCommand {
+    /// The interpreter. Empty for the default.
+    QString python;
+    QString script;
+    /// `script` names a module, as in `python -m`.
+    bool isModule = false;
+    QString arguments;
+    /// Empty for the script's own.
+    QString folder;
+};
+
 /// What the window remembers between sessions. The keys of each version stay readable for ever.
 struct Settings {
     static constexpr int kVersion = 1;
@@ -24,8 +36,11 @@ struct Settings {
     bool reloadOnChange = true;
     /// Newest first.
     QStringList recentFiles;
-    /// The interpreter that last recorded a script.
-    QString python;
+    /// What was last recorded, and the file that it gave.
+    ProgramCommand command;
+    QString recording;
+    /// A command line, with {file} and {line} in it.
+    QString editor;
     QByteArray geometry;
     QByteArray docks;
 };

@@ -22,6 +22,8 @@ public:
     /// Shows progress whenever the runner is busy. The runner's object name says with what.
     void follow(JobRunner& runner);
     /// The run options that are on.
+    /// For a few seconds.
+    void showHint(const QString& text) { showMessage(text, 6000); }
     void setModes(const QString& text);
 
 private:

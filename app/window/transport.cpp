@@ -36,6 +36,12 @@ Transport::Transport(Document& document, QAction* runAgain) : document_(document
     QAction* backOut = addMove(tr("Step Back Out"), "step_out", {Qt::SHIFT | Qt::Key_F12}, &Document::stepOut, kBack);
     QAction* resumeBack = addMove(tr("Continue Bac&k"), "continue", {Qt::SHIFT | Qt::Key_F8}, &Document::resume, kBack);
     addAction(QString())->setSeparator(true);
+    addStride(tr("Next &Line"), tr("Previous Line"), Stride::Line, Qt::ALT | Qt::Key_Down, Qt::ALT | Qt::Key_Up);
+    addStride(tr("Next &Module"), tr("Previous Module"), Stride::Module, Qt::ALT | Qt::SHIFT | Qt::Key_Down,
+              Qt::ALT | Qt::SHIFT | Qt::Key_Up);
+    addStride(tr("Next It&eration"), tr("Previous Iteration"), Stride::Iteration, Qt::ALT | Qt::Key_PageDown,
+              Qt::ALT | Qt::Key_PageUp);
+    addAction(QString())->setSeparator(true);
     lastWrite_ = addAction(themedIcon("last_write"), tr("Run Back to Last &Write"), Qt::Key_F7, this,
                            &Transport::runBackToWrite);
     play_ = addAction(themedIcon("play"), tr("&Play"), Qt::CTRL | Qt::Key_Space);
@@ -75,6 +81,19 @@ QAction* Transport::addMove(const QString& text, const char* icon, const QList<Q
     action->setShortcuts(keys);
     moves_.emplace_back(action, direction);
     return action;
+}
+
+void Transport::addStride(const QString& next, const QString& previous, Stride stride, QKeyCombination nextKey,
+                          QKeyCombination previousKey) {
+    for (const Direction direction : {Direction::Forward, Direction::Back}) {
+        const bool isForward = direction == Direction::Forward;
+        QAction* action =
+            addAction(isForward ? next : previous, isForward ? nextKey : previousKey, this, [this, stride, direction] {
+                play_->setChecked(false);
+                document_.stepBy(stride, direction);
+            });
+        moves_.emplace_back(action, direction);
+    }
 }
 
 void Transport::updateActions() {

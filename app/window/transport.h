@@ -23,6 +23,8 @@ Q_SIGNALS:
 private:
     QAction* addMove(const QString& text, const char* icon, const QList<QKeySequence>& keys,
                      void (Document::*move)(Direction), Direction direction);
+    void addStride(const QString& next, const QString& previous, Stride stride, QKeyCombination nextKey,
+                   QKeyCombination previousKey);
     void setPlaying(bool playing);
     void advance();
     void runBackToWrite();

@@ -2,6 +2,8 @@
 
 #include "app/window/settings.h"
 #include "views/graph/graph_panel.h"
+#include "views/overview/memory_panel.h"
+#include "views/overview/overview_panel.h"
 #include "views/panels/alias_panel.h"
 #include "views/panels/breakpoints_panel.h"
 #include "views/panels/common/text.h"
@@ -12,10 +14,12 @@
 #include "views/panels/scheduler_panel.h"
 #include "views/panels/source/source_panel.h"
 #include "views/panels/tensor/tensor_panel.h"
+#include "views/panels/variables_panel.h"
 
 #include <QBoxLayout>
 #include <QDockWidget>
 #include <QEvent>
+#include <QTabWidget>
 
 namespace retrograde {
 namespace {
@@ -32,7 +36,8 @@ QWidget* blankTitleBar() {
 } // namespace
 
 Workbench::Workbench(Document& document, ModelText& model)
-    : graph_(new GraphPanel(document)), source_(new SourcePanel(document, model)),
+    : pages_(new QTabWidget), overview_(new OverviewPanel(document)), graph_(new GraphPanel(document)),
+      memory_(new MemoryPanel(document)), source_(new SourcePanel(document, model)),
       findings_(new FindingsPanel(document)), breakpoints_(new BreakpointsPanel(document)),
       output_(new QPlainTextEdit) {
     setWindowFlags(Qt::Widget);
@@ -40,9 +45,14 @@ Workbench::Workbench(Document& document, ModelText& model)
     setDockOptions(AllowNestedDocks | AllowTabbedDocks);
     setDocumentMode(true);
     setTabPosition(Qt::AllDockWidgetAreas, QTabWidget::North);
-    setCorner(Qt::BottomRightCorner, Qt::RightDockWidgetArea);
+    setCorner(Qt::BottomLeftCorner, Qt::LeftDockWidgetArea);
 
-    setCentralWidget(graph_);
+    pages_->setDocumentMode(true);
+    pages_->addTab(overview_, tr("Overview"));
+    pages_->addTab(graph_, tr("Graph"));
+    pages_->addTab(memory_, tr("Memory"));
+    pages_->setCurrentWidget(graph_);
+    setCentralWidget(pages_);
 
     output_->setWindowTitle(tr("Output"));
     output_->setAccessibleName(tr("Output"));
@@ -61,8 +71,50 @@ Workbench::Workbench(Document& document, ModelText& model)
               addDock(new HistoryPanel(document), "history"),
               addDock(new AliasPanel(document), "aliases"),
               addDock(breakpoints_, "breakpoints"),
-              addDock(output_, "output")};
+              addDock(output_, "output"),
+              addDock(new VariablesPanel(document), "variables")};
+    connectPages(document);
     resetLayout();
+}
+
+void Workbench::connectPages(Document& document) {
+    connect(pages_, &QTabWidget::currentChanged, this, &Workbench::pageChanged);
+    connect(&document, &Document::graphRequested, this, [this] { reveal(graph_); });
+    connect(&document, &Document::findingChanged, this, [this] { pages_->setCurrentWidget(graph_); });
+    connect(overview_, &OverviewPanel::memoryRequested, this, [this] { reveal(memory_); });
+    connect(source_, &SourcePanel::tensorChosen, this, [this] {
+        if (unmaximised_.isEmpty()) {
+            bringToFront(dock("tensor")->widget());
+        }
+    });
+}
+
+QWidget* Workbench::currentPage() const {
+    return pages_->currentWidget();
+}
+
+void Workbench::toggleMaximised() {
+    if (!unmaximised_.isEmpty()) {
+        leaveMaximised();
+        return;
+    }
+    QWidget* focused = window()->focusWidget();
+    const auto holder =
+        std::ranges::find_if(docks_, [&](const QDockWidget* each) { return each->isAncestorOf(focused); });
+    unmaximised_ = saveState(Settings::kVersion);
+    for (QDockWidget* each : std::as_const(docks_)) {
+        if (holder == docks_.end() || each != *holder) {
+            each->hide();
+        }
+    }
+    pages_->setVisible(holder == docks_.end());
+}
+
+void Workbench::leaveMaximised() {
+    if (!unmaximised_.isEmpty()) {
+        pages_->show();
+        restoreState(std::exchange(unmaximised_, {}), Settings::kVersion);
+    }
 }
 
 QDockWidget* Workbench::addDock(QWidget* panel, const char* name) {
@@ -81,26 +133,25 @@ QDockWidget* Workbench::dock(const char* name) const {
 }
 
 void Workbench::resetLayout() {
+    leaveMaximised();
     for (QDockWidget* each : std::as_const(docks_)) {
         each->setFloating(false);
         removeDockWidget(each);
     }
     addDockWidget(Qt::LeftDockWidgetArea, dock("source"));
-    addDockWidget(Qt::RightDockWidgetArea, dock("findings"));
-    addDockWidget(Qt::RightDockWidgetArea, dock("tensor"));
+    addDockWidget(Qt::LeftDockWidgetArea, dock("findings"));
     addDockWidget(Qt::BottomDockWidgetArea, dock("saved"));
-    addDockWidget(Qt::BottomDockWidgetArea, dock("history"));
-    for (const char* name : {"gradients", "scheduler"}) {
+    for (const char* name : {"tensor", "variables", "output"}) {
+        tabifyDockWidget(dock("findings"), dock(name));
+    }
+    for (const char* name : {"gradients", "scheduler", "history", "aliases", "breakpoints"}) {
         tabifyDockWidget(dock("saved"), dock(name));
     }
-    for (const char* name : {"aliases", "breakpoints", "output"}) {
-        tabifyDockWidget(dock("history"), dock(name));
-    }
+    // The graph needs the room more than the panels below it do.
     for (QDockWidget* each : std::as_const(docks_)) {
-        each->show();
+        each->setVisible(dockWidgetArea(each) == Qt::LeftDockWidgetArea);
     }
-    dock("saved")->raise();
-    dock("history")->raise();
+    dock("findings")->raise();
     updateTitleBars();
     isProportional_ = true;
     hasSizes_ = false;
@@ -110,13 +161,14 @@ void Workbench::resetLayout() {
 }
 
 void Workbench::shareOutSpace() {
+    if (!unmaximised_.isEmpty()) {
+        return;
+    }
     hasSizes_ = true;
     const auto across = [this](int percent) { return width() * percent / 100; };
     const auto down = [this](int percent) { return height() * percent / 100; };
-    resizeDocks({dock("source"), dock("findings")}, {across(35), across(23)}, Qt::Horizontal);
-    resizeDocks({dock("saved"), dock("history")}, {across(38), across(39)}, Qt::Horizontal);
-    resizeDocks({dock("findings"), dock("tensor")}, {down(50), down(50)}, Qt::Vertical);
-    resizeDocks({dock("saved")}, {down(27)}, Qt::Vertical);
+    resizeDocks({dock("source")}, {across(36)}, Qt::Horizontal);
+    resizeDocks({dock("source"), dock("findings")}, {down(55), down(45)}, Qt::Vertical);
 }
 
 bool Workbench::event(QEvent* event) {
@@ -129,7 +181,10 @@ bool Workbench::event(QEvent* event) {
 }
 
 QByteArray Workbench::saveLayout() const {
-    return hasSizes_ ? saveState(Settings::kVersion) : QByteArray();
+    if (!hasSizes_) {
+        return {};
+    }
+    return unmaximised_.isEmpty() ? saveState(Settings::kVersion) : unmaximised_;
 }
 
 void Workbench::restoreLayout(const QByteArray& layout) {
@@ -158,11 +213,29 @@ void Workbench::updateTitleBars() {
     }
 }
 
-void Workbench::reveal(QWidget* panel) {
-    if (auto* holder = qobject_cast<QDockWidget*>(panel->parentWidget())) {
-        holder->show();
-        holder->raise();
+void Workbench::bringToFront(QWidget* panel) {
+    auto* holder = qobject_cast<QDockWidget*>(panel->parentWidget());
+    if (holder != nullptr ? holder->isHidden() : pages_->isHidden()) {
+        leaveMaximised();
     }
+    if (holder == nullptr) {
+        pages_->setCurrentWidget(panel);
+        return;
+    }
+    const auto isOpenBelow = [this](QDockWidget* each) {
+        return dockWidgetArea(each) == Qt::BottomDockWidgetArea && !each->isHidden();
+    };
+    const bool opensArea =
+        dockWidgetArea(holder) == Qt::BottomDockWidgetArea && std::ranges::none_of(docks_, isOpenBelow);
+    holder->show();
+    holder->raise();
+    if (opensArea) {
+        resizeDocks({holder}, {height() * 3 / 10}, Qt::Vertical);
+    }
+}
+
+void Workbench::reveal(QWidget* panel) {
+    bringToFront(panel);
     panel->setFocus(Qt::ShortcutFocusReason);
 }
 

@@ -5,22 +5,27 @@
 #include <QMainWindow>
 
 class QPlainTextEdit;
+class QTabWidget;
 
 namespace retrograde {
 
 class BreakpointsPanel;
 class FindingsPanel;
 class GraphPanel;
+class MemoryPanel;
 class ModelText;
+class OverviewPanel;
 class SourcePanel;
 
-/// The graph with the panels docked around it.
+/// The overview, the graph and the memory as pages, with the panels docked around them.
 class Workbench : public QMainWindow {
     Q_OBJECT
 
 public:
     Workbench(Document& document, ModelText& model);
 
+    OverviewPanel& overview() const { return *overview_; }
+    MemoryPanel& memory() const { return *memory_; }
     GraphPanel& graph() const { return *graph_; }
     SourcePanel& source() const { return *source_; }
     FindingsPanel& findings() const { return *findings_; }
@@ -29,8 +34,11 @@ public:
     /// In the order of their shortcuts.
     const QList<QDockWidget*>& docks() const { return docks_; }
 
-    /// Brings a panel or the graph to the front and gives it the keyboard.
+    /// Brings a panel or a page to the front and gives it the keyboard.
     void reveal(QWidget* panel);
+    QWidget* currentPage() const;
+    /// Gives all the room to the panel or page that has the keyboard, or gives it back.
+    void toggleMaximised();
 
     /// Tabbed panels need no title bar of their own, except to be dragged by.
     void setRearranging(bool rearranging);
@@ -38,7 +46,13 @@ public:
     QByteArray saveLayout() const;
     void restoreLayout(const QByteArray& layout);
 
+Q_SIGNALS:
+    void pageChanged();
+
 private:
+    void connectPages(Document& document);
+    void bringToFront(QWidget* panel);
+    void leaveMaximised();
     bool event(QEvent* event) override;
 
     QDockWidget* addDock(QWidget* panel, const char* name);
@@ -46,12 +60,17 @@ private:
     void shareOutSpace();
     void updateTitleBars();
 
+    QTabWidget* pages_;
+    OverviewPanel* overview_;
     GraphPanel* graph_;
+    MemoryPanel* memory_;
     SourcePanel* source_;
     FindingsPanel* findings_;
     BreakpointsPanel* breakpoints_;
     QPlainTextEdit* output_;
     QList<QDockWidget*> docks_;
+    /// The layout to go back to. Empty unless something is maximised.
+    QByteArray unmaximised_;
     bool rearranging_ = false;
     /// The default layout keeps its proportions until the user drags a separator.
     bool isProportional_ = false;

@@ -111,9 +111,42 @@ private Q_SLOTS:
         QVERIFY2(notice(Topic::Run).startsWith("syntax.py:"), qPrintable(notice(Topic::Run)));
         QVERIFY(editor().isVisible() && !editor().marks().story.empty());
 
+        press(Qt::Key_W, Qt::ControlModifier);
         QVERIFY(open(write("broken.rgz", "PK not a zip")));
         QVERIFY(notice(Topic::Run).startsWith("broken.rgz: "));
         QVERIFY(window_->findChild<WelcomePage*>()->isVisible());
+    }
+
+    void aFileThatDoesNotOpenCostsNothing() {
+        const QString path = write("m.py", kOverwritten);
+        QVERIFY(open(path));
+        QVERIFY(open(write("broken.rgz", "PK not a zip")));
+        QVERIFY(notice(Topic::File).startsWith("broken.rgz: "));
+        QCOMPARE(kind(), "saved-tensor-modified");
+        QCOMPARE(window_->session().path(), path);
+        QCOMPARE(Settings::load(*store_).recentFiles, QStringList{path});
+    }
+
+    void aFileThatIsMovedAwayCanBeSavedAgain() {
+        const QString path = write("m.py", kClean);
+        QVERIFY(open(path) && QFile::remove(path));
+        QTRY_VERIFY(notice(Topic::Disk).contains("moved or deleted"));
+        answerNext(QMessageBox::Save);
+        QVERIFY(window_->close());
+        QCOMPARE(contentsOf(path), kClean);
+    }
+
+    void savingOverAChangeFromOutsideAsksFirst() {
+        const QString path = write("m.py", kClean);
+        QVERIFY(open(path));
+        typeAtEnd("# mine");
+        write("m.py", kOverwritten);
+        answerNext(QMessageBox::Cancel);
+        QVERIFY(trigger("Save"));
+        QCOMPARE(contentsOf(path), kOverwritten);
+        answerNext(QMessageBox::Save);
+        QVERIFY(trigger("Save"));
+        QVERIFY(contentsOf(path).endsWith("# mine"));
     }
 
     void offersShapesOnlyWhenValuesDoNotFit() {

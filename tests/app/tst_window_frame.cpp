@@ -1,9 +1,12 @@
 // What surrounds a run: the welcome page, settings, keys and the names of controls.
 
+#include "app/window/dialogs/interpreters.h"
 #include "app/window/welcome_page.h"
 #include "tests/app/window_fixture.h"
 #include "views/document/theme.h"
+#include "views/graph/graph_panel.h"
 
+#include <QDir>
 #include <QDockWidget>
 #include <QTabBar>
 #include <QTextBrowser>
@@ -54,11 +57,43 @@ private Q_SLOTS:
         QVERIFY(window_->findChild<QDockWidget*>("tensor")->widget()->isVisible());
     }
 
+    void anyPanelCanBeMaximised() {
+        QVERIFY(open(write("m.py", kOverwritten)));
+        const Workbench& bench = window_->workbench();
+        QTRY_VERIFY(2 * bench.graph().width() * bench.graph().height() > bench.width() * bench.height());
+        for (const auto& [key, panel] :
+             {std::pair<Qt::Key, QWidget*>(Qt::Key_G, &bench.graph()), {Qt::Key_1, &bench.source()}}) {
+            press(key, Qt::ControlModifier);
+            const int before = panel->width();
+            press(Qt::Key_M, Qt::ControlModifier);
+            QTRY_VERIFY(panel->width() > bench.width() - 20);
+            press(Qt::Key_M, Qt::ControlModifier);
+            QTRY_COMPARE(panel->width(), before);
+        }
+    }
+
+    void findsInterpretersWithPyTorchFirst() {
+        for (const QString& name : QStringList{"project/.venv/bin", "conda/bin", "conda/lib/python3.12/site-packages/torch", ".conda"}) {
+            QDir(folder_->path()).mkpath(name);
+        }
+        const QStringList pythons{write("conda/bin/python", ""), write("project/.venv/bin/python", "")};
+        for (const QString& python : pythons) {
+            QFile::setPermissions(python, QFile::ReadOwner | QFile::ExeOwner);
+        }
+        write(".conda/environments.txt",
+              (folder_->filePath("gone") + '\n' + folder_->filePath("conda") + '\n').toUtf8());
+        const QByteArray home = qgetenv("HOME");
+        qputenv("HOME", folder_->path().toUtf8());
+        const QStringList found = findInterpreters(folder_->filePath("project"));
+        qputenv("HOME", home);
+        QCOMPARE(found.filter(folder_->path()), pythons);
+    }
+
     void readsTheSettingsOfVersion1() {
         const Settings settings = Settings::load(QSettings("tests/app/settings/version_1.ini", QSettings::IniFormat));
         QCOMPARE(settings.theme, ThemeChoice::Dark);
         QCOMPARE(settings.recentFiles, QStringList({"/home/user/train.rgz", "/home/user/a, b/model.py"}));
-        QCOMPARE(settings.python, "/home/user/venv/bin/python");
+        QCOMPARE(settings.command.python, "/home/user/venv/bin/python");
         QVERIFY(!settings.reloadOnChange);
     }
 

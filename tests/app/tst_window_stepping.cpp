@@ -108,6 +108,29 @@ private Q_SLOTS:
         QCOMPARE(document().trace()->steps[document().step()].kind, StepKind::Node);
     }
 
+    void goesBackAndForwardThroughSelections() {
+        QVERIFY(open(write("m.py", kOverwritten)));
+        press(Qt::Key_2, Qt::AltModifier);
+        QCOMPARE(highlighted(), "AddBackward0");
+        press(Qt::Key_BracketLeft, Qt::ControlModifier);
+        QCOMPARE(highlighted(), "ExpBackward0");
+        QCOMPARE(document().step(), document().finding()->step);
+        press(Qt::Key_BracketRight, Qt::ControlModifier);
+        QCOMPARE(highlighted(), "AddBackward0");
+    }
+
+    void findsInTheSourceAndRunsToTheCursor() {
+        QVERIFY(open(write("m.py", kOverwritten)));
+        document().setStep(StepId(0));
+        press(Qt::Key_1, Qt::ControlModifier);
+        press(Qt::Key_F, Qt::ControlModifier);
+        QTest::keyClicks(window_->focusWidget(), "cos");
+        QCOMPARE(editor().textCursor().selectedText(), "cos");
+        press(Qt::Key_Escape);
+        press(Qt::Key_F10, Qt::ControlModifier);
+        QCOMPARE(highlighted(), "CosBackward0");
+    }
+
     void playRunsToABreakpoint() {
         QVERIFY(open(write("m.py", kClean)));
         document().toggleBreakpoint(Breakpoint::onOpType("sum"));

@@ -3,6 +3,7 @@
 #include "tests/app/window_fixture.h"
 #include "tests/support/processes.h"
 
+#include <QCheckBox>
 #include <QDir>
 #include <QLabel>
 #include <QLineEdit>
@@ -174,6 +175,39 @@ private Q_SLOTS:
         QVERIFY(click(*dialog(), "Cancel"));
         QTRY_VERIFY_WITH_TIMEOUT(dialog() == nullptr, kPatience);
         QVERIFY(!window_->session().isOpen());
+        QVERIFY(!QFileInfo::exists(folder_->filePath("slow.rgz")));
+    }
+
+    void aRecordedProgramIsPatchedTriedAndRecordedAgain() {
+        if (kHasThreadSanitizer) {
+            QSKIP("ThreadSanitizer aborts in the clone() with which QProcess starts a child.");
+        }
+        RETROGRADE_REQUIRE_PYTHON();
+        QDir(folder_->path()).mkdir("lab");
+        const QString source = write("lab/train.py", kOverwritten);
+        press(Qt::Key_R, Qt::ControlModifier);
+        named<QLineEdit>(*dialog(), "Script")->setText("lab.train");
+        dialog()->findChild<QCheckBox*>()->setChecked(true);
+        named<QLineEdit>(*dialog(), "Working folder")->setText(folder_->path());
+        named<QLineEdit>(*dialog(), "Interpreter")->setText(testPython());
+        QVERIFY(click(*dialog(), "Record"));
+        QTRY_COMPARE_WITH_TIMEOUT(kind(), "saved-tensor-modified", kPatience);
+        QVERIFY(settle() && click(*window_, "Suggested fix…"));
+        const QDialog* preview = dialog();
+        QVERIFY(click(*preview, "Try Under PyTorch…"));
+        QVERIFY(named<QLabel>(*dialog(), "What will be run")->text().contains("-m lab.train"));
+        QVERIFY(click(*dialog(), "Run the Trial"));
+        QTRY_VERIFY_WITH_TIMEOUT(dialog() == preview, kPatience);
+        QVERIFY(document().finding()->fixes.front().verified);
+        QCOMPARE(contentsOf(source), kOverwritten);
+
+        QVERIFY(click(*preview, "Apply to My Files"));
+        QVERIFY(!contentsOf(source).contains("add_"));
+        press(Qt::Key_R, Qt::ControlModifier | Qt::ShiftModifier);
+        QTRY_VERIFY_WITH_TIMEOUT(window_->session().fileName() == "train-2.rgz" && document().trace(), kPatience);
+        QCOMPARE(kind(), "none");
+        press(Qt::Key_F6, Qt::ShiftModifier);
+        QCOMPARE(contentsOf(source), kOverwritten);
     }
 };
 

@@ -1,6 +1,8 @@
 #include "tests/app/window_fixture.h"
 
 #include "views/graph/graph_panel.h"
+#include "views/overview/memory_panel.h"
+#include "views/overview/overview_panel.h"
 #include "views/panels/common/text.h"
 
 #include <QAbstractItemModelTester>
@@ -52,7 +54,8 @@ bool WindowFixture::settle() {
     return QTest::qWaitFor(
         [&] {
             return !window_->session().runner().isBusy() && !window_->session().isTryingFixes() &&
-                   !window_->workbench().graph().isBusy();
+                   !window_->workbench().graph().isBusy() && !window_->workbench().overview().isBusy() &&
+                   !window_->workbench().memory().isBusy();
         },
         kPatience);
 }
@@ -79,6 +82,9 @@ bool WindowFixture::trigger(const QString& text) {
 }
 
 QString WindowFixture::highlighted() {
+    if (!window_->workbench().graph().isVisible()) {
+        press(Qt::Key_G, Qt::ControlModifier);
+    }
     settle();
     const NodeId node = window_->workbench().graph().highlightedNode();
     return node ? QString::fromStdString(document().trace()->nodes[node].name.str()) : "none";

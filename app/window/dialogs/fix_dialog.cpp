@@ -33,17 +33,12 @@ void shadeDiff(QPlainTextEdit& view, const Theme& theme) {
 } // namespace
 
 FixDialog::FixDialog(std::vector<Fix> fixes, int first, bool canApply, QWidget* parent)
-    : QDialog(parent), fixes_(std::move(fixes)), canApply_(canApply), choice_(new QComboBox), description_(new QLabel),
+    : QDialog(parent), canApply_(canApply), choice_(new QComboBox), description_(new QLabel),
       patch_(new QPlainTextEdit) {
     setWindowTitle(tr("Fix"));
     setAttribute(Qt::WA_DeleteOnClose);
-    for (const Fix& each : fixes_) {
-        choice_->addItem(tr("%1. %2").arg(QString::number(choice_->count() + 1), plainText(each.summary)));
-    }
     choice_->setAccessibleName(tr("Fixes, best first"));
     choice_->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
-    choice_->setCurrentIndex(first);
-    choice_->setHidden(fixes_.size() == 1);
     description_->setTextFormat(Qt::RichText);
     description_->setWordWrap(true);
     description_->setTextInteractionFlags(Qt::TextSelectableByMouse);
@@ -54,7 +49,8 @@ FixDialog::FixDialog(std::vector<Fix> fixes, int first, bool canApply, QWidget* 
     patch_->setLineWrapMode(QPlainTextEdit::NoWrap);
 
     auto* buttons = new QDialogButtonBox(QDialogButtonBox::Close);
-    apply_ = buttons->addButton(tr("&Apply and Run"), QDialogButtonBox::AcceptRole);
+    try_ = buttons->addButton(tr("&Try Under PyTorch…"), QDialogButtonBox::ActionRole);
+    apply_ = buttons->addButton(QString(), QDialogButtonBox::AcceptRole);
 
     auto* layout = new QVBoxLayout(this);
     layout->setSpacing(10);
@@ -62,13 +58,25 @@ FixDialog::FixDialog(std::vector<Fix> fixes, int first, bool canApply, QWidget* 
     layout->addWidget(description_);
     layout->addWidget(patch_, 1);
     layout->addWidget(buttons);
-    apply_->setDefault(true);
 
     connect(choice_, &QComboBox::currentIndexChanged, this, &FixDialog::showFix);
     connect(buttons, &QDialogButtonBox::accepted, this, &QDialog::accept);
     connect(buttons, &QDialogButtonBox::rejected, this, &QDialog::reject);
+    connect(try_, &QPushButton::clicked, this, [this] { Q_EMIT trialRequested(choice_->currentIndex()); });
+    setFixes(std::move(fixes), first);
+    resize(760, fix().patch ? 440 : 200);
+}
+
+void FixDialog::setFixes(std::vector<Fix> fixes, int current) {
+    const QSignalBlocker blocker(choice_);
+    fixes_ = std::move(fixes);
+    choice_->clear();
+    for (const Fix& each : fixes_) {
+        choice_->addItem(tr("%1. %2").arg(QString::number(choice_->count() + 1), plainText(each.summary)));
+    }
+    choice_->setCurrentIndex(current);
+    choice_->setHidden(fixes_.size() == 1);
     showFix();
-    resize(720, fix().patch ? 420 : 200);
 }
 
 const Fix& FixDialog::fix() const {
@@ -86,10 +94,7 @@ void FixDialog::showFix() {
                           .arg((fix().verified ? theme.green : theme.amber).ink.name(), standing));
     if (!fix().patch) {
         paragraphs.append(tr("There is no patch for this fix; make the edit in your own source."));
-    } else if (!fix().patchedSource) {
-        paragraphs.append(
-            toHtml("`retrograde fix` tries the patches under your PyTorch, and with `--apply` makes the edit."));
-    } else if (!canApply_) {
+    } else if (fix().patchedSource && !canApply_) {
         paragraphs.append(tr("The text is not the one that was run. Run it again (F5) for a patch that fits."));
     }
     description_->setText(paragraphs.join(QStringLiteral("<br>")));
@@ -99,8 +104,12 @@ void FixDialog::showFix() {
     patch_->setPlainText(fix().patchedSource ? patch.mid(patch.indexOf(u"\n@@") + 1) : patch);
     patch_->setVisible(fix().patch.has_value());
     shadeDiff(*patch_, theme);
-    apply_->setVisible(fix().patchedSource.has_value());
-    apply_->setEnabled(canApply_);
+    const bool isForFiles = !fix().patchedSource && !fix().changes.empty();
+    try_->setVisible(isForFiles && fix().plan && !fix().verified);
+    apply_->setText(isForFiles ? tr("&Apply to My Files") : tr("&Apply and Run"));
+    apply_->setVisible(isForFiles || fix().patchedSource);
+    apply_->setEnabled(isForFiles || canApply_);
+    (try_->isHidden() ? apply_ : try_)->setDefault(true);
 }
 
 } // namespace retrograde

@@ -18,6 +18,11 @@ public:
     FixDialog(std::vector<Fix> fixes, int first, bool canApply, QWidget* parent);
 
     const Fix& fix() const;
+    void setFixes(std::vector<Fix> fixes, int current);
+
+Q_SIGNALS:
+    /// For a recording, by the fix's position.
+    void trialRequested(int fix);
 
 private:
     void showFix();
@@ -27,6 +32,7 @@ private:
     QComboBox* choice_;
     QLabel* description_;
     QPlainTextEdit* patch_;
+    QPushButton* try_;
     QPushButton* apply_;
 };
 

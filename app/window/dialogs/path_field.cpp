@@ -13,11 +13,16 @@ PathField::PathField(const QString& name, const QString& filter, Purpose purpose
     browse->setText(tr("Browse…"));
     browse->setAccessibleName(tr("Browse: %1").arg(name));
     connect(browse, &QToolButton::clicked, this, [this, name, filter, purpose] {
-        // A virtual environment's Python is a link, and works only by the link's own path.
-        const QString chosen =
-            purpose == Purpose::Read
-                ? QFileDialog::getOpenFileName(this, name, path(), filter, nullptr, QFileDialog::DontResolveSymlinks)
-                : QFileDialog::getSaveFileName(this, name, path(), filter);
+        QString chosen;
+        if (purpose == Purpose::Read) {
+            // A virtual environment's Python is a link, and works only by the link's own path.
+            chosen =
+                QFileDialog::getOpenFileName(this, name, path(), filter, nullptr, QFileDialog::DontResolveSymlinks);
+        } else if (purpose == Purpose::Write) {
+            chosen = QFileDialog::getSaveFileName(this, name, path(), filter);
+        } else {
+            chosen = QFileDialog::getExistingDirectory(this, name, path());
+        }
         if (!chosen.isEmpty()) {
             edit_->setText(chosen);
         }
@@ -27,6 +32,8 @@ PathField::PathField(const QString& name, const QString& filter, Purpose purpose
     layout->addWidget(edit_);
     layout->addWidget(browse);
     setFocusProxy(edit_);
+    // Without this, a label's key passes it by.
+    setFocusPolicy(Qt::StrongFocus);
 }
 
 QString PathField::path() const {

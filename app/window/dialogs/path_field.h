@@ -9,7 +9,7 @@ namespace retrograde {
 /// A path that can be typed, beside a button that browses for it.
 class PathField : public QWidget {
 public:
-    enum class Purpose : std::uint8_t { Read, Write };
+    enum class Purpose : std::uint8_t { Read, Write, Folder };
 
     PathField(const QString& name, const QString& filter, Purpose purpose = Purpose::Read);
 

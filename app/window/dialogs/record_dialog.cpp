@@ -1,5 +1,6 @@
 #include "app/window/dialogs/record_dialog.h"
 
+#include "app/window/dialogs/command_form.h"
 #include "app/window/dialogs/path_field.h"
 #include "core/load/input_error.h"
 #include "views/panels/common/text.h"
@@ -24,15 +25,19 @@ constexpr int kMostOutputLines = 5000;
 
 } // namespace
 
-RecordDialog::RecordDialog(const QString& script, const QString& python, QWidget* parent)
-    : QDialog(parent), script_(new PathField(tr("Script"), tr("Python scripts (*.py)"))), arguments_(new QLineEdit),
-      python_(new PathField(tr("Interpreter"), {})),
+RecordDialog::RecordDialog(const ProgramCommand& command, QWidget* parent)
+    : QDialog(parent), form_(new CommandForm(command)),
       recording_(new PathField(tr("Recording"), tr("Recordings (*.rgz)"), PathField::Purpose::Write)),
       own_(new QLineEdit), eager_(new QCheckBox(tr("Run torch.compile regions &uncompiled, to look inside them"))),
-      form_(createForm()), output_(new QPlainTextEdit), status_(plainLabel()) {
+      output_(new QPlainTextEdit), status_(plainLabel()) {
     setWindowTitle(tr("Record a Script"));
     setAttribute(Qt::WA_DeleteOnClose);
-    resize(760, 500);
+    resize(760, 560);
+    own_->setAccessibleName(tr("Own packages"));
+    own_->setPlaceholderText(tr("Installed packages to count as your code, with spaces between"));
+    form_->rows()->addRow(tr("Recor&ding:"), recording_);
+    form_->rows()->addRow(tr("&Own packages:"), own_);
+    form_->rows()->addRow(QString(), eager_);
     output_->setAccessibleName(tr("Output of the script"));
     output_->setPlaceholderText(tr("What the script prints appears here."));
     output_->setReadOnly(true);
@@ -40,7 +45,7 @@ RecordDialog::RecordDialog(const QString& script, const QString& python, QWidget
     output_->setMaximumBlockCount(kMostOutputLines);
     status_->setAccessibleName(tr("Status"));
     status_->setWordWrap(true);
-    status_->setText(tr("Recording runs the script, in its own folder, with all that it can do on this computer. "
+    status_->setText(tr("Recording runs the script, with all that it can do on this computer. "
                         "The recording holds source code and data."));
 
     auto* buttons = new QDialogButtonBox(QDialogButtonBox::Cancel);
@@ -71,9 +76,7 @@ RecordDialog::RecordDialog(const QString& script, const QString& python, QWidget
     connect(record_, &QPushButton::clicked, this,
             [this] { process_.state() == QProcess::NotRunning ? start() : stop(); });
     connect(buttons, &QDialogButtonBox::rejected, this, &RecordDialog::reject);
-    connect(script_->edit(), &QLineEdit::textChanged, this, &RecordDialog::updateControls);
-    script_->edit()->setText(script);
-    python_->edit()->setText(python);
+    connect(form_, &CommandForm::changed, this, &RecordDialog::updateControls);
     updateControls();
 }
 
@@ -83,39 +86,23 @@ RecordDialog::~RecordDialog() {
     process_.waitForFinished();
 }
 
-QWidget* RecordDialog::createForm() {
-    arguments_->setAccessibleName(tr("Arguments"));
-    own_->setAccessibleName(tr("Own packages"));
-    own_->setPlaceholderText(tr("Installed packages to count as your code, with spaces between"));
-    python_->edit()->setPlaceholderText(recorder::defaultPython());
-    auto* form = new QWidget;
-    auto* layout = new QFormLayout(form);
-    layout->setContentsMargins(0, 0, 0, 0);
-    layout->addRow(tr("&Script:"), script_);
-    layout->addRow(tr("&Arguments:"), arguments_);
-    layout->addRow(tr("&Interpreter:"), python_);
-    layout->addRow(tr("Recor&ding:"), recording_);
-    layout->addRow(tr("&Own packages:"), own_);
-    layout->addRow(QString(), eager_);
-    return form;
-}
-
-QString RecordDialog::python() const {
-    // A bare name is looked up on the PATH.
-    return python_->path().contains(u'/') ? QFileInfo(python_->path()).absoluteFilePath() : python_->path();
+ProgramCommand RecordDialog::command() const {
+    return form_->command();
 }
 
 QString RecordDialog::output() const {
     return output_->toPlainText();
 }
 
-/// Unless the user names one, a file beside the script that is not there yet.
+/// Unless the user names one, a file in the working folder that is not there yet.
 QString RecordDialog::recordingPath() const {
     if (!recording_->path().isEmpty()) {
         return QFileInfo(recording_->path()).absoluteFilePath();
     }
-    const QFileInfo script(script_->path());
-    const QString stem = script.absoluteDir().filePath(script.completeBaseName());
+    const ProgramCommand command = form_->command();
+    const QString name =
+        command.isModule ? command.script.section(u'.', -1) : QFileInfo(command.script).completeBaseName();
+    const QString stem = QDir(toQString(form_->job().workingFolder)).filePath(name);
     QString path = stem + QStringLiteral(".rgz");
     for (int number = 2; QFileInfo::exists(path); ++number) {
         path = stem + QStringLiteral("-%1.rgz").arg(number);
@@ -125,37 +112,42 @@ QString RecordDialog::recordingPath() const {
 
 void RecordDialog::updateControls() {
     const bool isRunning = process_.state() != QProcess::NotRunning;
-    const bool hasScript = QFileInfo(script_->path()).isFile();
+    const bool hasScript = form_->isComplete();
     form_->setEnabled(!isRunning);
     record_->setText(isRunning ? tr("Sto&p and Open") : tr("&Record"));
     record_->setEnabled(isRunning || hasScript);
     if (!isRunning) {
-        recording_->edit()->setPlaceholderText(hasScript ? recordingPath() : tr("Beside the script"));
+        recording_->edit()->setPlaceholderText(hasScript ? recordingPath() : tr("In the working folder"));
     }
 }
 
 void RecordDialog::start() {
-    const QFileInfo script(script_->path());
+    const ProgramCommand command = form_->command();
+    if (!form_->isComplete()) {
+        return;
+    }
     try {
         launch_.emplace(
-            recorder::Request{.python = python(),
-                              .script = script.absoluteFilePath(),
-                              .arguments = QProcess::splitCommand(arguments_->text()),
+            recorder::Request{.python = command.python,
+                              .script = command.script,
+                              .arguments = QProcess::splitCommand(command.arguments),
                               .output = recordingPath(),
                               .eager = eager_->isChecked(),
+                              .isModule = command.isModule,
                               .ownPackages = own_->text().replace(u',', u' ').split(u' ', Qt::SkipEmptyParts)});
     } catch (const InputError& error) {
         status_->setText(toQString(error.what()));
         return;
     }
+    wasOutputThere_ = QFileInfo::exists(launch_->output());
     isStopping_ = false;
 
     QProcessEnvironment environment = QProcessEnvironment::systemEnvironment();
     environment.insert(QStringLiteral("PYTHONUNBUFFERED"), QStringLiteral("1"));
     process_.setProcessEnvironment(environment);
-    process_.setWorkingDirectory(script.absolutePath());
+    process_.setWorkingDirectory(toQString(form_->job().workingFolder));
     output_->clear();
-    status_->setText(tr("Recording %1…").arg(script.fileName()));
+    status_->setText(tr("Recording %1…").arg(QFileInfo(command.script).fileName()));
     process_.start(launch_->program(), launch_->arguments());
 }
 
@@ -183,6 +175,9 @@ void RecordDialog::reject() {
 
 void RecordDialog::finish() {
     if (isCancelled_) {
+        if (!wasOutputThere_) {
+            QFile::remove(launch_->output());
+        }
         QDialog::reject();
     } else if (launch_->wroteRecording()) {
         Q_EMIT recorded(launch_->output());

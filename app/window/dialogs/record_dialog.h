@@ -1,6 +1,7 @@
 #pragma once
 
 #include "app/recorder/launcher.h"
+#include "app/window/settings.h"
 
 #include <QDialog>
 #include <QProcess>
@@ -13,18 +14,20 @@ class QPlainTextEdit;
 
 namespace retrograde {
 
+class CommandForm;
 class PathField;
 
-/// Runs a script under the recorder, and shows its output as it comes. This is the only place
-/// where the window runs outside code, and it does so only when the user presses Record.
+/// Runs a script under the recorder, and shows its output as it comes. Nothing runs until the user asks.
 class RecordDialog : public QDialog {
     Q_OBJECT
 
 public:
-    RecordDialog(const QString& script, const QString& python, QWidget* parent);
+    RecordDialog(const ProgramCommand& command, QWidget* parent);
     ~RecordDialog() override;
 
-    QString python() const;
+    /// Does what the Record button does.
+    void start();
+    ProgramCommand command() const;
     QString output() const;
     /// Stops the script, if it is running, before the dialog closes.
     void reject() override;
@@ -33,21 +36,16 @@ Q_SIGNALS:
     void recorded(const QString& path);
 
 private:
-    QWidget* createForm();
     QString recordingPath() const;
-    void start();
     void stop();
     void signalScript(int signal) const;
     void finish();
     void updateControls();
 
-    PathField* script_;
-    QLineEdit* arguments_;
-    PathField* python_;
+    CommandForm* form_;
     PathField* recording_;
     QLineEdit* own_;
     QCheckBox* eager_;
-    QWidget* form_;
     QPlainTextEdit* output_;
     QLabel* status_;
     QPushButton* record_ = nullptr;
@@ -56,6 +54,7 @@ private:
     QProcess process_;
     QStringDecoder decoder_{QStringDecoder::Utf8};
 
+    bool wasOutputThere_ = false;
     bool isStopping_ = false;
     bool isCancelled_ = false;
 };
