@@ -195,7 +195,10 @@ def test_a_trial_ends_when_its_time_is_up_or_it_is_cancelled(binary, run_fix, tm
     with subprocess.Popen(command, cwd=tmp_path, env={**os.environ, "TMPDIR": str(scratch)}, **pipes) as process:
         assert any("Trial 1" in line for line in process.stderr)
         process.send_signal(signal.SIGINT)
-        assert "cancelled" in process.stderr.read() and not json.load(process.stdout)["findings"][0]["fixes"][0]["verified"]
+        assert (
+            "cancelled" in process.stderr.read()
+            and not json.load(process.stdout)["findings"][0]["fixes"][0]["verified"]
+        )
     assert list(scratch.iterdir()) == [] and (tmp_path / "model.py").read_text() == MODEL
 
 
