@@ -19,7 +19,7 @@ class HeldSignals {
 public:
     HeldSignals() {
         sigemptyset(&held_);
-        for (const int number : {SIGINT, SIGTERM, SIGCHLD}) {
+        for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGCHLD}) {
             sigaddset(&held_, number);
         }
         sigprocmask(SIG_BLOCK, &held_, &before_);
@@ -71,8 +71,8 @@ ChildExit runChild(const std::vector<std::string>& command) {
     int status = 0;
     while (waitpid(child, &status, WNOHANG) == 0) {
         const siginfo_t signal = signals.next();
-        // The terminal sends Ctrl-C to the child by itself.
-        if ((signal.si_signo == SIGINT || signal.si_signo == SIGTERM) && signal.si_code != SI_KERNEL) {
+        // The terminal sends Ctrl-C to the child by itself, but a hang-up only to the leader of its session.
+        if (signal.si_signo == SIGHUP || ((signal.si_signo == SIGINT || signal.si_signo == SIGTERM) && signal.si_code != SI_KERNEL)) {
             kill(child, signal.si_signo);
         }
     }

@@ -71,7 +71,7 @@ def test_a_signal_ends_the_run_and_leaves_a_recording(number, binary, run_retrog
 
 def test_a_failed_write_keeps_the_old_file_and_the_scripts_status(tmp_path):
     (tmp_path / "run.rgz").write_text("older")
-    (tmp_path / "script.py").write_text("import torch\nprint(torch.randn(100_000).shape)\n")
+    (tmp_path / "script.py").write_text("import torch\nprint(torch.randn(100_000).exp().shape)\n")
     result = subprocess.run(
         [sys.executable, "-B", "-m", "retrograde", "record", "script.py"],
         cwd=tmp_path,
