@@ -72,7 +72,8 @@ ChildExit runChild(const std::vector<std::string>& command) {
     while (waitpid(child, &status, WNOHANG) == 0) {
         const siginfo_t signal = signals.next();
         // The terminal sends Ctrl-C to the child by itself, but a hang-up only to the leader of its session.
-        if (signal.si_signo == SIGHUP || ((signal.si_signo == SIGINT || signal.si_signo == SIGTERM) && signal.si_code != SI_KERNEL)) {
+        if (signal.si_signo == SIGHUP ||
+            ((signal.si_signo == SIGINT || signal.si_signo == SIGTERM) && signal.si_code != SI_KERNEL)) {
             kill(child, signal.si_signo);
         }
     }

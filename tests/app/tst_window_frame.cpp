@@ -73,7 +73,8 @@ private Q_SLOTS:
     }
 
     void findsInterpretersWithPyTorchFirst() {
-        for (const QString& name : QStringList{"project/.venv/bin", "conda/bin", "conda/lib/python3.12/site-packages/torch", ".conda"}) {
+        for (const QString& name :
+             QStringList{"project/.venv/bin", "conda/bin", "conda/lib/python3.12/site-packages/torch", ".conda"}) {
             QDir(folder_->path()).mkpath(name);
         }
         const QStringList pythons{write("conda/bin/python", ""), write("project/.venv/bin/python", "")};
