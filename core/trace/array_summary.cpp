@@ -19,11 +19,7 @@ void forEachPair(const Array& first, const Array& second, Visit visit) {
             visit(static_cast<double>(left[i]), static_cast<double>(right[i]));
         }
     };
-    if (held == DType::Float64) {
-        run(double());
-    } else {
-        run(float());
-    }
+    withFloating(held, run);
 }
 
 } // namespace

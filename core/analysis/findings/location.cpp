@@ -79,7 +79,7 @@ std::string locationText(const Trace& trace, StackId stack) {
 }
 
 Message describePlace(const Trace& trace, StackId stack) {
-    const Message own = Message::path(locationText(trace, stack));
+    Message own = Message::path(locationText(trace, stack));
     if (const Location inner = locateInner(trace, stack)) {
         return compose("{} (from {})", Message::path(locationText(inner)), own);
     }

@@ -39,8 +39,7 @@ std::vector<NodePtr> nodesBehind(const std::vector<Tensor>& roots) {
         add(root ? root.variable()->gradFn : Edge());
     }
     for (std::size_t next = 0; next < nodes.size(); ++next) {
-        const NodePtr node = nodes[next];
-        std::ranges::for_each(node->edges, add);
+        std::ranges::for_each(nodes[next]->edges, add);
     }
     return nodes;
 }

@@ -36,7 +36,7 @@ std::set<TensorId> dataBehind(const Trace& trace, OpId start) {
 }
 
 Message describeData(const Trace& trace, TensorId tensor, EventId event) {
-    const Message what = compose("{} is {}", describeTensor(trace, tensor), typeText(trace.layoutOf(tensor)));
+    Message what = compose("{} is {}", describeTensor(trace, tensor), typeText(trace.layoutOf(tensor)));
     const Array array = trace.valueAt(tensor, event);
     std::vector<double> values = array.hasValues() ? array.toDoubles() : std::vector<double>();
     std::erase_if(values, [](double value) { return !std::isfinite(value); });
