@@ -144,7 +144,7 @@ Tensors execute(Runtime& runtime, const BackwardRequest& request, bool isGrad, b
     const std::vector<Edge> inputs = inputEdges(runtime, request, isGrad);
 
     context.gradMode = request.createGraph;
-    Tensors results = GraphTask(runtime, roots, inputs, isGrad, retainGraph).run(seeds);
+    Tensors results = GraphTask(runtime, roots, inputs, isGrad, retainGraph).run(seeds, request.priority);
     runtime.beginStep(StepKind::CallEnd, context.call.index, context.stack);
     fillUnused(runtime, request, results);
     record().results = idsOf(results);

@@ -42,6 +42,9 @@ struct CustomFunction {
     std::function<Returned(const Tensors& gradients)> backward;
 };
 
+/// Asked once for each node, as it becomes ready. Of the ready nodes, the one with the highest answer runs first.
+using NodePriority = std::function<std::uint64_t(NodeId)>;
+
 struct BackwardRequest {
     std::vector<Tensor> roots;
     /// Empty, or one for each root, undefined where it is implicit.
@@ -55,6 +58,8 @@ struct BackwardRequest {
     bool allowUnused = false;
     bool materializeGrads = false;
     bool isGradsBatched = false;
+    /// Takes the place of the CPU's order.
+    NodePriority priority;
 };
 
 } // namespace retrograde

@@ -160,8 +160,8 @@ bool GraphTask::isWanted(const Edge& edge) {
 void GraphTask::makeReady(Entry& entry) {
     const NodeId id = entry.node->id;
     const bool accumulates = runtime_.trace().nodes[id].kind == NodeKind::AccumulateGrad;
-    ready_.push_back(
-        {accumulates ? UINT64_MAX : (std::uint64_t{entry.urgent} << 32) | id.index, entry.node->planIndex});
+    const std::uint64_t usual = accumulates ? UINT64_MAX : (std::uint64_t{entry.urgent} << 32) | id.index;
+    ready_.push_back({priority_ ? priority_(id) : usual, entry.node->planIndex});
     std::push_heap(ready_.begin(), ready_.end());
     runtime_.trace().calls[call_].plan[entry.planned].ready = runtime_.tick();
 }
@@ -180,7 +180,8 @@ void GraphTask::deliver(const Edge& edge, Tensor gradient) {
     }
 }
 
-Tensors GraphTask::run(Tensors& seeds) {
+Tensors GraphTask::run(Tensors& seeds, NodePriority priority) {
+    priority_ = std::move(priority);
     for (std::size_t i = 0; i < roots_.size(); ++i) {
         if (roots_[i].node) {
             deliver(roots_[i], fitGradient(runtime_, seeds[i], roots_[i], i, {}));

@@ -7,7 +7,8 @@ namespace retrograde {
 /// The scheduler of one backward call.
 ///
 /// Note [Backward order]: a node is ready once every node with an edge to it has run. Of the ready
-/// nodes, AccumulateGrad goes first, and then the one made last.
+/// nodes, AccumulateGrad goes first, and then the one made last. Each device has a thread that
+/// goes by this rule, so with several there is no single order, and the caller may give one.
 class GraphTask {
 public:
     /// With `inputs`, only the nodes on a path to one of them run. With `capture`, the inputs'
@@ -19,7 +20,7 @@ public:
     GraphTask& operator=(const GraphTask&) = delete;
 
     /// Takes a seed for each root. With `capture`, gives a gradient for each input.
-    Tensors run(Tensors& seeds);
+    Tensors run(Tensors& seeds, NodePriority priority);
 
 private:
     struct Entry {
@@ -64,6 +65,7 @@ private:
     const std::vector<Edge>& inputs_;
     bool capture_;
     bool retainGraph_;
+    NodePriority priority_;
     std::vector<Entry> entries_;
     std::vector<Displaced> displaced_;
     std::vector<Ready> ready_;

@@ -56,6 +56,9 @@ enum OpTrait : std::uint32_t {
     kElementwiseLoss = 1U << 22,
     /// Inserts a dimension of size 1.
     kAddsDimension = 1U << 23,
+    /// Only a GPU has a kernel for it. A result that it gives without values is a workspace, whose layout a replay
+    /// takes from the recording.
+    kDeviceOnly = 1U << 24,
 
     // The classes of PyTorch's partitioner. It takes a pointwise op for cheap unless a tag says otherwise.
 

@@ -35,6 +35,7 @@ void defineSearchOps(Registry& registry);
 
 void defineForeachOps(Registry& registry);
 void defineFusedOptimizerOps(Registry& registry);
+void defineScalerOps(Registry& registry);
 
 /// Facts about ops that the engine lacks.
 void describeOpaqueOps(Registry& registry);

@@ -43,21 +43,18 @@ const OpaqueShapeRule* opaqueShapeRule(Symbol overload) {
 }
 
 void ops::describeOpaqueOps(Registry& registry) {
-    registry.describe("_amp_foreach_non_finite_check_and_unscale_", {.tags = kChecksOverflow});
     registry.describe("_foreach_*", {.tags = kMultiTensor});
     registry.describe("_fused_*", {.tags = kMultiTensor});
 
-    for (const char* name : {"cudnn_batch_norm", "miopen_batch_norm", "_batch_norm_impl_index"}) {
-        registry.describe(name, {.statistics = RunningStatistics{}});
-    }
+    registry.describe("miopen_batch_norm", {.tags = kDeviceOnly, .statistics = RunningStatistics{}});
+    registry.describe("_batch_norm_impl_index", {.statistics = RunningStatistics{}});
     registry.describe("_batch_norm_with_update*", {.statistics = RunningStatistics{.training = std::nullopt}});
 
     for (const char* name : {"_masked_softmax", "_sparse_softmax", "_sparse_log_softmax"}) {
         registry.describe(name, {.tags = kSoftmax});
     }
-    for (const char* name : {"_ctc_loss", "_cudnn_ctc_loss"}) {
-        registry.describe(name, {.hazard = Hazard::CtcLengths});
-    }
+    registry.describe("_ctc_loss", {.hazard = Hazard::CtcLengths});
+    registry.describe("_cudnn_ctc_loss", {.tags = kDeviceOnly, .hazard = Hazard::CtcLengths});
     for (const char* name : {"_linalg_svd", "_linalg_eigh", "linalg_eig"}) {
         registry.describe(name, {.hazard = Hazard::RepeatedSpectrum});
     }
@@ -67,6 +64,11 @@ void ops::describeOpaqueOps(Registry& registry) {
 
     for (const char* name : {"split_copy", "split_with_sizes_copy", "unbind_copy"}) {
         registry.describe(name, {.tags = kSplits});
+    }
+
+    for (const char* name : {"cudnn_conv*", "cudnn_grid*", "cudnn_affine*", "miopen_conv*", "miopen_rnn", "_mps_*",
+                             "_lstm_mps", "_flash_attention_forward", "_efficient_attention_forward"}) {
+        registry.describe(name, {.tags = kDeviceOnly});
     }
 }
 

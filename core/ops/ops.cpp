@@ -1,5 +1,6 @@
 #include "core/ops/ops.h"
 
+#include "core/ops/devices/device_ops.h"
 #include "core/ops/families.h"
 #include "core/ops/nn/nn_ops.h"
 
@@ -29,7 +30,11 @@ void defineAll(Registry& registry) {
     ops::defineSearchOps(registry);
     ops::defineForeachOps(registry);
     ops::defineFusedOptimizerOps(registry);
+    ops::defineScalerOps(registry);
     defineNnOps(registry);
+    devices::defineAttention(registry);
+    devices::defineRecurrent(registry);
+    devices::defineRmsNorm(registry);
     ops::describeOpaqueOps(registry);
     ops::defineAliasOps(registry);
 }

@@ -56,6 +56,7 @@ enum class FaultDetail : std::uint8_t {
     NoDerivative,       ///< The op of `node` has none, or none for one of its arguments.
     OnceDifferentiable, ///< `node` stands for a backward that was marked so.
     CompiledOnce,       ///< A compiled region is differentiated twice.
+    RanInEval,          ///< `node` is of a cuDNN RNN that ran in evaluation mode.
     NoBackward,         ///< The Function of `node` defines none.
     OutArgument,        ///< `op` is given `out=`, and `tensor` requires grad.
     ConstantArgument,   ///< `op` has no derivative for `tensor`, which requires grad, and says so in forward.

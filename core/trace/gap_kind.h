@@ -20,6 +20,7 @@ enum class GapKind : std::uint8_t {
     MissingValues,     ///< A check needed values that were not kept.
     TracedCode,        ///< What runs under `torch.jit.trace`, or the exporter that is built on it.
     CompiledAutograd,  ///< Backward passes that `torch.compile` compiles.
+    CudaGraph,         ///< What a CUDA graph does when it is replayed.
     Unfinished,        ///< The end of a run that was killed, or is still going on. Its stack is where it last was.
     UnexplainedExit,   ///< The program exited with a failure, and no error is known. The status.
     IterationsLeftOut, ///< The ops outside `--iterations`. That option's value.

@@ -100,18 +100,30 @@ def parsing_flags(command: str) -> list[str]:
     return flags
 
 
+def pretend_device_flags() -> list[str]:
+    """It is built by the tests, against their PyTorch."""
+    code = "from support.pretend_device import FLAGS; print(*FLAGS, sep='\\n')"
+    command = [os.environ["RETROGRADE_TEST_PYTHON"], "-c", code]
+    return subprocess.check_output(command, cwd=ROOT / "tests", text=True).splitlines()
+
+
 def project_units(build: Path) -> list[Unit]:
     entries = json.loads((build / "compile_commands.json").read_text())
     commands = {Path(entry["file"]).resolve(): entry["command"] for entry in entries}
     listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", "*.cpp"]
     files = [ROOT / name for name in subprocess.check_output(listing, cwd=ROOT, text=True).split("\0")]
 
+    def flags_for(file: Path) -> list[str]:
+        if file.is_relative_to(ROOT / "tests/devices"):
+            return pretend_device_flags()
+        return parsing_flags(command_for(file))
+
     def command_for(file: Path) -> str:
         # A file that this build leaves out is parsed as its nearest neighbour is.
         nearest = file if file in commands else max(sorted(commands), key=lambda c: len(os.path.commonpath([c, file])))
         return str(commands[nearest])
 
-    return [Unit(file, parsing_flags(command_for(file))) for file in files if file.is_file()]
+    return [Unit(file, flags_for(file)) for file in files if file.is_file()]
 
 
 def select(units: list[Unit], paths: list[Path]) -> list[Unit]:

@@ -300,7 +300,8 @@ private Q_SLOTS:
                 continue;
             }
             write(describeSchema(op));
-            for (std::size_t sample = 0; sample < op.samples.size(); ++sample) {
+            // tests/devices compares the ops that only a GPU has.
+            for (std::size_t sample = 0; sample < op.samples.size() && !op.has(kDeviceOnly); ++sample) {
                 for (const Variant& variant : kVariants) {
                     write(observe(op, sample, variant));
                 }

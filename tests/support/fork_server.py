@@ -87,6 +87,10 @@ def run(request, ending):
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(results / "inductor")
     os.environ["PYTHONPATH"] = os.pathsep.join(request["libraries"])
     sys.path[:1] = [request["folder"], *request["libraries"]]
+    if request["device"] == "default":
+        sys.modules["torch"].set_default_device("cuda")
+    elif request["device"] == "mps":
+        sys.modules["pretend_cuda"].add_kernels_of_mps()
     # The traceback would hold this file's frames. The error is reported by itself.
     sys.excepthook = lambda *_: None
     try:
@@ -103,6 +107,8 @@ def run(request, ending):
 
 def main():
     ending = Exit()
+    if "PRETEND_LIBRARY" in os.environ:
+        import pretend_cuda  # noqa: F401
     import torch._dynamo  # noqa: F401
 
     gc.freeze()  # Or each child's collector would copy all these pages.

@@ -67,9 +67,9 @@ def _assert_is_labelled(finding, wanted):
             assert finding[key] == value, finding["message"]
 
 
-def judge_case(case, runs, run_retrograde):
+def judge_case(case, runs, run_retrograde, device=None):
     label = case.label
-    program = Program(case.script, case.arguments)
+    program = Program(case.script, case.arguments, device=device)
     assert runs.recorded(program) == runs.plain(program)
     recording = runs.recording(program)
     report, problems = _check(run_retrograde, case, recording)
@@ -99,11 +99,13 @@ def _assert_blames(finding, wanted, script):
     assert place["line"] in wanted["caused_at"], finding["message"]
 
 
-def judge_program(case, runs, run_retrograde):
+def judge_program(case, runs, run_retrograde, device=None):
     label, wanted = case.label, case.label["finding"]
     assert "ranks" not in label, "a job of several ranks needs a launcher"
     libraries = tuple(case.script.parent.glob("site-packages"))
-    program = Program(case.script, case.arguments, tuple(label.get("record", [])), libraries, is_copied=True)
+    program = Program(
+        case.script, case.arguments, tuple(label.get("record", [])), libraries, is_copied=True, device=device
+    )
     plain, recorded = runs.plain(program), runs.recorded(program)
     assert recorded.status == plain.status, f"recording changed the run: {recorded}"
     assert recorded.stdout == plain.stdout or label.get("output_varies"), "recording changed the output"

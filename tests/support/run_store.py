@@ -11,6 +11,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from support import pretend_device
 from support.forked_runs import SERVER, Outcome, run_forked
 from support.paths import PACKAGE
 
@@ -25,6 +26,8 @@ class Program:
     libraries: tuple = ()
     # Runs a copy of the script in the working folder, away from whatever stands beside the original.
     is_copied: bool = False
+    # The pretend GPU, as run_forked takes it.
+    device: str = None
 
 
 @functools.cache
@@ -59,6 +62,7 @@ class RunStore:
 
     def _entry(self, program):
         sources = [_digest(path) for path in (program.script, *program.libraries)]
+        sources += [_digest(pretend_device.SOURCE), _digest(pretend_device.PACKAGES)] if program.device else []
         key = hashlib.sha256(repr([program, sources, self.tools]).encode()).hexdigest()
         return self.folder / f"{program.script.stem}-{key[:16]}"
 
@@ -72,6 +76,8 @@ class RunStore:
                 script = program.script
                 if program.is_copied:
                     script = Path(shutil.copy(script, work)).name
-                outcome = run_forked(script, work, *program.arguments, record=record, libraries=program.libraries)
+                outcome = run_forked(
+                    script, work, *program.arguments, record=record, libraries=program.libraries, device=program.device
+                )
                 result.write_text(json.dumps(dataclasses.asdict(outcome)))
             return Outcome(**json.loads(result.read_text()))

@@ -108,6 +108,7 @@ class Observation:
             self.stream.stop()
         recorder = self.recorder
         with recorder.observing():
+            recorder.raw_memory.check_all()
             if recorder.ending.is_by_error():
                 recorder.copies.capture()
             recorder.iterations.finish()

@@ -58,7 +58,11 @@ Evidence notDifferentiable(const Trace& trace, const Failure& failure, Story& st
         return evidence::NotDifferentiable{first, true, failure.detail == FaultDetail::CompiledOnce};
     }
     const StackId stack = failure.blame ? failure.blame : node.stack;
-    if (node.op) {
+    if (failure.detail == FaultDetail::RanInEval) {
+        story.say("backward reaches the recurrent layer at {}, which cuDNN ran in evaluation mode",
+                  describePlace(trace, stack));
+        story.note("after `eval()` cuDNN does not keep what its backward needs. On a CPU the same code works");
+    } else if (node.op) {
         story.say("backward reaches {} at {}, which has no derivative", makerName(trace, failure.node),
                   describePlace(trace, stack));
         story.note(

@@ -45,6 +45,8 @@ Message describeGap(const Trace& trace, const Gap& gap) {
         return compose("the ops that `torch.jit.trace` ran{} were not examined", at);
     case GapKind::CompiledAutograd:
         return compose("backward passes under compiled autograd{} were not examined", at);
+    case GapKind::CudaGraph:
+        return compose("the replays of a CUDA graph{} were not examined", at);
     case GapKind::Unfinished:
         return compose("the run was killed or is still going on, so what follows its last saved moment{} is missing",
                        at);

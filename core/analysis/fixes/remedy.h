@@ -59,6 +59,7 @@ enum class EditKind : std::uint8_t {
     DisableAutocastCache, ///< Of the block around `stack`.
     DropAttentionWeights, ///< `need_weights=False`
     MathAttention,
+    DisableCudnn,
     FiniteMask,      ///< The `-inf` that goes into `tensor` at `stack` becomes the least finite number.
     StraightThrough, ///< The rounding at `stack` passes its gradient on.
 };

@@ -12,6 +12,8 @@
 #include "core/analysis/shrink/stand_ins.h"
 #include "core/load/input_error.h"
 #include "core/load/script/model_file.h"
+#include "core/ops/devices/device_ops.h"
+#include "core/ops/ops.h"
 
 #include <fmt/core.h>
 
@@ -61,7 +63,8 @@ public:
         Repro repro{.severity = isWarning() ? Severity::Warning : Severity::Error, .opaqueOps = opaqueOpsOf(sketch)};
         restoreOpaqueOps(sketch);
         const Script script = writePython(sketch, trace_, options_.anonymous);
-        repro.script = heading() + script.text;
+        const char* caveat = sketch.hasKernelStandIn ? "# A Function stands in for an op that only a GPU has.\n" : "";
+        repro.script = heading() + caveat + script.text;
         repro.statements = script.statements;
         return repro;
     }
@@ -70,8 +73,15 @@ private:
     bool isWarning() const { return fault_.failure == nullptr; }
     NodeId shownNode() const { return isWarning() ? fault_.node : fault_.failure->node; }
 
+    /// Whether the node is of a GPU's kernel, or of a composite that a GPU runs as one. The CPU makes other nodes.
+    bool isOfDevice(NodeId node) const {
+        const OpId op = node ? trace_.nodes[node].op : OpId();
+        const Symbol name = op ? trace_.ops[op].name : Symbol();
+        return factsOf(name).has(kDeviceOnly) || devices::ownKernels().find(name.str()) != nullptr;
+    }
+
     std::string heading() const {
-        const NodeId node = shownNode();
+        const NodeId node = isOfDevice(shownNode()) ? NodeId() : shownNode();
         const bool isNamed = node && (trace_.nodes[node].kind == NodeKind::Op || !options_.anonymous);
         std::string place = isNamed ? " at " + trace_.nodes[node].name.str() : "";
         std::erase_if(place, [](char c) { return c >= 0 && c < ' '; });
@@ -87,6 +97,13 @@ private:
     void start() {
         if (adoptCoreOrTail()) {
             return;
+        }
+        if (isOfDevice(shownNode())) {
+            if (adopt({.kept = extractor_.core(), .standsInForKernels = true})) {
+                return;
+            }
+            throw CannotShrink(fmt::format("it arises in {}, which only a GPU has, and does not come back on a CPU",
+                                           trace_.nodes[shownNode()].name.str()));
         }
         // Made-up values can give a warning of their own, so only an error may come back with another culprit.
         needsCulprit_ = false;
@@ -159,6 +176,9 @@ private:
     bool isSameNode(const Trace& trace, NodeId node) const {
         if (!node || !shownNode()) {
             return !node && !shownNode();
+        }
+        if (isOfDevice(shownNode())) {
+            return true;
         }
         const NodeRecord& original = trace_.nodes[shownNode()];
         if (original.kind == NodeKind::Opaque || (original.kind == NodeKind::Function && options_.anonymous) ||

@@ -68,6 +68,8 @@ struct Sketch {
     std::vector<Register> intermediates;
     /// It ends in a bad gradient, not in an exception.
     bool isWarning = false;
+    /// A Function has taken the place of an op that only a GPU has.
+    bool hasKernelStandIn = false;
 };
 
 template <class Visit>

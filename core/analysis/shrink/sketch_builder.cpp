@@ -1,5 +1,6 @@
 #include "core/analysis/shrink/sketch_builder.h"
 
+#include "core/analysis/shrink/cpu_twins.h"
 #include "core/ops/ops.h"
 #include "core/program/operands.h"
 
@@ -145,7 +146,9 @@ private:
         forEachOperand(statement.operands,
                        [&](Register reg) { provide(reg, first, facts.op ? trace_.ops[facts.op].start : EventId()); });
         addBodies(statement, instruction);
-        if (facts.op && trace_.ops[facts.op].opaque) {
+        if (facts.op && statement.opcode == Opcode::Op && factsOf(statement.name).has(kDeviceOnly)) {
+            moveToCpu(statement, facts.op);
+        } else if (facts.op && trace_.ops[facts.op].opaque) {
             standIn(statement, facts.op);
         }
         emit(scopes_.back(), std::move(statement));
@@ -304,6 +307,21 @@ private:
             statement.outputs.clear();
         }
         statement.operands = packOperands(std::move(call));
+    }
+
+    void moveToCpu(Statement& statement, OpId id) {
+        if (!selection_.standsInForKernels && replaceByCpuTwin(statement)) {
+            return;
+        }
+        const auto isWorkspace = [&](Register reg) {
+            return !reg || !tensorOf(reg) || !trace_.tensors[tensorOf(reg)].requiresGrad;
+        };
+        while (statement.outputs.size() > 1 && isWorkspace(statement.outputs.back())) {
+            statement.outputs.pop_back();
+        }
+        standIn(statement, id);
+        statement.standsFor.reset();
+        sketch_.hasKernelStandIn = true;
     }
 
     /// Puts a Function that has the same node name and saves the same tensors in the place of an opaque op.

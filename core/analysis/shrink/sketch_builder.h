@@ -15,6 +15,8 @@ struct Selection {
     bool sumsLate = false;
     /// Square it first, so that a NaN in its values reaches its gradient.
     bool squaresLoss = false;
+    /// A GPU's op becomes a Function even if the CPU has an op like it.
+    bool standsInForKernels = false;
 };
 
 /// Makes a whole program of any selection of a run's instructions. A tensor whose maker is left out is made up, a

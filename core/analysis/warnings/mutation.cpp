@@ -27,6 +27,18 @@ std::optional<bool> sameValues(const Array& a, const Array& b) {
                       [](double x, double y) { return x == y || (std::isnan(x) && std::isnan(y)); });
 }
 
+/// FSDP frees a parameter after forward, and gathers it into the same memory for backward.
+bool isGatheredAgain(const Trace& trace, const WriteRecord& write) {
+    const Sources& sources = trace.sources();
+    for (const StackId stack : sources.unwind(write.stack)) {
+        const SourceFile& file = sources.file(sources.frame(stack).file);
+        if (file.isUser() || file.path().find("/torch/distributed/fsdp/") != std::string::npos) {
+            return !file.isUser();
+        }
+    }
+    return false;
+}
+
 class MutationFinder {
 public:
     explicit MutationFinder(const Trace& trace) : trace_(trace) {}
@@ -174,7 +186,7 @@ private:
         for (const WriteId id : writes.first(std::min(writes.size(), kMostWrites))) {
             const WriteRecord& write = trace_.writes[id];
             if (write.kind != WriteKind::MarkDirty && write.kind != WriteKind::Metadata &&
-                !isOwnWrite(mutation, write) &&
+                !isOwnWrite(mutation, write) && (same.has_value() || !isGatheredAgain(trace_, write)) &&
                 mayOverlap(trace_.layouts[kept.layout], trace_.layoutOf(write.through)) &&
                 !sameValues(original, {original.layout(), write.values}).value_or(false)) {
                 mutation.write = id;

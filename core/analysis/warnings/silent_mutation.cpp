@@ -29,7 +29,7 @@ Message whyUnnoticed(const Trace& trace, const Mutation& mutation) {
     }
     const WriteRecord& write = trace.writes[mutation.write];
     if (write.kind == WriteKind::External) {
-        return "the tensor shares its memory with a NumPy array or the like, whose writes PyTorch cannot see";
+        return "PyTorch cannot see a write through a NumPy array, or by a kernel that is given `data_ptr()`";
     }
     if (write.kind == WriteKind::Unchecked) {
         return compose("{} updates this tensor without bumping its version, so PyTorch raises no error",

@@ -74,6 +74,7 @@ constexpr Sign kRecordedOnly[] = {
     {"hook returned an invalid number", Kind::InvalidGradient, Detail::FromHook},
     {"@once_differentiable", Kind::NotDifferentiable, Detail::OnceDifferentiable},
     {"does not currently support double backward", Kind::NotDifferentiable, Detail::CompiledOnce},
+    {"only be called in training mode", Kind::NotDifferentiable, Detail::RanInEval},
     {"either the backward or vjp method", Kind::NotDifferentiable, Detail::NoBackward},
     {"functions with out=... arguments", Kind::NotDifferentiable, Detail::OutArgument},
     {"not differentiable with respect to argument", Kind::NotDifferentiable, Detail::ConstantArgument},

@@ -210,7 +210,9 @@ void ReplayComparison::checkSlots(const Instruction& instruction, const Observed
 
 void ReplayComparison::checkOrder(const Instruction& instruction, const Links::Orders& orders) {
     const std::size_t at = orders.agreeing;
-    if (at == orders.ours.size() && at == orders.theirs.size()) {
+    // The thread of another device may have gone on for a while after the node that failed.
+    const bool mayStopSooner = links_.hasDeviceThreads() && instruction.observation->error;
+    if (at == orders.ours.size() && (at == orders.theirs.size() || mayStopSooner)) {
         return;
     }
     const Symbol none("none");

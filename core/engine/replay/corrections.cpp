@@ -172,7 +172,10 @@ void Corrections::adoptNonFinite(const ObservedBackward& seen, const Links::Orde
     std::unordered_map<NodeId, ObservedRun> byNode;
     std::unordered_map<TensorId, std::uint8_t> byLeaf;
     for (std::size_t i = 0; i < orders.agreeing; ++i) {
-        byNode.emplace(trace_.runs[orders.ours[i]].node, orders.theirs[i]);
+        // With several threads, a place in the order does not say whose AccumulateGrad it is.
+        if (const RunRecord& run = trace_.runs[orders.ours[i]]; !run.accumulated || !links_.hasDeviceThreads()) {
+            byNode.emplace(run.node, orders.theirs[i]);
+        }
     }
     for (const ObservedRun& run : seen.order) {
         byNode.emplace(links_.nodeOf(run.key), run);

@@ -3,6 +3,7 @@
 #include "core/autograd/checkpoint.h"
 #include "core/autograd/history.h"
 #include "core/engine/replay/replayer.h"
+#include "core/engine/replay/seen_order.h"
 #include "core/program/operands.h"
 
 namespace retrograde {
@@ -202,9 +203,13 @@ void Replayer::takeEdges(std::vector<Tensor>& tensors, const std::vector<Observe
 
 Tensors Replayer::runBackwardCall(const Instruction& instruction, const Values& arguments) {
     auto given = readOperands<operands::Backward>(arguments);
+    NodePriority priority;
     if (const ObservedBackward* seen = instruction.observation ? instruction.observation->backward.get() : nullptr) {
         takeEdges(given.roots, seen->rootEdges);
         takeEdges(given.inputs, seen->inputEdges);
+        if (isFollowing() && links_.hasDeviceThreads()) {
+            priority = inSeenOrder(*seen, links_, trace_);
+        }
     }
     // Derivatives would otherwise fill tensors of zeros as large as the model.
     const Scoped shapes(runtime_.withoutValues, !given.roots.empty() && isOnMeta(given.roots[0]));
@@ -213,7 +218,8 @@ Tensors Replayer::runBackwardCall(const Instruction& instruction, const Values& 
                                   .inputs = std::move(given.inputs),
                                   .retainGraph = given.retainGraph,
                                   .createGraph = given.createGraph,
-                                  .allowUnused = given.allowUnused};
+                                  .allowUnused = given.allowUnused,
+                                  .priority = std::move(priority)};
     if (instruction.opcode == Opcode::Grad) {
         return engine_.grad(request);
     }

@@ -48,6 +48,8 @@ Links::NodePairs Links::noteResults(const Instruction& instruction, const Tensor
         if (!made || !observation.outputs[i].exists || !observation.written.empty()) {
             continue;
         }
+        const Symbol device = observation.outputs[i].device;
+        hasDeviceThreads_ = hasDeviceThreads_ || (!device.empty() && device != "meta");
         const bool isFresh = trace_.storages[made.variable()->storage->id].firstTensor == made.id() && !made.isView();
         if (areGradients) {
             ignoreVersionOf(made);

@@ -46,7 +46,7 @@ public:
         /// None if the engine made none.
         NodeId ours;
     };
-    using NodePairs = absl::InlinedVector<NodePair, 1>;
+    using NodePairs = absl::InlinedVector<NodePair, 4>;
 
     /// The runs of a backward call that both sides can tell apart, each in its own order.
     struct Orders {
@@ -65,6 +65,9 @@ public:
     void noteCall(const TraceMark& mark);
 
     NodeId nodeOf(NodeKey key) const { return byKey_.find(key.index); }
+    bool isKeyed(NodeId node) const { return node.index < isKeyed_.size() && isKeyed_[node.index]; }
+    /// Whether a tensor was on a device with a thread of its own for backward.
+    bool hasDeviceThreads() const { return hasDeviceThreads_; }
     /// From now on some nodes exist on one side only, and only those with keys can be compared.
     void noteUnseenNodes() { hasUnseenNodes_ = true; }
     bool hasUnseenNodes() const { return hasUnseenNodes_; }
@@ -81,7 +84,6 @@ public:
 
 private:
     Tensor resultOf(NodeKey key, const Observation& observation, const Tensors& outputs) const;
-    bool isKeyed(NodeId node) const { return node.index < isKeyed_.size() && isKeyed_[node.index]; }
 
     const Trace& trace_;
     const RegisterFile& registers_;
@@ -92,6 +94,7 @@ private:
     std::unordered_set<CounterId> ignoredCounters_;
     std::unordered_set<CounterId> filledLater_;
     bool hasUnseenNodes_ = false;
+    bool hasDeviceThreads_ = false;
     /// The gradient from an opaque node is taken to depend on all that the node saved, which may be too much.
     bool hasGuessedEdges_ = false;
 };

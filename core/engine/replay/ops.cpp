@@ -1,6 +1,7 @@
 // Whether an op of a replay is run by the engine's definition, or from what PyTorch was seen to do.
 
 #include "core/engine/replay/replayer.h"
+#include "core/ops/devices/device_ops.h"
 
 namespace retrograde {
 
@@ -29,7 +30,12 @@ const OpDef* Replayer::definitionOf(const Instruction& instruction) const {
     }
     const Registry* overrides = checkOptions_ != nullptr ? checkOptions_->overrides : nullptr;
     const OpDef* overridden = overrides != nullptr ? overrides->find(name) : nullptr;
-    return overridden != nullptr ? overridden : engine_.registry().find(name);
+    const OpDef* op = overridden != nullptr ? overridden : engine_.registry().find(name);
+    // The recorder sees a composite as one op only on a device that has a kernel for it.
+    const bool isSeenWhole =
+        op != nullptr && op->composite && instruction.observation && instruction.observation->recorded;
+    const OpDef* kernel = isSeenWhole ? devices::ownKernels().find(name) : nullptr;
+    return kernel != nullptr ? kernel : op;
 }
 
 Tensors Replayer::runDefined(const OpDef& op, const Instruction& instruction, Values arguments) {
@@ -44,7 +50,13 @@ Tensors Replayer::runDefined(const OpDef& op, const Instruction& instruction, Va
         !observed.empty() && (observed[0].device == "meta" || (op.has(kRandom) && !observed[0].values().hasValues()));
     const Scoped shapes(runtime_.withoutValues, isRecorded && isShapeAlone);
     const Scoped drawn(runtime_.replacement, [&, own = trace_.ops.nextId()](std::size_t i, Array& result) {
-        if (i < observed.size() && runtime_.context.op == own) {
+        if (i >= observed.size() || runtime_.context.op != own) {
+            return;
+        }
+        const bool isWorkspace = op.has(kDeviceOnly) && i >= op.differentiableOutputs && !result.hasValues();
+        if (isWorkspace && observed[i].exists) {
+            result = Array::shapeOnly(observed[i].array.layout());
+        } else {
             conform(result, observed[i], op.has(kRandom), isRecorded && !op.inPlace);
         }
     });

@@ -138,6 +138,7 @@ GapKind gapKindNamed(std::string_view name) {
         {"child_process", GapKind::ChildProcess},
         {"jit_trace", GapKind::TracedCode},
         {"compiled_autograd", GapKind::CompiledAutograd},
+        {"cuda_graph", GapKind::CudaGraph},
     };
     const auto found = kinds.find(name);
     return found == kinds.end() ? GapKind::RecorderProblem : found->second;

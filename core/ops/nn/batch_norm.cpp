@@ -1,3 +1,4 @@
+#include "core/ops/devices/reference.h"
 #include "core/ops/nn/formulas.h"
 #include "core/ops/nn/nn_ops.h"
 #include "core/ops/nn/normalization.h"
@@ -63,7 +64,12 @@ struct Variant {
     bool canTrain = true;
     /// Returns the new running statistics, and leaves the old ones alone.
     bool isFunctional = false;
+    /// cuDNN's needs a weight, has its own names for two numbers, and returns a workspace too.
+    bool isCudnn = false;
     Spelling spelling = kOverload;
+
+    const char* momentum() const { return isCudnn ? "exponential_average_factor" : "momentum"; }
+    const char* eps() const { return isCudnn ? "epsilon" : "eps"; }
 };
 
 Array blended(const Tensor& running, const Doubles& batch, double momentum, double correction) {
@@ -80,7 +86,7 @@ void updateRunning(OpCall& op, const Variant& variant, const Tensor& running, co
         return;
     }
     Array values = !op.hasValues() ? fresh(op, running.sizes(), running.dtype())
-                   : isTraining    ? blended(running, batch, op["momentum"].real(), correction)
+                   : isTraining    ? blended(running, batch, op[variant.momentum()].real(), correction)
                                    : running.array().clone();
     if (variant.isFunctional) {
         op.setOutput(std::move(values));
@@ -112,7 +118,7 @@ void batchNorm(OpCall& op, const Variant& variant) {
         const RgType type = kernelType(x.dtype);
         const Doubles weight = valuesOr(op.tensor("weight"), planes.channels, 1);
         const Doubles bias = valuesOr(op.tensor("bias"), planes.channels, 0);
-        const double eps = op["eps"].real();
+        const double eps = op[variant.eps()].real();
         means = valuesOr(isTraining ? Tensor() : runningMean, planes.channels, 0);
         variances = valuesOr(isTraining ? Tensor() : runningVar, planes.channels, 0);
         rstds.resize(planes.channels);
@@ -137,6 +143,9 @@ void batchNorm(OpCall& op, const Variant& variant) {
         const Shape sizes{isTraining ? planes.channels : 0};
         op.setOutput(isTraining && op.hasValues() ? Array::fromDoubles(sizes, statistics, *saved)
                                                   : fresh(op, sizes, statistics));
+    }
+    if (variant.isCudnn) {
+        devices::outputWorkspace(op);
     }
     updateRunning(op, variant, runningMean, means, 1);
     updateRunning(op, variant, runningVar, variances, planes.perChannel() / (planes.perChannel() - 1));
@@ -202,10 +211,11 @@ void differentiate(NodeCall& node, const Variant& variant) {
     // Training saves the running statistics but does not use them, so a later update of them does no harm.
     const Tensor runningMean = isTraining ? Tensor() : node.saved("running_mean");
     const Tensor runningVar = isTraining ? Tensor() : node.saved("running_var");
-    giveAll(node, {"input", "weight", "bias"},
-            callAll("native_batch_norm_backward", {node.grad(), node.saved("input"), node.saved("weight"), runningMean,
-                                                   runningVar, node.saved("result1"), node.saved("result2"), isTraining,
-                                                   node["eps"], outputMask(node, {"input", "weight", "bias"})}));
+    giveAll(
+        node, {"input", "weight", "bias"},
+        callAll("native_batch_norm_backward", {node.grad(), node.saved("input"), node.saved("weight"), runningMean,
+                                               runningVar, node.saved("result1"), node.saved("result2"), isTraining,
+                                               node[variant.eps()], outputMask(node, {"input", "weight", "bias"})}));
 }
 
 void differentiateBackward(NodeCall& node) {
@@ -220,12 +230,13 @@ void differentiateBackward(NodeCall& node) {
 }
 
 void define(Registry& registry, const Variant& variant) {
-    OpBuilder op = registry.op(
-        fmt::format("{}(Tensor input, Tensor? weight, Tensor? bias, {}{}float momentum, float eps)", variant.overload,
-                    !variant.hasStatistics          ? ""
-                    : variant.statisticsAreOptional ? "Tensor? running_mean, Tensor? running_var, "
-                                                    : "Tensor running_mean, Tensor running_var, ",
-                    variant.canTrain ? "bool training, " : ""));
+    OpBuilder op =
+        registry.op(fmt::format("{}(Tensor input, Tensor{} weight, Tensor? bias, {}{}float {}, float {})",
+                                variant.overload, variant.isCudnn ? "" : "?",
+                                !variant.hasStatistics          ? ""
+                                : variant.statisticsAreOptional ? "Tensor? running_mean, Tensor? running_var, "
+                                                                : "Tensor running_mean, Tensor running_var, ",
+                                variant.canTrain ? "bool training, " : "", variant.momentum(), variant.eps()));
     op.forward([variant](OpCall& call) { batchNorm(call, variant); })
         .node(variant.node, {"input", "weight", "bias"})
         .differentiableOutputs(1)
@@ -238,6 +249,9 @@ void define(Registry& registry, const Variant& variant) {
     }
     op.spelled(variant.spelling);
     op.saves("weight").savesOutput("result1", 1).savesOutput("result2", 2);
+    if (variant.isCudnn) {
+        op.savesOutput("result3", 3).tag(kDeviceOnly);
+    }
     op.derivative([variant](NodeCall& node) { differentiate(node, variant); });
     op.sample([variant](Sampler& s) {
         Values arguments{s.tensor({3, 2, 2}), s.tensor({2}), s.tensor({2})};
@@ -294,6 +308,10 @@ void defineBatchNorm(Registry& registry) {
     define(registry, {.overload = "_native_batch_norm_legit_functional",
                       .node = "NativeBatchNormLegitBackward0",
                       .isFunctional = true});
+    define(registry, {.overload = "cudnn_batch_norm",
+                      .node = "CudnnBatchNormBackward0",
+                      .statisticsAreOptional = true,
+                      .isCudnn = true});
 
     registry
         .op("native_batch_norm_backward(Tensor grad_out, Tensor input, Tensor? weight, Tensor? running_mean, "

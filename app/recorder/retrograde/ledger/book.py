@@ -17,13 +17,14 @@ from torch.optim import Optimizer
 from ..pytorch.nodes import Node
 from ..pytorch.switch import native
 from ..source.stacks import Stack, outward
+from ..state.readings import is_capturing
 from ..state.recorder import Recorder
 from ..state.tensors import read_grad
 from ..state.tracked import version_of
 from .entries import Entries, Json, Leaf, OptimizerEntry
 from .gauges import GradientGauge, Receiver, WeightGauge, number_of
 from .graphs import LiveGraphs, saved_bytes
-from .measures import elements, is_capturing
+from .measures import elements
 from .rows import Act, Row, RowEncoder
 
 _IDLE_ROWS = 64  # A leaf that has had no part in so many is no longer measured.

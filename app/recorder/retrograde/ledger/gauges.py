@@ -10,10 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..state.readings import is_capturing
 from ..state.tensors import read_grad
 from ..state.tracked import version_of
 from .entries import Leaf
-from .measures import batches, elements, examine, is_capturing, norms, part_counts, part_norms, sample
+from .measures import batches, elements, examine, norms, part_counts, part_norms, sample
 from .rows import Row
 
 Receiver = Callable[[list[float]], None]

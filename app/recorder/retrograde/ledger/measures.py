@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from ..state.values import local_part
+
 Key = TypeVar("Key")
 
 _SAMPLE = 2048  # A tensor of up to twice as many elements is taken whole.
@@ -22,8 +24,8 @@ _PLAIN_DISPATCH = Tensor.__torch_dispatch__
 def elements(tensor: Tensor) -> Tensor | None:
     """The numbers that this process holds of a tensor, in one dimension. None if they cannot be read."""
     if type(tensor).__torch_dispatch__ is not _PLAIN_DISPATCH:
-        shard = getattr(tensor, "_local_tensor", None)
-        return elements(shard) if isinstance(shard, Tensor) else None
+        shard = local_part(tensor)
+        return None if shard is tensor else elements(shard)
     if tensor.is_meta or tensor.is_nested or tensor.is_mkldnn:
         return None
     if tensor.layout is not torch.strided:
@@ -95,8 +97,3 @@ def examine(tensors: list[Tensor]) -> list[tuple[float, int]]:
         results += [norm, (tensor.numel() - finite).to(wide)]
     numbers: list[Any] = torch.stack(results).tolist()
     return [(norm if count else min(norm, 1e308), int(count)) for norm, count in zip(numbers[::2], numbers[1::2])]
-
-
-def is_capturing() -> bool:
-    """Whether kernels go into a CUDA graph, and so do not run now."""
-    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()

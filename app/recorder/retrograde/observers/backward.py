@@ -14,7 +14,7 @@ import torch
 
 from ..pytorch.nodes import AccumulateGrad, Node, walk
 from ..pytorch.patches import Patches
-from ..pytorch.switch import Tapping, is_recording
+from ..pytorch.switch import Tapping, is_recording, native
 from ..pytorch.tap import TAP
 from ..source.stacks import Stack
 from ..state.flags import FLAG_NAMES, NAN, scan
@@ -114,10 +114,12 @@ class BackwardObserver:
 
     def run(self, run_backward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         recorder = self._recorder
-        outer_call = recorder.thread.backward
+        own_call, outer_call = recorder.thread.backward, recorder.enclosing_call()
+        if outer_call is not None and outer_call.task < 0:
+            outer_call.task = native._current_graph_task_id()
         is_outermost = outer_call is None and recorder.thread.body is None
         options = {**dict(zip(_ENGINE_ARGUMENTS, args)), **kwargs}
-        call = BackwardCall(None if is_outermost else outer_call or recorder.running_call())
+        call = BackwardCall(outer_call)
         event: dict[str, Any] = {}
         stack = None
         if recorder.is_watching() and (is_recording() or TAP.listener is None):
@@ -126,11 +128,13 @@ class BackwardObserver:
                 stack = recorder.here()
                 event = self._begin(call, options, stack, is_outermost, is_tapped)
         recorder.thread.backward = call
+        recorder.backward_calls.append(call)
         outer_block = None
         if call.is_recorded:
             outer_block = recorder.open_block()
             recorder.block.events = call.events
-            recorder.backward_calls.append(call)
+            if is_outermost:
+                recorder.backward_events = call.events
         first_new_tensor = next(recorder.tensors.numbers)
         results = None
         has_failed = False
@@ -144,14 +148,16 @@ class BackwardObserver:
                 event["error"] = recorder.failure(error, in_autograd=True)
             raise
         finally:
-            recorder.thread.backward = outer_call
+            recorder.thread.backward = own_call
+            recorder.backward_calls.remove(call)
+            if recorder.backward_events is call.events:
+                recorder.backward_events = None
             if outer_call is not None and options.get("accumulate_grad") and not call.is_recorded:
                 outer_call.leaves.update(call.leaves)
             if stack is not None and is_outermost:
                 with recorder.observing():
                     self._tell_listeners(call, options, stack, has_failed)
             if call.is_recorded:
-                recorder.backward_calls.remove(call)
                 with recorder.observing():
                     self._end(call, event, results, is_outermost)
                 self._emit(call, event, recorder.close_block(outer_block), first_new_tensor)
@@ -203,6 +209,7 @@ class BackwardObserver:
     ) -> dict[str, Any]:
         recorder = self._recorder
         accumulates = bool(options.get("accumulate_grad"))
+        recorder.raw_memory.check_all()
         if is_outermost:
             recorder.iterations.begin_backward(stack, accumulates)
         event = {}

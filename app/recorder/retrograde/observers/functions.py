@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
@@ -98,6 +99,7 @@ class FunctionObserver:
         is_compiled = cls.__name__ in _COMPILED_FUNCTIONS and cls.__module__.startswith("torch._functorch")
         event: dict[str, Any] = {}
         with recorder.observing():
+            recorder.raw_memory.check_all()
             recorder.arrive()
             if torch.is_grad_enabled():
                 recorder.iterations.begin_forward()
@@ -146,13 +148,29 @@ class FunctionObserver:
         if args and isinstance(args[0], BackwardCFunction):
             self._label(args[0], event)
         watcher = _ReturnWatcher(forward)
-        with Tapping(True), watcher:
+        with native.DisableTorchFunction():
+            versions = {id(each): version_of(each) for each in args if isinstance(each, torch.Tensor)}
+        with Tapping(True), watcher, self._running_kernels():
             result = forward(*args, **kwargs)
         with self._recorder.observing():
+            self._recorder.raw_memory.check_all()
+            for dirty in getattr(args[0], "dirty_tensors", None) or () if args else ():
+                # No op has written to it, so a kernel has.
+                if id(dirty) in versions and versions[id(dirty)] == version_of(dirty):
+                    self._recorder.raw_memory.note_write(dirty, event["stack"])
             event["returned"] = self._recorder.tensors.use_all(_as_tuple(result))
             event["return_stack"] = watcher.stack(self._recorder)
         state.awaits_setup = True
         return result
+
+    @contextlib.contextmanager
+    def _running_kernels(self) -> Iterator[None]:
+        thread = self._recorder.raw_memory.thread
+        thread.functions += 1
+        try:
+            yield
+        finally:
+            thread.functions -= 1
 
     def _run_setup(self, setup_context: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         is_ours, self._forward.awaits_setup = self._forward.awaits_setup, False
@@ -220,7 +238,7 @@ class FunctionObserver:
         cls = context._forward_cls
         watcher = _ReturnWatcher(cls.backward if cls.vjp is Function.vjp else cls.vjp)
         with body:
-            with watcher:
+            with watcher, self._running_kernels():
                 result = original(context, *gradients)
             body.returns(_as_tuple(result))
             body.event["return_stack"] = watcher.stack(recorder)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -23,6 +24,7 @@ from .ops import OpObserver
 
 Tensor = torch.Tensor
 _BASE = native.TensorBase
+_PYTORCH_FOLDER = os.path.join(os.path.dirname(torch.__file__), "")
 
 
 class MethodObserver:
@@ -43,6 +45,7 @@ class MethodObserver:
         patches.wrap(Tensor, "register_post_accumulate_grad_hook", self._register_accumulated_hook)
         patches.wrap(Tensor, "numpy", functools.partial(self._export, "numpy"))
         patches.wrap(Tensor, "tolist", functools.partial(self._export, "tolist"))
+        patches.wrap(Tensor, "data_ptr", self._give_address)
         # These need a result that Python has not seen yet, and the tap would show it.
         patches.wrap(Tensor, "_make_subclass", self._make_subclass)
         patches.wrap(Tensor, "as_subclass", self._as_subclass)
@@ -183,6 +186,16 @@ class MethodObserver:
             if how == "numpy":
                 recorder.shared_memory.watch(tensor, tracked, may_be_saved=recorder.segments.current.has_live_nodes())
         return result
+
+    def _give_address(self, original: Callable[..., Any], tensor: Tensor) -> Any:
+        recorder = self._recorder
+        if recorder.active and is_recording():
+            with recorder.observing():
+                stack = recorder.here()
+                # PyTorch's own Python code only compares addresses.
+                if stack.frames and not stack.frames[-1].code.co_filename.startswith(_PYTORCH_FOLDER):
+                    recorder.raw_memory.expose(tensor, stack)
+        return original(tensor)
 
     def _construct(self, original: Callable[..., Any], cls: type, *args: Any, **kwargs: Any) -> Any:
         """`torch.Tensor([a, b])` reads the numbers of its items, as `torch.tensor` does."""

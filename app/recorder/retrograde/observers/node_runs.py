@@ -99,8 +99,10 @@ class NodeObserver:
         try:
             node = _running_node()
             mark = node.metadata.get(self._mark_key)
-            call.order.append((0 if mark is None else mark.id, type(node)))
-            call.places.append(None if mark is None else mark.stack)
+            with call.lock:
+                position = len(call.order)
+                call.order.append((0 if mark is None else mark.id, type(node)))
+                call.places.append(None if mark is None else mark.stack)
             # While all that was sent is known to be finite, so is what arrives. On a device that is not known yet.
             is_leaf = type(node) is AccumulateGrad
             if not (is_leaf or call.sent or call.received or self._has_devices):
@@ -109,7 +111,7 @@ class NodeObserver:
                 for gradient in gradients:
                     if gradient is not None:
                         leaf = id(node.variable) if is_leaf else None
-                        scan(self._readings, gradient, _flag_received, call, len(call.order) - 1, leaf)
+                        scan(self._readings, gradient, _flag_received, call, position, leaf)
         except Exception:
             self._recorder.note_problem()
 

@@ -37,6 +37,12 @@ def _identify_saved_outputs(event: OpEvent, node: Node, results: Any) -> None:
             slots[index] = name, next(same, None), slots[index][2]
 
 
+def _is_on_its_way(copy: Tensor, values: list[Any], non_blocking_at: int) -> bool:
+    """A copy to the host that does not block holds anything at all until the program has waited for it."""
+    is_from_device = any(isinstance(value, Tensor) and not value.is_cpu for value in values)
+    return bool(copy.is_cpu and values[non_blocking_at] and is_from_device)
+
+
 class OpObserver:
     """All methods need the tap off and torch functions disabled."""
 
@@ -62,6 +68,8 @@ class OpObserver:
         event = None
         try:
             values = schema.positional(args, kwargs)
+            if recorder.raw_memory.thread.exposed:
+                recorder.raw_memory.before_op(schema, flatten(values))
             event, tensors = self._before(schema, values)
             shared = recorder.shared_memory.before_op(tensors) if recorder.shared_memory.regions else None
         except Exception:
@@ -111,6 +119,8 @@ class OpObserver:
         for tracked in identities:
             if tracked.is_exotic:
                 event.is_exotic = True
+        if schema.opaque_if and any(values[position] for position in schema.opaque_if):
+            event.is_exotic = True
         event.versions = list(map(version_of, tensors))
         if schema.written:
             self._before_write(event)
@@ -146,8 +156,9 @@ class OpObserver:
             results = flatten(result)
             event.outputs = [
                 self._output(event, each, made, targets, values) if isinstance(each, Tensor) else None
-                for each in results
+                for each in results[: schema.first_workspace]
             ]
+            event.outputs += [self._workspace(event, each) for each in results[schema.first_workspace :]]
         if targets and (len(targets) > 1 or targets[0] is not result):
             unreturned = [t for t in targets if isinstance(t, Tensor) and not any(t is each for each in results)]
             event.written = [self._output(event, tensor, made, targets, values) for tensor in unreturned]
@@ -162,6 +173,17 @@ class OpObserver:
             self._mark_unread(event)
         if schema.tensors or any(event.outputs):
             self._recorder.emit(event)
+        if schema.scaler_state_at is not None:
+            event.args[schema.scaler_state_at].lose_values()
+        elif schema.is_zeroed and self._recorder.raw_memory.thread.functions:
+            self._recorder.raw_memory.expose(result, event.stack)
+
+    def _workspace(self, event: OpEvent, result: Any) -> Output | None:
+        if not isinstance(result, Tensor):
+            return None
+        tracked = self._tensors.known.get(id(result)) or self._tensors.bind(result, event.stack)
+        tracked.lose_values()
+        return Output(tracked, layout_of(result), version_of(result), False, 0)
 
     def _output(self, event: OpEvent, tensor: Tensor, made: dict[Node, int], targets: Any, values: list[Any]) -> Output:
         recorder = self._recorder
@@ -197,7 +219,10 @@ class OpObserver:
         output = Output(tracked, layout_of(tensor), version_of(tensor), tracked.requires_grad, number)
         if schema.makes_values:
             # What an optimizer spoils shows in the next forward pass, and its tensors are too large to scan for nothing.
-            if event.mode == "grad" or not recorder.copies.thread.in_optimizer:
+            is_worth_it = event.mode == "grad" or not recorder.copies.thread.in_optimizer
+            if schema.non_blocking_at is not None and _is_on_its_way(tensor, values, schema.non_blocking_at):
+                is_worth_it = False
+            if is_worth_it:
                 operands = values if tensor.is_cpu and is_fresh else ()
                 scan(recorder.readings, tensor, self._found, event, output, self._segments.current, operands)
             if schema.keeps_results or event.is_exotic:
@@ -245,9 +270,11 @@ class OpObserver:
         return MadeNode(number, type(node), recorder.edges_of(node), slots)
 
     def _mark_unread(self, event: OpEvent) -> None:
+        # In a custom Function, memory that is read before any op has filled it has been filled by a kernel.
+        is_for_kernel = event.schema.is_uninitialised and self._recorder.raw_memory.thread.functions > 0
         for output in event.outputs:
             if output is not None:
-                output.tracked.mark_unread(True)
+                output.tracked.mark_unread(event.stack if is_for_kernel else True)
         # A collective writes to its first argument, at some time after it has returned.
         if event.schema.is_collective and event.schema.base.endswith("_"):
             for tracked in flatten(event.args[0]):

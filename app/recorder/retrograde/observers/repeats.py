@@ -48,6 +48,7 @@ class RepeatObserver:
         self._segments = recorder.segments
         self._iterations = recorder.iterations
         self._regions = recorder.shared_memory.regions
+        self._raw_memory = recorder.raw_memory.thread
         self._templates: dict[tuple[Any, ...], Template] = {}
         self._forms: dict[tuple[Any, ...], int] = {}
         self._counts: dict[object, int] = {}
@@ -56,7 +57,7 @@ class RepeatObserver:
         self, schema: OpSchema, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         recorder = self._recorder
-        if not schema.can_repeat or recorder.thread.saved_hooks:
+        if not schema.can_repeat or recorder.thread.saved_hooks or self._raw_memory.exposed:
             return self._ops(schema, call, args, kwargs)
         key = template = first = None
         record: list[Any] = [None]

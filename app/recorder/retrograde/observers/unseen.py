@@ -35,6 +35,7 @@ class UnseenObserver:
         patches.wrap(torch._vmap_internals, "_vmap", self._batch)
         patches.wrap(torch.autograd.forward_ad, "enter_dual_level", self._enter_forward_mode)
         patches.wrap(multiprocessing.process.BaseProcess, "start", self._start_process)
+        patches.wrap(torch.cuda.CUDAGraph, "replay", self._replay_graph)
 
     def _stand_aside(
         self, kind: str, detail: str | None, call: Callable[..., Any], /, *args: Any, **kwargs: Any
@@ -54,6 +55,15 @@ class UnseenObserver:
 
     def _enter_forward_mode(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         self._recorder.note_unseen("forward_mode")
+        return original(*args, **kwargs)
+
+    def _replay_graph(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """It may write to any memory on the device."""
+        with self._recorder.observing():
+            self._recorder.note_unseen("cuda_graph")
+            for tracked in list(self._recorder.tensors.known.values()):
+                if (tensor := tracked.tensor()) is not None and tensor.is_cuda:
+                    tracked.lose_values()
         return original(*args, **kwargs)
 
     def _start_process(self, original: Callable[..., Any], process: Any) -> Any:

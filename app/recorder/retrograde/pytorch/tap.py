@@ -18,8 +18,8 @@ from .switch import KEY, KEY_NAME, Unseen, is_profiling, is_symbolic, native, se
 Listener = Callable[[OpSchema, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 
 _IGNORED_NAMESPACES = ("profiler", "prim", "prims", "debugprims", "export")
+_IGNORED_OPS = ("aten::record_stream",)  # It speaks only to the allocator, though its schema claims a write.
 _NUMBER_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
-_AUTOCAST_KEYS = {name: native._parse_dispatch_key(name) for name in ("AutocastCPU", "AutocastCUDA", "AutocastMPS")}
 
 
 class Tap:
@@ -43,7 +43,7 @@ class Tap:
             return
         self._registered.add(name)
         namespace = name.partition("::")[0]
-        if namespace in _IGNORED_NAMESPACES or (namespace == "aten" and is_composite(name)):
+        if namespace in _IGNORED_NAMESPACES or name in _IGNORED_OPS or (namespace == "aten" and is_composite(name)):
             return
         if namespace not in self._libraries:
             self._libraries[namespace] = native._dispatch_library("IMPL", namespace, "", __file__, 0)
@@ -70,6 +70,8 @@ class Tap:
                 if schema.may_redispatch and listener is not None:
                     if (key := _key_that_redispatches(schema, keys)) is not None:
                         return schema.op._op_dk(key, *args, **kwargs)
+                    if schema.may_be_composite and schema.is_composite_for(keys):
+                        return schema.op.redispatch(keys.remove(KEY), *args, **kwargs)
                 set_tapping(False)
                 try:
                     for position in schema.refuses_numbers_at:
@@ -92,10 +94,9 @@ class Tap:
 
 def _key_that_redispatches(schema: OpSchema, keys: Any) -> Any:
     """The key of a kernel that only calls other ops. It runs with the tap on, so those ops are what is recorded."""
-    if schema.is_autocast and native._is_any_autocast_enabled():
-        for name, key in _AUTOCAST_KEYS.items():
-            if keys.has(key) and schema.has_kernel(name):
-                return key
+    for key in schema.autocast_keys:
+        if keys.has(key):  # Only if a tensor is on that device, and autocast is on for it.
+            return key
     return native.DispatchKey.CompositeImplicitAutograd if schema.is_composite else None
 
 

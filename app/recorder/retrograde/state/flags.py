@@ -10,7 +10,7 @@ import torch
 
 from ..pytorch.switch import native
 from .readings import Readings
-from .values import is_readable
+from .values import is_readable, local_part
 
 # In the order of how bad it is. A tensor that holds both counts as NaN.
 FINITE, INFINITE, NAN = range(3)
@@ -40,6 +40,7 @@ def is_finite_now(tensor: torch.Tensor) -> bool:
 
 def scan(readings: Readings, tensor: torch.Tensor, found: Callable[..., None], *details: object) -> None:
     """Calls `found(flag, *details)`, now or once the readings settle, unless all is finite. The tap must be off."""
+    tensor = local_part(tensor)
     if tensor.dtype not in _SCANNED_TYPES or not is_readable(tensor) or _count_modes():
         return
     grad_mode = _is_grad_enabled()

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ..pytorch.nodes import Node
-from ..pytorch.switch import Unseen
+from ..pytorch.switch import Unseen, native
 from ..source.files import Sources
 from ..source.stacks import Stack, Stacks
 from .events import Event
@@ -66,11 +66,15 @@ class EventLog:
         self.problems: list[str] = []
         self.unseen: dict[tuple[str, str | None], Stack] = {}
         self.block = _OpenBlock()
+        # Those of the outermost backward call, for the threads of devices, which have no block of their own.
+        self.backward_events: list[Event] | None = None
         self._open_blocks: list[list[Event]] = []
 
     def emit(self, event: Event) -> None:
         if self.active:
             block = self.block.events
+            if block is None and self.backward_events is not None and native._current_graph_task_id() >= 0:
+                block = self.backward_events
             (self.segments.current.events if block is None else block).append(event)
 
     def here(self) -> Stack:

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ..pytorch.switch import Tapping, grad_mode, is_symbolic
+from ..pytorch.switch import Tapping, grad_mode, is_symbolic, native
 from ..source.files import Sources
 from ..source.secrets import Secrets
 from ..source.stacks import Stack, inward, outward
@@ -19,6 +19,7 @@ from .events import Event
 from .iterations import Iterations
 from .log import EventLog
 from .names import ModuleName, Names
+from .raw_memory import RawMemory
 from .shared_memory import SharedMemory
 from .tensors import Tensors
 from .tracked import Tracked
@@ -27,6 +28,8 @@ from .tracked import Tracked
 class BackwardCall:
     def __init__(self, outer: BackwardCall | None) -> None:
         self.is_recorded = False
+        self.task = -1  # The engine's id for it, which is known once a call is made inside it.
+        self.lock = threading.Lock()  # Each device has a thread that runs nodes.
         self.outer = outer if outer is not None and outer.is_recorded else None
         self.events: list[Event] = []
         self.events_before: list[Event] = []  # What the pass has shown that the replay needs before it.
@@ -58,6 +61,7 @@ class Recorder(EventLog):
         self.copies = self.tensors.copies
         self.names = Names(self.tensors)
         self.shared_memory = SharedMemory(self, self.tensors)
+        self.raw_memory = RawMemory(self, self.tensors)
         self.iterations = Iterations(self, limit)
         self.ending = Ending(self, self.tensors, secrets)
         self.backward_calls: list[BackwardCall] = []  # The running ones, of all threads.
@@ -106,12 +110,20 @@ class Recorder(EventLog):
         mode = grad_mode()
         return {"e": kind, "stack": stack, "module": module, "mode": mode, **fields}
 
+    def enclosing_call(self) -> BackwardCall | None:
+        """The backward call that this thread works for. A device's thread works for any that has nodes there."""
+        calls, own = self.backward_calls, self.thread.backward
+        if not calls or (own is not None and len(calls) == 1):
+            return own
+        task = native._current_graph_task_id()
+        if task < 0:
+            return own
+        known = next((call for call in reversed(calls) if call.task == task), None)
+        return known or own or calls[-1]
+
     def running_call(self) -> BackwardCall | None:
-        """The recorded backward call that this thread works for."""
-        call = self.thread.backward
-        # Device threads run nodes for a call that another thread made.
-        if call is None and self.backward_calls and isinstance(threading.current_thread(), threading._DummyThread):
-            call = self.backward_calls[-1]
+        """The same, if that call is being recorded."""
+        call = self.enclosing_call()
         return call if call is not None and call.is_recorded and self.active else None
 
     def body(self, kind: str, parameters: Any = (), **fields: Any) -> Body | None:
@@ -175,12 +187,16 @@ class Body:
 
     def returns(self, values: Any) -> None:
         with self._recorder.observing():
+            self._recorder.raw_memory.check_all()
             self.event["results"] = self._recorder.tensors.use_all(values)
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         self._tapping.__exit__()
         recorder = self._recorder
         recorder.thread.body = self._outer_body
+        if recorder.raw_memory.thread.exposed:
+            with recorder.observing():
+                recorder.raw_memory.check_all()
         if error is not None:
             self.event["error"] = recorder.failure(error)
         self.event["body"] = recorder.close_block(self._outer)

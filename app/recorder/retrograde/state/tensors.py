@@ -102,7 +102,7 @@ class Tensors:
         if reads == Reads.PART:
             reads = tensor.requires_grad and not (tracked is not None and tracked.unread)
         elif reads == Reads.OLD_VALUES:
-            reads = tracked is not None and tracked.owed is not None
+            reads = tracked is not None and (tracked.owed is not None or isinstance(tracked.unread, Stack))
         if tracked is None or tracked.segment is not self._segments.current:
             return self._declare(tensor, tracked, bool(reads))
         if reads and not self._pay(tensor, tracked) and not self._read_whole(tensor, tracked):

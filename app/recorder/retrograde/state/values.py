@@ -27,6 +27,8 @@ _SAFETENSORS_NAMES = {
 STORABLE_TYPES = frozenset(_SAFETENSORS_NAMES)
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _SMALLEST_EVICTED = 1024
+# These have no values, or compute them only when asked, which would change what they compile.
+_DEFERRED_DEVICES = ("meta", "xla", "lazy", "hpu")
 _has_storage = native._has_storage
 
 
@@ -44,7 +46,15 @@ def is_readable(tensor: torch.Tensor) -> bool:
         return True
     if not tensor.untyped_storage().nbytes():
         return False  # Sharded training frees the storage of parameters between uses.
-    return (tensor.is_cuda and not torch.cuda.is_current_stream_capturing()) or tensor.is_mps
+    if tensor.is_cuda:
+        return not torch.cuda.is_current_stream_capturing()
+    return tensor.device.type not in _DEFERRED_DEVICES
+
+
+def local_part(tensor: torch.Tensor) -> torch.Tensor:
+    """What this process holds of a DTensor. Any other tensor is its own."""
+    shard = None if type(tensor) in PLAIN_TYPES else getattr(tensor, "_local_tensor", None)
+    return shard if isinstance(shard, torch.Tensor) else tensor
 
 
 class Snapshot:

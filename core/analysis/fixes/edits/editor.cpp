@@ -73,6 +73,7 @@ bool Editor::apply(const Edit& edit) {
     case EditKind::DisableAutocastCache:
     case EditKind::DropAttentionWeights:
     case EditKind::MathAttention:
+    case EditKind::DisableCudnn:
     case EditKind::FiniteMask:
     case EditKind::StraightThrough:
         break;

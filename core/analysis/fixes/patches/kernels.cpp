@@ -127,6 +127,20 @@ Ways useMathAttention(const Scene& scene) {
     return {{*wrapped}};
 }
 
+Ways disableCudnn(const Scene& scene) {
+    const Stmt& stmt = *scene.site.stmt;
+    std::optional<Replacements> wrapped = stmt.header == stmt.span
+                                              ? scene.map.wrapInWith(stmt, "torch.backends.cudnn.flags(enabled=False)")
+                                              : std::nullopt;
+    if (!wrapped) {
+        return {};
+    }
+    if (!scene.map.isImported(Expr{.kind = ExprKind::Name, .text = "torch"})) {
+        wrapped->push_back(scene.map.addImport("import torch"));
+    }
+    return {{*wrapped}};
+}
+
 Ways useFiniteMask(const Scene& scene) {
     const std::vector<const Expr*> all = python::expressionsIn(*scene.site.stmt);
     const auto infinity = std::ranges::find_if(all, [](const Expr* expr) { return isMinusInfinity(*expr); });

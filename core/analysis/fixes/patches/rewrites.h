@@ -57,6 +57,7 @@ Ways passZeroInfinity(const Scene& scene);
 Ways disableAutocastCache(const Scene& scene);
 Ways dropAttentionWeights(const Scene& scene);
 Ways useMathAttention(const Scene& scene);
+Ways disableCudnn(const Scene& scene);
 Ways useFiniteMask(const Scene& scene);
 Ways passStraightThrough(const Scene& scene);
 

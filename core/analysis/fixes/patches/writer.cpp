@@ -105,6 +105,8 @@ void Writer::write() {
         return rewrite(dropAttentionWeights);
     case EditKind::MathAttention:
         return rewrite(useMathAttention);
+    case EditKind::DisableCudnn:
+        return rewrite(disableCudnn);
     case EditKind::FiniteMask:
         return rewrite(useFiniteMask);
     case EditKind::StraightThrough:

@@ -84,6 +84,9 @@ void propose(Proposer& out, const evidence::NotDifferentiable& found) {
             compose("Run the attention at {} with the math back end, which alone can be differentiated twice", at),
             EditKind::MathAttention, out.trace.ops[op].stack, {},
             "It keeps the whole matrix of scores, so it needs more memory.");
+    } else if (out.trace.ops[op].name == "_cudnn_rnn") {
+        out.addRewrite(compose("Run the recurrent layer at {} without cuDNN", at), EditKind::DisableCudnn,
+                       out.trace.ops[op].stack, {}, "It is slower, as it launches kernels for each time step.");
     } else if (found.isSecondDerivative) {
         out.add(compose("Write the op at {} out in simpler ops, which can be differentiated twice", at));
     } else if (std::vector<Edit> edits = detachAllOperands(out, op); !edits.empty()) {

@@ -71,6 +71,9 @@ StackId stackOf(const Trace& trace, const Birth& birth) {
     if (birth.op) {
         return trace.ops[birth.op].stack;
     }
+    if (birth.write) {
+        return trace.writes[birth.write].stack;
+    }
     return birth.input ? trace.tensors[birth.input].stack : StackId();
 }
 
@@ -97,6 +100,12 @@ Message blameBirth(const Trace& trace, const BirthFinder& finder, const Birth& b
         story.blame(compose("gives {}{}", shown, circumstances(trace, birth.op, bad)), op.stack, op.end, op.instruction,
                     birth.value);
         return compose("`{}` at {} gives {}{}", opName(op.name), place, shown, op.run ? "" : " in forward");
+    }
+    if (birth.write) {
+        story.blame("writes " + shown + circumstances(trace, {}, bad), stackOf(trace, birth), birth.event, {},
+                    birth.input);
+        return compose("code that PyTorch does not see, such as a kernel, writes {} to {} at {}", shown,
+                       describeTensor(trace, birth.input), place);
     }
     story.addBirth(Role::Cause, "already holds " + shown + circumstances(trace, {}, bad), birth.input);
     return compose("{} at {} already holds {} when PyTorch gets it", describeTensor(trace, birth.input), place, shown);

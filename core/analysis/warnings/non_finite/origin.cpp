@@ -292,6 +292,7 @@ BirthFinder::Next BirthFinder::stepFrom(Value value, Birth& birth) const {
     }
     if (!birth.run || record.born < trace_.runs[birth.run].start) {
         birth = {.input = value.tensor,
+                 .write = write && trace_.writes[write].kind == WriteKind::External ? write : WriteId(),
                  .value = value.tensor,
                  .event = write ? trace_.writes[write].event : record.born,
                  .entry = birth.entry,

@@ -16,6 +16,8 @@ struct Birth {
     OpId op;
     /// ...or it came from outside, in this tensor.
     TensorId input;
+    /// The write from outside PyTorch that put it into `input`, if it was not there from the start.
+    WriteId write;
     /// The first value that was not finite, and when.
     TensorId value;
     EventId event;
