@@ -46,6 +46,7 @@ class MethodObserver:
         patches.wrap(Tensor, "numpy", functools.partial(self._export, "numpy"))
         patches.wrap(Tensor, "tolist", functools.partial(self._export, "tolist"))
         patches.wrap(Tensor, "data_ptr", self._give_address)
+        patches.wrap(torch.UntypedStorage, "resize_", self._resize_storage)
         # These need a result that Python has not seen yet, and the tap would show it.
         patches.wrap(Tensor, "_make_subclass", self._make_subclass)
         patches.wrap(Tensor, "as_subclass", self._as_subclass)
@@ -196,6 +197,10 @@ class MethodObserver:
                 if stack.frames and not stack.frames[-1].code.co_filename.startswith(_PYTORCH_FOLDER):
                     recorder.raw_memory.expose(tensor, stack)
         return original(tensor)
+
+    def _resize_storage(self, original: Callable[..., Any], storage: torch.UntypedStorage, size: int) -> Any:
+        self._tensors.note_resize(storage)
+        return original(storage, size)
 
     def _construct(self, original: Callable[..., Any], cls: type, *args: Any, **kwargs: Any) -> Any:
         """`torch.Tensor([a, b])` reads the numbers of its items, as `torch.tensor` does."""

@@ -19,7 +19,7 @@ from ..state.recorder import Recorder
 from ..state.segment import Segment
 from ..state.tensors import LARGE, read_grad_fn
 from ..state.tracked import Tracked, layout_of, version_of
-from ..state.values import Values, is_readable
+from ..state.values import Values, has_own_dispatch, is_readable
 from .node_runs import watch_gradients
 
 Tensor = torch.Tensor
@@ -161,6 +161,8 @@ class OpObserver:
             event.outputs += [self._workspace(event, each) for each in results[schema.first_workspace :]]
         if targets and (len(targets) > 1 or targets[0] is not result):
             unreturned = [t for t in targets if isinstance(t, Tensor) and not any(t is each for each in results)]
+            # A subclass that takes over such an op may leave the versions as they were.
+            event.is_exotic = event.is_exotic or any(map(has_own_dispatch, unreturned))
             event.written = [self._output(event, tensor, made, targets, values) for tensor in unreturned]
         if made:
             event.nodes = []
@@ -176,7 +178,7 @@ class OpObserver:
         if schema.scaler_state_at is not None:
             event.args[schema.scaler_state_at].lose_values()
         elif schema.is_zeroed and self._recorder.raw_memory.thread.functions:
-            self._recorder.raw_memory.expose(result, event.stack)
+            self._recorder.raw_memory.expose(result, event.stack, is_fresh=True)
 
     def _workspace(self, event: OpEvent, result: Any) -> Output | None:
         if not isinstance(result, Tensor):

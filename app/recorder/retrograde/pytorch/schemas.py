@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import pkgutil
+import re
 import sys
 from typing import Any
 
@@ -27,6 +28,8 @@ _SPECIAL = ("lift_fresh", "set_", "_local_scalar_dense", "detach_")
 # From finite numbers these give finite ones, short of an overflow, which does not hang on how anything is rounded.
 _TAME = frozenset("add sub mul neg addmm mm bmm sigmoid tanh relu gelu silu clone sum convolution".split())
 _COLLECTIVES = ("c10d", "_c10d_functional")
+# Collectives whose first argument is only room for the result.
+_RECEIVING = re.compile(r"c10d::_?(allgather|reduce_scatter|alltoall|gather|scatter|recv).*")
 _ZEROED = ("zeros", "zeros_like", "new_zeros")
 # The position of the first result that only the op's own backward kernel reads. It may be padded with infinities.
 _WORKSPACES = {
@@ -120,6 +123,8 @@ class OpSchema:
         self.can_repeat = is_aten and writes_result and not is_special and not has_named_tensor
 
     def _reads(self, position: int) -> Reads:
+        if position == 0 and _RECEIVING.fullmatch(self.base):
+            return Reads.NOTHING
         if position in self.written:
             is_replaced = self.overwrites or self.base.endswith("index_put_") or not self.base.endswith("_")
             return Reads.NOTHING if is_replaced else Reads.OLD_VALUES

@@ -7,6 +7,8 @@ code takes the address unseen. Its checksum is taken then, and again before it i
 from __future__ import annotations
 
 import threading
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -23,10 +25,13 @@ _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 class _Exposure:
-    __slots__ = ("checksum", "ops_left", "stack", "tensor")
+    __slots__ = ("checksum", "key", "ops_left", "stack", "tensor")
 
-    def __init__(self, tensor: torch.Tensor, stack: Stack) -> None:
-        self.tensor = tensor
+    def __init__(self, tensor: torch.Tensor, stack: Stack, is_fresh: bool) -> None:
+        self.key = id(tensor)
+        # A factory gives the program a copy of a result that anything else holds. Any other tensor is kept until it
+        # has been checked, since a graph may have saved its memory.
+        self.tensor: Callable[[], torch.Tensor | None] = weakref.ref(tensor) if is_fresh else lambda: tensor
         self.stack = stack
         self.checksum = _checksum(tensor)
         self.ops_left = _MAX_OPS_BEFORE_LAUNCH
@@ -60,17 +65,17 @@ class RawMemory:
         self._tensors = tensors
         self.thread = _Thread()
 
-    def expose(self, tensor: torch.Tensor, stack: Stack) -> None:
+    def expose(self, tensor: torch.Tensor, stack: Stack, is_fresh: bool = False) -> None:
         tracked = self._tensors.known.get(id(tensor))
         if tracked is not None and tracked.unread:
             tracked.mark_unread(stack)  # Whatever it holds when it is read has been written in this way.
         elif _can_be_summed(tensor):
             earlier = self.thread.exposed.get(id(tensor))
-            if earlier is not None and earlier.stack is stack:
+            if earlier is not None and earlier.stack is stack and earlier.tensor() is tensor:
                 return
             if earlier is not None:
                 self._check(earlier)
-            self.thread.exposed[id(tensor)] = _Exposure(tensor, stack)
+            self.thread.exposed[id(tensor)] = _Exposure(tensor, stack, is_fresh)
 
     def before_op(self, schema: OpSchema, operands: list[Any]) -> None:
         if schema.is_view or schema.is_uninitialised or schema.is_zeroed:
@@ -78,7 +83,8 @@ class RawMemory:
         used = {id(each.untyped_storage()) for each in operands if isinstance(each, torch.Tensor) and is_readable(each)}
         for exposure in list(self.thread.exposed.values()):
             exposure.ops_left -= 1
-            if exposure.ops_left < 0 or id(exposure.tensor.untyped_storage()) in used:
+            tensor = exposure.tensor()
+            if exposure.ops_left < 0 or tensor is None or id(tensor.untyped_storage()) in used:
                 self._check(exposure)
 
     def check_all(self) -> None:
@@ -98,9 +104,9 @@ class RawMemory:
         return event
 
     def _check(self, exposure: _Exposure) -> None:
-        tensor = exposure.tensor
-        del self.thread.exposed[id(tensor)]
-        if not _can_be_summed(tensor):
+        tensor = exposure.tensor()
+        del self.thread.exposed[exposure.key]
+        if tensor is None or not _can_be_summed(tensor):
             return
         with native._DisableTorchDispatch():
             differs = (_checksum(tensor) != exposure.checksum).any()

@@ -21,7 +21,7 @@ from ..source.stacks import Stack
 from .copies import Copies, Description
 from .log import EventLog
 from .tracked import Tracked, layout_of, version_of
-from .values import PLAIN_TYPES, STORABLE_TYPES, Values, has_own_dispatch
+from .values import PLAIN_TYPES, STORABLE_TYPES, Values, has_own_dispatch, local_part
 
 read_grad_fn = native.TensorBase.grad_fn.__get__
 read_grad = native.TensorBase.grad.__get__
@@ -40,6 +40,7 @@ class Tensors:
         self.numbers = itertools.count(1)
         self._segments = log.segments
         self._storages: dict[int, tuple[int, object]] = {}
+        self._recycled: set[int] = set()
 
     def use(self, tensor: torch.Tensor, reads: int = True) -> Tracked:
         """The identity of a tensor that an event is about to refer to."""
@@ -60,7 +61,8 @@ class Tensors:
             tracked.is_exotic = True
         if tracked.is_exotic or tensor.dtype in (torch.float16, torch.bfloat16):
             self._segments.has_odd_types = True
-        if type(tensor) not in PLAIN_TYPES and has_own_dispatch(tensor):
+        # Autograd sees a DTensor as any other tensor, and its shard is scanned.
+        if type(tensor) not in PLAIN_TYPES and has_own_dispatch(tensor) and local_part(tensor) is tensor:
             self.log.note_unseen("tensor_subclass", type(tensor).__name__)
         return tracked
 
@@ -92,6 +94,10 @@ class Tensors:
     def shown(self, tensor: torch.Tensor, tracked: Tracked) -> Description:
         """A declaration that only gives the replay the values of a tensor that it knows."""
         return {"e": "tensor", **self.describe(tensor, tracked), "values": self.copies.of(tensor, at_once=True)}
+
+    def note_resize(self, storage: torch.UntypedStorage) -> None:
+        """Sharded training frees memory and takes it again. What it then holds means nothing until it is read."""
+        self._recycled.add(self._number_of(storage))
 
     def clear(self) -> None:
         for tracked in list(self.known.values()):
@@ -178,6 +184,8 @@ class Tensors:
 
     def _offer_values(self, event: Description, tensor: torch.Tensor, tracked: Tracked, reads: bool) -> None:
         event["values"] = Values()
+        if not reads and not tracked.unread and event["storage"] in self._recycled:
+            tracked.mark_unread(True)
         is_on_demand = tracked.unread or (tensor.numel() > LARGE and not tensor.requires_grad)
         if reads or not is_on_demand:
             tracked.unread = False
@@ -231,13 +239,18 @@ class Tensors:
 
     def _storage_number(self, tensor: torch.Tensor) -> int | None:
         try:
-            storage = tensor.untyped_storage()
+            return self._number_of(tensor.untyped_storage())
         except (RuntimeError, NotImplementedError):
             return None
+
+    def _number_of(self, storage: torch.UntypedStorage) -> int:
         key = id(storage)
         if key not in self._storages:
-            self._storages[key] = next(self.numbers), weakref.ref(storage, lambda _: self._storages.pop(key, None))
+            self._storages[key] = next(self.numbers), weakref.ref(storage, lambda _: self._forget_storage(key))
         return self._storages[key][0]
+
+    def _forget_storage(self, key: int) -> None:
+        self._recycled.discard(self._storages.pop(key, (0, None))[0])
 
 
 def _is_part(tensor: torch.Tensor) -> bool:
