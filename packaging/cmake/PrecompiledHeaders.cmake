@@ -21,6 +21,7 @@ endfunction()
 
 retrograde_precompile(plain)
 retrograde_precompile(numeric OPTIONS ${RETROGRADE_NUMERIC_OPTIONS})
+retrograde_precompile(wrapping OPTIONS ${RETROGRADE_NUMERIC_OPTIONS} -fwrapv)
 retrograde_precompile(qt HEADERS ${qt_headers} LINKS Qt6::Gui)
 # Not <QTest>, whose contents depend on macros that differ from test to test.
 retrograde_precompile(tests HEADERS <QCoreApplication> <QDebug> <QDir> <QJsonDocument> <QMetaEnum> <QProcess> <QUrl>

@@ -21,7 +21,10 @@ bool keepsGraph(const Expr& outer, const Expr& part) {
         return outer.lastNameIsAnyOf({"cpu", "clone", "to"});
     }
     if (outer.kind == ExprKind::Call) {
-        return outer[0].kind != ExprKind::Name || !outer[0].lastNameIsAnyOf({"float", "int", "bool", "str", "len"});
+        if (outer[0].kind == ExprKind::Name) {
+            return !outer[0].lastNameIsAnyOf({"float", "int", "bool", "str", "len", "id"});
+        }
+        return outer[0].root().text != "weakref";
     }
     if (outer.kind == ExprKind::Subscript) {
         return &part == outer.operands[0];

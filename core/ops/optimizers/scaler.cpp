@@ -9,9 +9,9 @@
 namespace retrograde::ops {
 namespace {
 
-double onlyNumber(const OpCall& op, std::string_view name) {
-    if (op.tensor(name).numel() != 1) {
-        refuse("{} must hold one number", name);
+double onlyNumber(const OpCall& op, std::string_view name, DType dtype = DType::Float32) {
+    if (op.tensor(name).numel() != 1 || op.tensor(name).dtype() != dtype) {
+        refuse("{} must hold one number of type {}", name, dtypeName(dtype));
     }
     return op.hasValues() ? op.array(name).at(0) : 0;
 }
@@ -40,7 +40,7 @@ void checkAndUnscale(OpCall& op) {
 
 void updateScale(OpCall& op) {
     double scale = onlyNumber(op, "self");
-    double streak = onlyNumber(op, "growth_tracker") + 1;
+    double streak = onlyNumber(op, "growth_tracker", DType::Int32) + 1;
     if (onlyNumber(op, "found_inf") != 0) {
         scale *= op["scale_backoff_factor"].real();
         streak = 0;

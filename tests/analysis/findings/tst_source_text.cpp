@@ -105,6 +105,7 @@ private Q_SLOTS:
         QCOMPARE(storeOfLoss("def keep(self, n, value):\n  self.all.append(value)\nloss = f()\nm.keep(1, loss)", 3), 2);
         QCOMPARE(storeOfLoss("def keep(n=0, value=0):\n  all.append(value)\nloss = f()\nkeep(value=loss)", 3), 2);
         QCOMPARE(storeOfLoss("log.append(float(loss)); log.append(f'{loss}'); log.append(loss.to('cpu').item())"), 0);
+        QCOMPARE(storeOfLoss("log.append(weakref.ref(loss)); log.append(id(loss))"), 0);
         QCOMPARE(storeOfLoss("log.append('the loss')  # log.append(loss)"), 0);
         QCOMPARE(storeOfLoss("import torch\ntorch.add(loss, 1)"), 0);
         QCOMPARE(storeOfLoss("log.append(loss)\nloss = f()", 2), 0);
