@@ -19,7 +19,7 @@ VariablesPanel::VariablesPanel(Document& document)
 void VariablesPanel::refresh() {
     const StepId step = document().step();
     const StackId frame = step ? frameToShow(trace(), trace().steps[step].stack) : StackId();
-    variables_ = frame ? variablesAt(trace(), step, frame) : std::vector<Variable>();
+    variables_ = frame ? variablesAt(trace(), step, frame) : std::vector<SourceVariable>();
     if (variables_.empty()) {
         setHeading({});
         setEmpty(step ? tr("No variable is known here.") : QString());
@@ -27,13 +27,13 @@ void VariablesPanel::refresh() {
     }
     const QString place = frameText(trace().sources(), frame);
     setHeading(trace().steps[step].kind == StepKind::Node ? tr("%1, when this node was made").arg(place) : place);
-    const auto selected = std::ranges::find(variables_, document().selection().tensor, &Variable::tensor);
+    const auto selected = std::ranges::find(variables_, document().selection().tensor, &SourceVariable::tensor);
     setRows(
         static_cast<int>(variables_.size()), [this](int row) { return rowOf(variables_[row]); },
         static_cast<int>(selected - variables_.begin()));
 }
 
-Row VariablesPanel::rowOf(const Variable& variable) const {
+Row VariablesPanel::rowOf(const SourceVariable& variable) const {
     const TensorRecord& record = trace().tensors[variable.tensor];
     Cell type = toQString(typeText(trace().layoutOf(variable.tensor)));
     if (record.nonFinite != kFinite) {

@@ -16,9 +16,9 @@ private:
     void refresh() override;
     void choose(int row) override;
 
-    Row rowOf(const Variable& variable) const;
+    Row rowOf(const SourceVariable& variable) const;
 
-    std::vector<Variable> variables_;
+    std::vector<SourceVariable> variables_;
 };
 
 } // namespace retrograde

@@ -25,7 +25,7 @@ public:
         : trace_(trace), sources_(trace.sources()), call_(sources_.frame(frame)),
           parsed_(ParsedFile::of(sources_.file(call_.file))) {}
 
-    std::vector<Variable> read(std::size_t end) {
+    std::vector<SourceVariable> read(std::size_t end) {
         const std::size_t limit = end - std::min(end, kMostOpsRead);
         bool hasEntered = false;
         while (end > limit) {
@@ -155,7 +155,7 @@ private:
             return;
         }
         std::string name(parsed_.source().text(target.span));
-        if (std::ranges::find(found_, name, &Variable::name) == found_.end()) {
+        if (std::ranges::find(found_, name, &SourceVariable::name) == found_.end()) {
             found_.push_back({std::move(name), tensor, frame});
         }
     }
@@ -165,7 +165,7 @@ private:
     const Frame& call_;
     const ParsedFile& parsed_;
     const Stmt* statement_ = nullptr;
-    std::vector<Variable> found_;
+    std::vector<SourceVariable> found_;
 };
 
 /// The time at which forward is looked at.
@@ -181,7 +181,7 @@ EventId forwardMoment(const Trace& trace, StepId step) {
 
 } // namespace
 
-std::vector<Variable> variablesAt(const Trace& trace, StepId step, StackId frame) {
+std::vector<SourceVariable> variablesAt(const Trace& trace, StepId step, StackId frame) {
     if (!step || !frame || !trace.sources().frame(frame).file) {
         return {};
     }
@@ -205,8 +205,8 @@ bool isInFunctionOf(const Sources& sources, StackId frame, int line) {
 }
 
 TensorId tensorNamed(const Trace& trace, StepId step, StackId frame, std::string_view name) {
-    const std::vector<Variable> variables = variablesAt(trace, step, frame);
-    if (const auto found = std::ranges::find(variables, name, &Variable::name); found != variables.end()) {
+    const std::vector<SourceVariable> variables = variablesAt(trace, step, frame);
+    if (const auto found = std::ranges::find(variables, name, &SourceVariable::name); found != variables.end()) {
         return found->tensor;
     }
     if (!step) {

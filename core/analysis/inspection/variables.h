@@ -8,7 +8,7 @@
 
 namespace retrograde {
 
-struct Variable {
+struct SourceVariable {
     /// As it is written: "x" or "self.cache".
     std::string name;
     TensorId tensor;
@@ -19,7 +19,7 @@ struct Variable {
 /// The tensors that one call of a function can name just after a step. `frame` is a frame of that call, and of the
 /// step's stack or of an op before it. For a step of backward they are those of forward, when the node was made.
 /// The latest come first.
-std::vector<Variable> variablesAt(const Trace& trace, StepId step, StackId frame);
+std::vector<SourceVariable> variablesAt(const Trace& trace, StepId step, StackId frame);
 
 /// The same, and failing those a tensor that the run names so and that is alive. None if it is not known.
 TensorId tensorNamed(const Trace& trace, StepId step, StackId frame, std::string_view name);
