@@ -20,6 +20,7 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--only-binary"):
+        os.environ.pop("PYTEST_ADDOPTS", None)  # A pytest that a test starts does not know the option.
         config.hook.pytest_deselected(items=[item for item in items if "binary" not in item.fixturenames])
         items[:] = [item for item in items if "binary" in item.fixturenames]
 
