@@ -20,5 +20,10 @@ retrograde_require(Protobuf "Reading ONNX files")
 retrograde_require(ONNX "The message types of ONNX files")
 retrograde_require(PkgConfig "Finding Graphviz and libzip")
 
+# libdtl, which compares texts for patches, is only headers and has no package file.
+find_path(DTL_INCLUDE_DIR dtl/dtl.hpp REQUIRED)
+add_library(dtl INTERFACE IMPORTED)
+target_include_directories(dtl INTERFACE ${DTL_INCLUDE_DIR})
+
 pkg_check_modules(Graphviz REQUIRED IMPORTED_TARGET libgvc libcgraph)
 pkg_check_modules(Zip REQUIRED IMPORTED_TARGET libzip)

@@ -30,6 +30,8 @@ INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
 KEPT_FLAGS = ("-D", "-U", "-I", "-W", "-std=", "-fPIC")
 # GCC's own warning flags, what the empty moc files leave undefined, and libstdc++ 12's stable_sort.
 FALSE_ALARMS = ("-Wno-unknown-warning-option", "-Wno-undefined-internal", "-Wno-deprecated-declarations")
+# See core/analysis/fixes/CMakeLists.txt.
+FOR_LIBDTL = ["-fdelayed-template-parsing", "-Wno-delayed-template-parsing-in-cxx20"]
 DIAGNOSTIC = re.compile(r"^(.+?):\d+:\d+: error:", re.MULTILINE)
 BATCH_SIZE = 12
 BUILD_TYPE_FLAGS = ("-DNDEBUG", "-DQT_NO_DEBUG")
@@ -116,7 +118,7 @@ def project_units(build: Path) -> list[Unit]:
     def flags_for(file: Path) -> list[str]:
         if file.is_relative_to(ROOT / "tests/devices"):
             return pretend_device_flags()
-        return parsing_flags(command_for(file))
+        return parsing_flags(command_for(file)) + (FOR_LIBDTL if "dtl/dtl.hpp" in includes(file) else [])
 
     def command_for(file: Path) -> str:
         # A file that this build leaves out is parsed as its nearest neighbour is.

@@ -1,7 +1,6 @@
-// Debian's one small library for this, libdtl, does not compile under Clang 19.
-
 #include "core/analysis/fixes/diff.h"
 
+#include <dtl/dtl.hpp>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -18,30 +17,11 @@ std::vector<std::string_view> linesOf(std::string_view text) {
     return lines;
 }
 
-using Lines = std::vector<std::string_view>;
-
-/// Myers' search for the fewest edits. Round `d` says how many old lines can be passed with `d` edits, for each number
-/// of those that are removals. The last round ends with the path that passes all.
-std::vector<std::vector<std::size_t>> searchEdits(const Lines& before, const Lines& after) {
-    std::vector<std::vector<std::size_t>> rounds;
-    for (std::size_t edits = 0;; ++edits) {
-        rounds.emplace_back();
-        for (std::size_t removed = 0; removed <= edits; ++removed) {
-            const std::size_t added = edits - removed;
-            std::size_t old = added > 0 ? rounds[edits - 1][removed] : 0;
-            if (removed > 0) {
-                old = std::max(old, rounds[edits - 1][removed - 1] + 1);
-            }
-            std::size_t now = old - removed + added;
-            for (; old < before.size() && now < after.size() && before[old] == after[now]; ++now) {
-                ++old;
-            }
-            rounds.back().push_back(old);
-            if (old == before.size() && now == after.size()) {
-                return rounds;
-            }
-        }
+char markOf(dtl::edit_t edit) {
+    if (edit == dtl::SES_COMMON) {
+        return ' ';
     }
+    return edit == dtl::SES_ADD ? '+' : '-';
 }
 
 /// A range without lines is named by the line before it.
@@ -52,30 +32,12 @@ std::string rangeText(std::size_t first, std::size_t end) {
 } // namespace
 
 Diff::Diff(std::string_view before, std::string_view after) {
-    const Lines oldLines = linesOf(before);
-    const Lines newLines = linesOf(after);
-    const auto rounds = searchEdits(oldLines, newLines);
-    std::size_t old = oldLines.size();
-    std::size_t now = newLines.size();
-    std::size_t removed = rounds.back().size() - 1;
-    const auto keepUntil = [&](std::size_t line) {
-        for (; old > line; --now) {
-            rows_.push_back({' ', oldLines[--old]});
-        }
-    };
-    for (std::size_t edits = rounds.size() - 1; edits > 0; --edits) {
-        const std::vector<std::size_t>& earlier = rounds[edits - 1];
-        // Of two equal paths, the one that removes first and adds last.
-        if (removed == 0 || (removed < edits && earlier[removed] > earlier[removed - 1])) {
-            keepUntil(earlier[removed]);
-            rows_.push_back({'+', newLines[--now]});
-        } else {
-            keepUntil(earlier[--removed] + 1);
-            rows_.push_back({'-', oldLines[--old]});
-        }
+    constexpr bool kRemovedLinesFirst = true;
+    dtl::Diff<std::string_view> diff(linesOf(before), linesOf(after), kRemovedLinesFirst);
+    diff.compose();
+    for (const auto& [line, edit] : diff.getSes().getSequence()) {
+        rows_.push_back({markOf(edit.type), line});
     }
-    keepUntil(0);
-    std::ranges::reverse(rows_);
 }
 
 std::vector<bool> Diff::shownRows(std::size_t context) const {
@@ -89,6 +51,7 @@ std::vector<bool> Diff::shownRows(std::size_t context) const {
     return shown;
 }
 
+// libdtl's own hunks do not mark a missing final newline, without which `patch` refuses them.
 std::string Diff::unified(const std::string& fileName, std::size_t context) const {
     // A tab ends a name that has spaces in it.
     std::string text =
