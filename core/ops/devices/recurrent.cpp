@@ -1,5 +1,6 @@
 // cuDNN's recurrent layers, and the fused cells.
 
+#include "core/ops/nn/recurrent.h"
 #include "core/ops/devices/device_ops.h"
 #include "core/ops/devices/reference.h"
 #include "core/ops/nn/formulas.h"
@@ -95,12 +96,6 @@ void defineLayers(Registry& registry) {
         .tag(kDeviceOnly);
 }
 
-Tensors split(const Tensor& joint, Int count) {
-    require(joint.dim() == 2 && joint.size(1) > 0 && joint.size(1) % count == 0, "shape {} does not hold {} gates",
-            joint.sizes(), count);
-    return callAll("split.Tensor", {joint, joint.size(1) / count, 1});
-}
-
 Tensor sideBySide(std::vector<Tensor> parts) {
     return call("cat", {std::move(parts), 1});
 }
@@ -114,7 +109,7 @@ Tensor share(const Read& read, std::string_view side) {
 
 /// The hidden state, the memory, and the four gates.
 Tensors lstmCell(const Read& read) {
-    const Tensors sums = split(share(read, "input") + share(read, "hidden"), 4);
+    const Tensors sums = gatesOf(share(read, "input") + share(read, "hidden"), 4);
     const std::vector<Tensor> gates{aten("sigmoid", sums[0]), aten("sigmoid", sums[1]), aten("tanh", sums[2]),
                                     aten("sigmoid", sums[3])};
     const Tensor memory = gates[1] * read("cx") + gates[0] * gates[2];
@@ -123,8 +118,8 @@ Tensors lstmCell(const Read& read) {
 
 /// The hidden state, and what backward needs: three gates, the old state and the state's share of the candidate.
 Tensors gruCell(const Read& read) {
-    const Tensors input = split(share(read, "input"), 3);
-    const Tensors hidden = split(share(read, "hidden"), 3);
+    const Tensors input = gatesOf(share(read, "input"), 3);
+    const Tensors hidden = gatesOf(share(read, "hidden"), 3);
     const Tensor reset = aten("sigmoid", input[0] + hidden[0]);
     const Tensor update = aten("sigmoid", input[1] + hidden[1]);
     const Tensor candidate = aten("tanh", input[2] + reset * hidden[2]);
@@ -148,7 +143,7 @@ void giveShares(NodeCall& node, const Tensor& ofInput, const Tensor& ofHidden) {
 }
 
 void differentiateLstmCell(NodeCall& node) {
-    const Tensors gates = split(savedGates(node, lstmCell, "result2"), 4);
+    const Tensors gates = gatesOf(savedGates(node, lstmCell, "result2"), 4);
     const Tensor squashed = aten("tanh", node.saved("result1"));
     const Tensor ofHidden = node.gradOrZeros(0);
     const Tensor ofMemory = plus(aten("tanh_backward", ofHidden * gates[3], squashed), node.grad(1));
@@ -161,7 +156,7 @@ void differentiateLstmCell(NodeCall& node) {
 }
 
 void differentiateGruCell(NodeCall& node) {
-    const Tensors saved = split(savedGates(node, gruCell, "result1"), 5);
+    const Tensors saved = gatesOf(savedGates(node, gruCell, "result1"), 5);
     const auto [reset, update, candidate, before, hiddenShare] =
         std::tie(saved[0], saved[1], saved[2], saved[3], saved[4]);
     const Tensor ofCandidate = aten("tanh_backward", node.grad() * (1.0 - update), candidate);

@@ -1,4 +1,6 @@
 // Recurrent cells and layers, as composites. See Note [Order of ops].
+#include "core/ops/nn/recurrent.h"
+
 #include "core/ops/nn/formulas.h"
 #include "core/ops/nn/nn_ops.h"
 #include "core/ops/nn/support.h"
@@ -22,12 +24,6 @@ using Cell = State (*)(const std::function<Tensor()>& fromInput, const State&, c
 
 Tensor fromHidden(const State& state, const Weights& weights) {
     return aten("linear", state[0], weights.hidden, weights.hiddenBias);
-}
-
-Tensors gatesOf(const Tensor& joint, Int count) {
-    require(joint.dim() == 2 && joint.size(1) > 0 && joint.size(1) % count == 0, "shape {} does not hold {} gates",
-            joint.sizes(), count);
-    return callAll("unsafe_split.Tensor", {joint, joint.size(1) / count, 1});
 }
 
 Tensor summedShares(const std::function<Tensor()>& fromInput, const State& state, const Weights& weights) {
@@ -150,6 +146,12 @@ void define(Registry& registry, const char* name, const char* stateType, Cell ce
 }
 
 } // namespace
+
+Tensors gatesOf(const Tensor& joint, Int count) {
+    require(joint.dim() == 2 && joint.size(1) > 0 && joint.size(1) % count == 0, "shape {} does not hold {} gates",
+            joint.sizes(), count);
+    return callAll("unsafe_split.Tensor", {joint, joint.size(1) / count, 1});
+}
 
 void defineRecurrent(Registry& registry) {
     define(registry, "rnn_tanh", "Tensor", tanhCell);

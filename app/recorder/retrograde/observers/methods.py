@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +13,7 @@ import torch
 from ..pytorch.patches import Patches, forget_cached_descriptors
 from ..pytorch.schemas import OpSchema, Reads
 from ..pytorch.switch import Tapping, grad_mode, is_recording, is_tapping, native
-from ..source.files import is_user_file
+from ..source.files import is_pytorch_file, is_user_file
 from ..state.events import flatten
 from ..state.recorder import Recorder
 from ..state.tensors import read_grad, read_grad_fn
@@ -24,7 +23,6 @@ from .ops import OpObserver
 
 Tensor = torch.Tensor
 _BASE = native.TensorBase
-_PYTORCH_FOLDER = os.path.join(os.path.dirname(torch.__file__), "")
 
 
 class MethodObserver:
@@ -194,7 +192,7 @@ class MethodObserver:
             with recorder.observing():
                 stack = recorder.here()
                 # PyTorch's own Python code only compares addresses.
-                if stack.frames and not stack.frames[-1].code.co_filename.startswith(_PYTORCH_FOLDER):
+                if stack.frames and not is_pytorch_file(stack.frames[-1].code.co_filename):
                     recorder.raw_memory.expose(tensor, stack)
         return original(tensor)
 

@@ -39,8 +39,9 @@ def _identify_saved_outputs(event: OpEvent, node: Node, results: Any) -> None:
 
 def _is_on_its_way(copy: Tensor, values: list[Any], non_blocking_at: int) -> bool:
     """A copy to the host that does not block holds anything at all until the program has waited for it."""
-    is_from_device = any(isinstance(value, Tensor) and not value.is_cpu for value in values)
-    return bool(copy.is_cpu and values[non_blocking_at] and is_from_device)
+    if not values[non_blocking_at] or not copy.is_cpu:
+        return False
+    return any(isinstance(value, Tensor) and not value.is_cpu for value in values)
 
 
 class OpObserver:

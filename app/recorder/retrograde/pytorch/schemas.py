@@ -137,8 +137,10 @@ class OpSchema:
 
     def is_composite_for(self, keys: Any) -> bool:
         """Whether the device of a call with these dispatch keys lacks a kernel that other devices have."""
+        if not self.may_be_composite:
+            return False
         backend = next((name for name, key in _BACKEND_KEYS.items() if keys.has(key)), None)
-        return self.may_be_composite and (backend is None or not self.has_kernel(backend))
+        return backend is None or not self.has_kernel(backend)
 
     def positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         """All arguments in schema order."""

@@ -70,7 +70,7 @@ class Tap:
                 if schema.may_redispatch and listener is not None:
                     if (key := _key_that_redispatches(schema, keys)) is not None:
                         return schema.op._op_dk(key, *args, **kwargs)
-                    if schema.may_be_composite and schema.is_composite_for(keys):
+                    if schema.is_composite_for(keys):
                         return schema.op.redispatch(keys.remove(KEY), *args, **kwargs)
                 set_tapping(False)
                 try:

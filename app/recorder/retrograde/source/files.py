@@ -61,6 +61,10 @@ def _pytorch_folders() -> tuple[str, ...]:
     return tuple(_paths_of("torch"))
 
 
+def is_pytorch_file(path: str) -> bool:
+    return path.startswith(_pytorch_folders())
+
+
 def _is_installed(path: str) -> bool:
     return any(folder in path for folder in _PACKAGE_FOLDERS) or path.startswith(tuple(site.getsitepackages()))
 

@@ -47,6 +47,23 @@ std::string plainName(std::string_view name) {
     return letters;
 }
 
+/// Puts the statement into a `with` block, and adds `importLine` unless the file has all of `names`.
+Ways runUnder(const Scene& scene, const char* context, std::initializer_list<const char*> names,
+              const char* importLine) {
+    const Stmt& stmt = *scene.site.stmt;
+    std::optional<Replacements> wrapped = stmt.header == stmt.span ? scene.map.wrapInWith(stmt, context) : std::nullopt;
+    if (!wrapped) {
+        return {};
+    }
+    const auto isImported = [&](const char* name) {
+        return scene.map.isImported(Expr{.kind = ExprKind::Name, .text = name});
+    };
+    if (!std::ranges::all_of(names, isImported)) {
+        wrapped->push_back(scene.map.addImport(importLine));
+    }
+    return {{*wrapped}};
+}
+
 } // namespace
 
 Ways dropInplaceFlag(const Scene& scene) {
@@ -112,33 +129,12 @@ Ways dropAttentionWeights(const Scene& scene) {
 }
 
 Ways useMathAttention(const Scene& scene) {
-    const Stmt& stmt = *scene.site.stmt;
-    std::optional<Replacements> wrapped =
-        stmt.header == stmt.span ? scene.map.wrapInWith(stmt, "sdpa_kernel(SDPBackend.MATH)") : std::nullopt;
-    if (!wrapped) {
-        return {};
-    }
-    const auto isImported = [&](const char* name) {
-        return scene.map.isImported(Expr{.kind = ExprKind::Name, .text = name});
-    };
-    if (!isImported("sdpa_kernel") || !isImported("SDPBackend")) {
-        wrapped->push_back(scene.map.addImport("from torch.nn.attention import SDPBackend, sdpa_kernel"));
-    }
-    return {{*wrapped}};
+    return runUnder(scene, "sdpa_kernel(SDPBackend.MATH)", {"sdpa_kernel", "SDPBackend"},
+                    "from torch.nn.attention import SDPBackend, sdpa_kernel");
 }
 
 Ways disableCudnn(const Scene& scene) {
-    const Stmt& stmt = *scene.site.stmt;
-    std::optional<Replacements> wrapped = stmt.header == stmt.span
-                                              ? scene.map.wrapInWith(stmt, "torch.backends.cudnn.flags(enabled=False)")
-                                              : std::nullopt;
-    if (!wrapped) {
-        return {};
-    }
-    if (!scene.map.isImported(Expr{.kind = ExprKind::Name, .text = "torch"})) {
-        wrapped->push_back(scene.map.addImport("import torch"));
-    }
-    return {{*wrapped}};
+    return runUnder(scene, "torch.backends.cudnn.flags(enabled=False)", {"torch"}, "import torch");
 }
 
 Ways useFiniteMask(const Scene& scene) {
