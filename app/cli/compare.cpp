@@ -7,7 +7,7 @@
 #include "core/analysis/findings/wording.h"
 #include "core/load/load.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <cmath>

@@ -8,7 +8,7 @@
 #include "core/program/operands.h"
 #include "core/trace/fault_detail.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace retrograde {
 namespace {

@@ -3,7 +3,7 @@
 #include "core/autograd/saved.h"
 #include "core/program/operands.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace retrograde {
 namespace {

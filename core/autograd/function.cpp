@@ -4,7 +4,7 @@
 #include "core/autograd/nodes.h"
 #include "core/trace/fault_detail.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

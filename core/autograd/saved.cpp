@@ -2,7 +2,7 @@
 
 #include "core/autograd/history.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace retrograde {
 namespace {

@@ -6,7 +6,7 @@
 #include "core/engine/engine.h"
 #include "core/trace/fault_detail.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace retrograde {
 namespace {

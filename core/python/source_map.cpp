@@ -2,7 +2,7 @@
 
 #include "core/python/walk.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -3,7 +3,7 @@
 #include "core/tensor/errors.h"
 #include "core/tensor/huge_pages.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdlib>
 #include <cstring>

@@ -3,7 +3,7 @@
 
 set(common_headers
     <absl/container/flat_hash_map.h> <absl/container/inlined_vector.h> <boost/smart_ptr/intrusive_ptr.hpp>
-    <boost/smart_ptr/intrusive_ref_counter.hpp> <fmt/core.h> <algorithm> <array> <cmath> <deque> <filesystem>
+    <boost/smart_ptr/intrusive_ref_counter.hpp> <fmt/format.h> <algorithm> <array> <cmath> <deque> <filesystem>
     <functional> <map> <memory> <numeric> <optional> <set> <span> <string> <unordered_map> <unordered_set> <variant>
     <vector>)
 set(qt_headers <QFileInfo> <QGuiApplication> <QIcon> <QPainter> <QPalette> <QTimer> <QtEvents>)

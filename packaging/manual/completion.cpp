@@ -2,7 +2,7 @@
 #include "app/cli/run_options.h"
 #include "packaging/manual/manual.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace retrograde::manual {
 namespace {

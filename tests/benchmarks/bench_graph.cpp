@@ -10,7 +10,7 @@
 
 #include <QApplication>
 #include <QProcess>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/resource.h>
 
 #include <algorithm>

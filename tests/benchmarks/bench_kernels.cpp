@@ -8,7 +8,7 @@
 
 #include <QCoreApplication>
 #include <QTemporaryDir>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <ctime>

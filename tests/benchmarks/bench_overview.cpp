@@ -8,7 +8,7 @@
 #include <QApplication>
 #include <QElapsedTimer>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <ctime>

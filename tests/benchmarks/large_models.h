@@ -2,7 +2,7 @@
 
 // Model files with the graphs of large models and tiny tensors.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <string>
 

@@ -6,7 +6,7 @@
 #include "core/analysis/findings/wording.h"
 #include "core/trace/iterations.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <deque>

@@ -2,7 +2,7 @@
 
 #include "core/analysis/findings/source_text.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace retrograde {
 namespace {

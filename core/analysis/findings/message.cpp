@@ -1,6 +1,6 @@
 #include "core/analysis/findings/message.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cctype>
 

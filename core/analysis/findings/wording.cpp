@@ -6,7 +6,7 @@
 #include "core/python/text.h"
 #include "core/trace/iterations.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

@@ -5,7 +5,7 @@
 #include "core/analysis/fixes/diff.h"
 #include "core/analysis/fixes/plan.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <filesystem>

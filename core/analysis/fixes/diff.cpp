@@ -1,7 +1,7 @@
 #include "core/analysis/fixes/diff.h"
 
 #include <dtl/dtl.hpp>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -7,7 +7,7 @@
 #include "core/analysis/shrink/fills.h"
 #include "core/analysis/shrink/shrink.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -2,7 +2,7 @@
 
 #include "core/program/operands.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace retrograde {
 

@@ -6,7 +6,7 @@
 #include "core/load/formats/zip_archive.h"
 #include "core/load/input_error.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

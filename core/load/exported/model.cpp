@@ -1,6 +1,6 @@
 #include "core/load/exported/model.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

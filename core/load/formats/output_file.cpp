@@ -4,7 +4,7 @@
 #include "core/load/input_error.h"
 #include "core/trace/trace.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <filesystem>
 

@@ -3,7 +3,7 @@
 #include "core/load/formats/files.h"
 #include "core/load/input_error.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <zip.h>
 
 #include <utility>

@@ -5,7 +5,7 @@
 #include "core/load/script/torch/bridge.h"
 #include "core/python/text.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

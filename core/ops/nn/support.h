@@ -5,7 +5,7 @@
 #include "core/kernels/layers.h"
 #include "core/kernels/parallel.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace retrograde::nn {
 

@@ -5,7 +5,7 @@
 #include "core/autograd/op.h"
 #include "core/ops/support/functional.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace retrograde::ops {
 

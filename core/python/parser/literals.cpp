@@ -3,7 +3,7 @@
 #include "core/python/parser/parser.h"
 #include "core/python/text.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <utf8.h>
 
 #include <charconv>

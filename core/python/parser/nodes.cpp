@@ -3,7 +3,7 @@
 #include "core/python/parser/parser.h"
 #include "core/python/stack_guard.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace retrograde::python {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "core/python/parser/parser.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace retrograde::python {
 

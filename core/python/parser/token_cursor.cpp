@@ -1,6 +1,6 @@
 #include "core/python/parser/token_cursor.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 

@@ -3,7 +3,7 @@
 #include "core/analysis/findings/wording.h"
 #include "core/analysis/fixes/patches/rewrites.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

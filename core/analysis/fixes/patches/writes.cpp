@@ -4,7 +4,7 @@
 #include "core/analysis/fixes/split_dimension.h"
 #include "core/ops/ops.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

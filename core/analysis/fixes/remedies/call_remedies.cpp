@@ -3,7 +3,7 @@
 #include "core/analysis/fixes/remedies/proposer.h"
 #include "core/trace/fault_detail.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

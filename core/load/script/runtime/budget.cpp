@@ -2,7 +2,7 @@
 
 #include "core/load/script/syntax/rejection.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <utility>

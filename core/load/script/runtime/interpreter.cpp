@@ -4,7 +4,7 @@
 
 #include "core/load/script/runtime/operations.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

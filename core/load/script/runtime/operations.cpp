@@ -3,7 +3,7 @@
 #include "core/load/script/runtime/format.h"
 #include "core/load/script/runtime/objects.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

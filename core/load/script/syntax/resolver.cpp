@@ -2,7 +2,7 @@
 
 #include "core/python/stack_guard.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <optional>
 #include <unordered_map>

@@ -2,7 +2,7 @@
 
 #include "core/load/script/torch/bindings.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace retrograde::script {
 namespace {

@@ -4,7 +4,7 @@
 #include "core/load/script/torch/bindings.h"
 #include "core/trace/fault_detail.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
