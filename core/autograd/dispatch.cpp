@@ -6,7 +6,7 @@
 #include "core/program/operands.h"
 #include "core/trace/fault_detail.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -14,6 +14,7 @@ namespace retrograde {
 namespace {
 
 const Symbol kDetach("detach");
+const Symbol kConjugate("_conj");
 
 template <class Test>
 bool anyTensor(const Value& value, Test test) {
@@ -25,7 +26,7 @@ bool anyTensor(const Value& value, Test test) {
 /// Files can say anything. A value of another wrong kind is refused when the op reads it.
 bool fits(ParameterType type, const Value& argument) {
     if (type == ParameterType::Tensor) {
-        return argument.isTensor() || argument.isNumber() || argument.isNone();
+        return argument.isTensor() || argument.isNumber() || argument.isNone() || isComplexNumber(argument);
     }
     if (type == ParameterType::TensorList) {
         return argument.isTensorList() || argument.isNone() || argument == Value(Value::Integers());
@@ -62,7 +63,7 @@ void completeArguments(const Schema& schema, Values& arguments) {
 
 void wrapNumbers(Runtime& runtime, const Schema& schema, Values& arguments) {
     for (std::size_t i = 0; i < arguments.size(); ++i) {
-        if (schema.parameters[i].type == ParameterType::Tensor && arguments[i].isNumber()) {
+        if (schema.parameters[i].type == ParameterType::Tensor && !arguments[i].isTensor() && !arguments[i].isNone()) {
             arguments[i] = runtime.makeNumber(arguments[i]);
         }
     }
@@ -112,7 +113,18 @@ void checkOverlap(Runtime& runtime, const OpDef& op, const Values& arguments) {
     }
 }
 
-/// Complex tensors have shapes alone, and so has whatever is made from one or with such a type.
+bool hasComplexArgument(const Schema& schema, const Values& arguments) {
+    for (std::size_t i = 0; i < arguments.size(); ++i) {
+        const Value& argument = arguments[i];
+        if (anyTensor(argument, [](const Tensor& tensor) { return isComplex(tensor.dtype()); }) ||
+            (argument.is<DType>() && isComplex(argument.dtype())) ||
+            (isComplexNumber(argument) && schema.parameters[i].type == ParameterType::Scalar)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 bool hasValues(const Runtime& runtime, const OpDef& op, const Values& arguments) {
     if (runtime.options.shapesOnly || runtime.withoutValues) {
         return false;
@@ -120,10 +132,7 @@ bool hasValues(const Runtime& runtime, const OpDef& op, const Values& arguments)
     for (std::size_t i = 0; i < arguments.size(); ++i) {
         const Value& argument = arguments[i];
         const bool isRead = !op.has(kFactory) && !(i == 0 && op.has(kOverwritesSelf) && op.inPlace);
-        const auto lacksValues = [&](const Tensor& tensor) {
-            return isRead ? !tensor.hasValues() : isComplex(tensor.dtype());
-        };
-        if (anyTensor(argument, lacksValues) || (argument.is<DType>() && isComplex(argument.dtype()))) {
+        if (isRead && anyTensor(argument, [](const Tensor& tensor) { return !tensor.hasValues(); })) {
             return false;
         }
     }
@@ -158,8 +167,15 @@ Tensors runKernel(Runtime& runtime, const OpDef& op, const Values& arguments) {
     if (op.inPlace) {
         checkOverlap(runtime, op, arguments);
     }
-    OpCall call(op.schema, arguments, hasValues(runtime, op, arguments), runtime.generator);
-    op.forward(call);
+    const bool isComplexCall = hasComplexArgument(op.schema, arguments);
+    const bool hasKernel = !isComplexCall || op.complexForward;
+    const bool computes = hasValues(runtime, op, arguments);
+    // Its derivative would lack the conjugations. An opaque op, which is in no registry, brings PyTorch's own.
+    if (!hasKernel && computes && runtime.registry.find(op.schema.overload.str()) == &op) {
+        throw Unsupported(fmt::format("{} for complex tensors", op.schema.name));
+    }
+    OpCall call(op.schema, arguments, hasKernel && computes, runtime.generator);
+    (isComplexCall && hasKernel ? op.complexForward : op.forward)(call);
     Tensors outputs;
     for (std::optional<Array>& result : call.outputs) {
         if (!result) {
@@ -193,12 +209,15 @@ Tensors runView(Runtime& runtime, const OpDef& op, const Values& arguments) {
     }
     const Variable& source = *self.variable();
     Tensors outputs;
-    for (const Layout& layout : op.view(Arguments(op.schema, arguments))) {
-        if (layout.extent() > source.storage->elements) {
+    for (Layout& layout : op.view(Arguments(op.schema, arguments))) {
+        if (layout.dtype == self.dtype()) {
+            layout.isConjugate = self.layout().isConjugate != (op.schema.overload == kConjugate);
+        }
+        if (layout.extent() > source.storage->elementsOf(layout.dtype)) {
             throw OpError(fmt::format("a view of shape {} with strides {} at offset {} reaches past the {} elements "
                                       "of its storage",
                                       shapeText(layout.sizes), shapeText(layout.strides), layout.offset,
-                                      source.storage->elements));
+                                      source.storage->elementsOf(layout.dtype)));
         }
         if (op.inPlace) {
             runtime.move(self, source.storage, runtime.intern(layout));

@@ -29,10 +29,13 @@ struct Storage final : Counted, Listed {
     using Counted::Counted;
     ~Storage() override;
 
+    /// It may be viewed as complex numbers and as their parts.
+    std::int64_t elementsOf(DType dtype) const { return heldBytes / heldSize(dtype); }
+
     StorageId id;
     /// Every kind of non-finite value that it has held; zero spares its views a scan.
     std::uint8_t nonFinite = kFinite;
-    std::int64_t elements = 0;
+    std::int64_t heldBytes = 0;
     /// Null for a shape alone.
     BufferPtr buffer;
 };

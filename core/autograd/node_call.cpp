@@ -3,7 +3,7 @@
 #include "core/autograd/nodes.h"
 #include "core/autograd/op_node.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -86,7 +86,7 @@ bool NodeCall::has(std::string_view name) const {
 
 const Layout& NodeCall::layout(std::string_view name, std::size_t item) const {
     const Argument& argument = argumentOf(node_, positionOfItem(node_, name, item));
-    if (argument.isNumber()) {
+    if (argument.isNumber() || isComplexNumber(argument)) {
         return *runtime_.intern(Layout::contiguous({}, wrappedNumberType(argument)));
     }
     const TensorId tensor = argument.isTensorList() ? argument.tensors()[item] : argument.tensor();

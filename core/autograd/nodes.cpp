@@ -25,10 +25,30 @@ Tensor copyWithStrides(const Tensor& source, const Shape& strides) {
     return call("copy_", {call("empty_strided", {source.sizes(), strides, source.dtype()}), source});
 }
 
-/// Note [Views of another type]: a storage holds elements of one type, so the result of `view_as_complex` and the
-/// like has a storage of its own, and shares only its base and version counter. Values cannot pass between the two.
+/// Note [Views of another type]: complex numbers and their parts lie in one storage. Any other view that changes the
+/// type has a storage of its own, and shares only its base and version counter. Values cannot pass between the two.
+bool areUnrelatedTypes(const Layout& base, const Layout& view) {
+    return realTypeOf(base.dtype) != realTypeOf(view.dtype);
+}
+
 Tensor unknownGradient(const Layout& layout) {
     return constant(Array::shapeOnly(layout.denseLike()));
+}
+
+/// The gradient of what the storage holds, in real numbers, from that of a tensor with this layout.
+Tensor gradientOfPairs(const Tensor& gradient, const Layout& layout) {
+    if (!isComplex(layout.dtype)) {
+        return gradient;
+    }
+    return call("view_as_real", {call(layout.isConjugate ? "_conj_physical" : "clone", {gradient})});
+}
+
+Tensor gradientFromPairs(const Tensor& pairs, const Layout& layout) {
+    if (!isComplex(layout.dtype)) {
+        return pairs;
+    }
+    const Tensor gradient = call("view_as_complex", {call("clone", {pairs, "contiguous_format"})});
+    return layout.isConjugate ? call("_conj_physical", {gradient}) : gradient;
 }
 
 } // namespace
@@ -72,7 +92,8 @@ Tensors AccumulateGrad::apply(Tensors& gradients) {
         // A sparse gradient is recorded with strides of zero and no values, and is replaced by the sum.
         const bool isSparse = !grad.hasValues() && grad.layout().hasInternalOverlap();
         grad = call(createsGraph || isSparse ? "add.Tensor" : "add_.Tensor", {grad, incoming});
-    } else if (!createsGraph && incoming.variable()->references == 1 && fitsLeaf(incoming.layout(), leaf.layout())) {
+    } else if (!createsGraph && incoming.variable()->references == 1 && !incoming.layout().isConjugate &&
+               fitsLeaf(incoming.layout(), leaf.layout())) {
         grad = runtime.makeAlias(incoming, Origin::Detach); // Nobody else holds it, so no copy is needed.
     } else if (leaf.layout().isDense()) {
         grad = copyWithStrides(incoming, leaf.strides());
@@ -106,25 +127,26 @@ Tensors CopySlices::apply(Tensors& gradients) {
         runtime.complain({.kind = FaultKind::GraphFreed,
                           .message = "an earlier backward call freed the node of the write through a view"});
     }
-    if (viewLayout.dtype != baseLayout.dtype) {
+    if (areUnrelatedTypes(baseLayout, viewLayout)) {
         Tensors unknown{unknownGradient(viewLayout)};
         Tensors results = NodePtr(wrapped)->apply(unknown);
         results.resize(edges.size());
         results[0] = unknownGradient(baseLayout);
         return results;
     }
-    const Tensor whole = copyWithStrides(gradients[0], baseLayout.strides);
-    const Tensor slice =
-        call("as_strided", {whole, viewLayout.sizes, viewLayout.strides, viewLayout.offset - baseLayout.offset});
-    Tensors inner{call("clone", {slice, "contiguous_format"})};
+    const Layout base = baseLayout.asPairs();
+    const Layout view = viewLayout.asPairs();
+    const Tensor whole = copyWithStrides(gradientOfPairs(gradients[0], baseLayout), base.strides);
+    const Tensor slice = call("as_strided", {whole, view.sizes, view.strides, view.offset - base.offset});
+    Tensors inner{gradientFromPairs(call("clone", {slice, "contiguous_format"}), viewLayout)};
     const NodePtr node = wrapped;
     const bool wantsBase = runtime.context.wanted[0];
     Tensors results = node->apply(inner);
     results.resize(edges.size());
     if (wantsBase) {
-        call("copy_", {slice, results[0] ? results[0] : zerosLike(viewLayout)});
+        call("copy_", {slice, results[0] ? gradientOfPairs(results[0], viewLayout) : zerosLike(view)});
     }
-    results[0] = wantsBase ? whole : Tensor();
+    results[0] = wantsBase ? gradientFromPairs(whole, baseLayout) : Tensor();
     return results;
 }
 
@@ -152,11 +174,15 @@ Tensors AsStridedNode::apply(Tensors& gradients) {
     if (!gradients[0] || !runtime.context.wanted[0]) {
         return Tensors(1);
     }
-    if (viewLayout.dtype != baseLayout.dtype) {
+    if (areUnrelatedTypes(baseLayout, viewLayout)) {
         return {unknownGradient(baseLayout)};
     }
-    return {call("as_strided_backward", {gradients[0], baseLayout.sizes, baseLayout.strides, baseLayout.offset,
-                                         viewLayout.sizes, viewLayout.strides, viewLayout.offset})};
+    const Layout base = baseLayout.asPairs();
+    const Layout view = viewLayout.asPairs();
+    const Tensor pairs =
+        call("as_strided_backward", {gradientOfPairs(gradients[0], viewLayout), base.sizes, base.strides, base.offset,
+                                     view.sizes, view.strides, view.offset});
+    return {gradientFromPairs(pairs, baseLayout)};
 }
 
 } // namespace retrograde

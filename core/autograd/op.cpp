@@ -28,6 +28,9 @@ OpBuilder::OpBuilder(Registry& registry, std::string_view schema) : registry_(re
 }
 
 OpBuilder::~OpBuilder() {
+    if (takesComplex_) {
+        op_.complexForward = op_.forward;
+    }
     std::sort(op_.slots.begin(), op_.slots.end(), [](const SlotDef& a, const SlotDef& b) {
         return std::tie(a.isOutput, a.name.str()) < std::tie(b.isOutput, b.name.str());
     });
@@ -43,6 +46,11 @@ OpBuilder::~OpBuilder() {
 
 OpBuilder& OpBuilder::forward(std::function<void(OpCall&)> rule) {
     op_.forward = std::move(rule);
+    return *this;
+}
+
+OpBuilder& OpBuilder::takesComplex() {
+    takesComplex_ = true;
     return *this;
 }
 
@@ -154,6 +162,14 @@ void Registry::add(OpDef op) {
         throw std::logic_error(added.schema.overload.str() + " is defined twice");
     }
     byName_[added.schema.name].push_back(&added);
+}
+
+OpDef& Registry::amend(std::string_view overload) {
+    const auto found = std::ranges::find(ops_, find(overload), [](const OpDef& op) { return &op; });
+    if (found == ops_.end()) {
+        throw std::logic_error(std::string(overload) + " is not defined");
+    }
+    return *found;
 }
 
 void Registry::describe(std::string_view name, const OpFacts& facts) {

@@ -163,6 +163,11 @@ struct OpDef {
     std::function<void(OpCall&)> forward;
     std::function<ViewLayouts(const Arguments&)> view;
     std::function<Tensors(const Arguments&)> composite;
+    /// Takes the place of `forward` where an argument is complex. Without it, such a call runs on shapes alone
+    /// or is unsupported.
+    std::function<void(OpCall&)> complexForward;
+    /// Its derivative is written for real numbers, and holds for complex ones between two conjugations.
+    bool isHolomorphic = false;
 
     bool inPlace = false;
     /// For an in-place op, the overload that gives the same result out of place, if one is declared.
@@ -199,6 +204,8 @@ public:
     OpBuilder& operator=(const OpBuilder&) = delete;
 
     OpBuilder& forward(std::function<void(OpCall&)> rule);
+    /// The forward rule handles complex arguments too.
+    OpBuilder& takesComplex();
     /// The results alias the first argument. With writesSelf, the op changes that tensor's own layout.
     OpBuilder& view(std::function<Layout(const Arguments&)> rule);
     /// Any number of views, returned as a list.
@@ -237,12 +244,15 @@ private:
     Registry& registry_;
     OpDef op_;
     Symbol inPlaceTwin_;
+    bool takesComplex_ = false;
 };
 
 class Registry {
 public:
     OpBuilder op(std::string_view schema) { return {*this, schema}; }
     void add(OpDef op);
+    /// For adding to a definition. The overload must exist.
+    OpDef& amend(std::string_view overload);
     /// Declares what is known of an op that the engine lacks, by its name without an overload. A name that ends in
     /// `*` stands for all that begin so.
     void describe(std::string_view name, const OpFacts& facts);

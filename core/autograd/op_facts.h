@@ -56,9 +56,12 @@ enum OpTrait : std::uint32_t {
     kElementwiseLoss = 1U << 22,
     /// Inserts a dimension of size 1.
     kAddsDimension = 1U << 23,
-    /// Only a GPU has a kernel for it. A result that it gives without values is a workspace, whose layout a replay
-    /// takes from the recording.
+    /// Only a GPU has a kernel for it.
     kDeviceOnly = 1U << 24,
+    /// It exchanges tensors with other ranks.
+    kCollective = 1U << 25,
+    /// Its results hang on signs or on rounding, as a decomposition's do, so a replay takes PyTorch's.
+    kUnstable = 1U << 26,
 
     // The classes of PyTorch's partitioner. It takes a pointwise op for cheap unless a tag says otherwise.
 

@@ -3,7 +3,7 @@
 #include "core/autograd/history.h"
 #include "core/trace/fault_detail.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -20,6 +20,19 @@ std::span<const Tensor> itemsOf(const Parameter& parameter, const Value& value) 
 /// A view made in no_grad mode requires grad if its base does, but no gradient goes to it.
 bool hasGradientEdge(const Tensor& tensor) {
     return tensor && (gradFnOf(tensor).node || tensor.variable()->requiresGrad);
+}
+
+bool isComplexTensor(const Tensor& tensor) {
+    return tensor && isComplex(tensor.dtype());
+}
+
+Tensors conjugated(Tensors tensors) {
+    for (Tensor& tensor : tensors) {
+        if (isComplexTensor(tensor)) {
+            tensor = call("_conj_physical", {tensor});
+        }
+    }
+    return tensors;
 }
 
 } // namespace
@@ -83,6 +96,15 @@ void OpNode::saveOutputs(const Tensors& outputs) {
 }
 
 Tensors OpNode::apply(Tensors& gradients) {
+    // For a holomorphic f, the gradient is conj(f') times the one that arrives.
+    if (op.isHolomorphic && std::ranges::any_of(gradients, isComplexTensor)) {
+        Tensors conjugates = conjugated(gradients);
+        return conjugated(differentiate(conjugates));
+    }
+    return differentiate(gradients);
+}
+
+Tensors OpNode::differentiate(Tensors& gradients) {
     NodeCall call(runtime, *this, gradients);
     if (!op.derivative) {
         runtime.fail({.kind = FaultKind::NotDifferentiable,

@@ -21,6 +21,7 @@ struct OpNode final : Node {
     absl::InlinedVector<SavedSlot, 1> slots;
 
 private:
+    Tensors differentiate(Tensors& gradients);
     void save(const Tensor& tensor, Symbol name, bool isOutput);
 };
 

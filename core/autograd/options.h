@@ -18,6 +18,8 @@ struct Limits {
     std::int64_t recursion = 1000;
     /// --max-steps: statements that a model file executes.
     std::int64_t steps = 20'000'000;
+    /// --max-loop-nodes: by which one `while` loop of a model file grows the graph that is alive.
+    std::int64_t loopNodes = 500'000;
     /// --max-script-bytes: the strings, lists and other Python values of a model file.
     std::int64_t scriptBytes = std::int64_t{512} << 20;
     /// --max-ops: ops that a run executes, those of derivatives included.

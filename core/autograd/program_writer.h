@@ -51,10 +51,19 @@ private:
     std::unordered_map<FailureId, InstructionId> lastUnwound_;
 };
 
+/// In the place of a tensor or a scalar, a list of two reals is a complex number.
+template <class T>
+bool isComplexNumber(const BasicValue<T>& value) {
+    return value.template is<typename BasicValue<T>::Reals>() && value.reals().size() == 2;
+}
+
 template <class T>
 DType wrappedNumberType(const BasicValue<T>& number) {
     if (number.template is<double>()) {
         return DType::Float64;
+    }
+    if (isComplexNumber(number)) {
+        return DType::Complex128;
     }
     return number.template is<bool>() ? DType::Bool : DType::Int64;
 }
@@ -65,6 +74,9 @@ BasicValue<T> unwrapNumber(const Tensor& number) {
     const Array array = number.array();
     if (array.dtype == DType::Bool) {
         return array.integerAt(0) != 0;
+    }
+    if (isComplex(array.dtype)) {
+        return array.asReal().toDoubles();
     }
     return isFloating(array.dtype) ? BasicValue<T>(array.at(0)) : BasicValue<T>(array.integerAt(0));
 }

@@ -6,7 +6,7 @@
 #include "core/tensor/huge_pages.h"
 #include "core/trace/iterations.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace retrograde {
 namespace {
@@ -273,11 +273,13 @@ CallbackId Runtime::newCallback() {
 
 NodeId Runtime::enrol(Node& node, Symbol name, NodeKind kind) {
     nodes_.add(&node);
+    ++livingNodeCount_;
     return trace_->nodes.add({.name = name, .kind = kind, .stack = context.stack, .born = tick()});
 }
 
 void Runtime::forget(const Node& node) {
     nodes_[node.id] = nullptr;
+    --livingNodeCount_;
     if (!finished_) {
         trace_->nodes[node.id].died = tick();
     }

@@ -163,6 +163,8 @@ public:
     /// Gives the current instruction a callback; none in a replay.
     CallbackId newCallback();
 
+    std::int64_t livingNodeCount() const { return livingNodeCount_; }
+
     // For the objects of graph.h.
     NodeId enrol(Node& node, Symbol name, NodeKind kind);
     void forget(const Node& node);
@@ -210,6 +212,7 @@ private:
     Living<Storage> storages_;
     absl::flat_hash_map<TensorId, Variable*> retaining_;
     Table<NodeId, Node*> nodes_;
+    std::int64_t livingNodeCount_ = 0;
     Table<HookHandle, HookState> hooks_;
 };
 

@@ -3,7 +3,7 @@
 #include "core/autograd/runtime.h"
 #include "core/kernels/kernels.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -11,8 +11,11 @@ namespace retrograde {
 namespace {
 
 std::uint8_t scanForNonFinite(const Array& array) {
-    if (!array.hasValues() || !isFloating(array.dtype)) {
+    if (!array.hasValues() || !isDifferentiable(array.dtype)) {
         return kFinite;
+    }
+    if (isComplex(array.dtype)) {
+        return scanForNonFinite(array.viewed(array.asPairs()));
     }
     if (array.hasInternalOverlap()) { // Each element of an expanded tensor is read once.
         Array once = array;
@@ -43,7 +46,7 @@ bool bumps(WriteKind kind) {
 
 bool coversStorage(const Variable& variable) {
     const Layout& layout = *variable.layout;
-    return layout.offset == 0 && layout.numel() == variable.storage->elements && layout.isDense();
+    return layout.offset == 0 && layout.numel() == variable.storage->elementsOf(layout.dtype) && layout.isDense();
 }
 
 } // namespace
@@ -99,7 +102,7 @@ Tensor Runtime::makeTensor(const Array& array, Origin origin) {
     storages_.push_back(*storage);
     storage->id = trace_->storages.add(
         {.bytes = elements * itemSize(array.dtype), .firstTensor = trace_->tensors.nextId(), .born = tick()});
-    storage->elements = elements;
+    storage->heldBytes = elements * heldSize(array.dtype);
     Tensor tensor = makeAlias(storage, intern(array), {}, {}, origin);
     if (array.hasValues() && (!options.shapesOnly || origin == Origin::Number)) {
         storage->nonFinite = trace_->tensors.back().nonFinite = scanForNonFinite(array);
@@ -112,10 +115,14 @@ Tensor Runtime::makeTensor(const Array& array, Origin origin) {
 Tensor Runtime::makeNumber(const Value& number) {
     const DType dtype = wrappedNumberType(number);
     const Array array = Array::empty({}, dtype);
-    withElement(dtype, [&]<class T>(T) {
-        *array.mutableData<T>() =
-            number.is<double>() ? static_cast<T>(number.real()) : static_cast<T>(number.integer());
-    });
+    if (isComplex(dtype)) {
+        std::ranges::copy(number.reals(), array.mutableData<double>());
+    } else {
+        withElement(dtype, [&]<class T>(T) {
+            *array.mutableData<T>() =
+                number.is<double>() ? static_cast<T>(number.real()) : static_cast<T>(number.integer());
+        });
+    }
     Tensor tensor = makeTensor(array, Origin::Number);
     tensor.variable()->isWrappedNumber = true;
     return tensor;
@@ -192,7 +199,7 @@ void Runtime::write(const Tensor& target, const Array& values, WriteKind kind) {
         }
         copyInto(variable.array(), values);
     }
-    if (variable.base && variable.base.dtype() != target.dtype()) {
+    if (variable.base && !variable.base.sharesStorageWith(target) && variable.base.dtype() != target.dtype()) {
         variable.base.variable()->storage->buffer = nullptr; // See Note [Views of another type].
     }
     recordWrite(target, kind, scanForNonFinite(variable.array()));

@@ -126,7 +126,10 @@ DType resultType(std::initializer_list<Tensor> operands) {
             continue;
         }
         const bool isNumber = operand.isWrappedNumber();
-        const DType dtype = isNumber && isFloating(operand.dtype()) ? DType::Float32 : operand.dtype();
+        DType dtype = operand.dtype();
+        if (isNumber && isDifferentiable(dtype)) {
+            dtype = isComplex(dtype) ? DType::Complex64 : DType::Float32;
+        }
         std::optional<DType>& rank = byRank[isNumber ? 2 : static_cast<std::size_t>(operand.dim() == 0)];
         rank = rank ? promoteTypes(*rank, dtype) : dtype;
     }

@@ -2,7 +2,7 @@
 
 #include "core/tensor/loop.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstring>
@@ -37,6 +37,9 @@ To elementAt(const Array& array, std::int64_t index) {
     if (index < 0 || index >= array.numel()) {
         throw OpError(fmt::format("a tensor of shape {} has no element {}", shapeText(array.sizes), index),
                       "IndexError");
+    }
+    if (isComplex(array.dtype)) {
+        return elementAt<To>(array.part(0), index);
     }
     std::int64_t position = 0;
     for (std::size_t d = array.sizes.size(); d-- > 0;) {
@@ -97,6 +100,24 @@ void withCodec(DType dtype, Visit visit) {
     }
 }
 
+void copyComplex(const Array& target, const Array& source) {
+    const Array real = isComplex(source.dtype) ? source.part(0) : source;
+    if (!isComplex(target.dtype)) {
+        copyInto(target, real);
+        return;
+    }
+    copyInto(target.part(0), real);
+    const Array imaginary = target.part(1);
+    if (!isComplex(source.dtype)) {
+        fill(imaginary, 0);
+        return;
+    }
+    copyInto(imaginary, source.part(1));
+    if (target.isConjugate != source.isConjugate) {
+        withFloating(imaginary.dtype, [&]<class T>(T) { changeEach<T>(imaginary, std::negate<T>()); });
+    }
+}
+
 } // namespace
 
 Array Array::empty(const Layout& layout) {
@@ -104,8 +125,20 @@ Array Array::empty(const Layout& layout) {
 }
 
 BufferPtr Array::bufferFor(const Layout& layout) {
-    const std::int64_t extent = layout.extent();
-    return isComplex(layout.dtype) ? nullptr : Buffer::allocate(extent * heldSize(layout.dtype));
+    return Buffer::allocate(layout.extent() * heldSize(layout.dtype));
+}
+
+Array Array::part(int which) const {
+    Array one = viewed(asPairs());
+    one.sizes.pop_back();
+    one.strides.pop_back();
+    one.offset += which;
+    return one;
+}
+
+Array Array::asReal() const {
+    const Array plain = isConjugate ? clone() : *this;
+    return plain.viewed(plain.asPairs());
 }
 
 Array Array::full(const Shape& sizes, DType dtype, double value) {
@@ -129,26 +162,24 @@ Array Array::fromBytes(const Shape& sizes, DType dtype, std::span<const std::byt
             fmt::format("{} bytes are not a {} tensor of shape {}", bytes.size(), dtypeName(dtype), shapeText(sizes)));
     }
     Array array = empty(sizes, dtype);
-    if (array.hasValues()) {
-        withCodec(dtype, [&]<class Held>(Held, auto decode, auto encode) {
-            Held* data = array.mutableData<Held>();
-            for (std::int64_t i = 0; i < count; ++i) {
-                decltype(encode(Held{})) stored{};
-                std::memcpy(&stored, bytes.data() + i * sizeof stored, sizeof stored);
-                data[i] = decode(stored); // NOLINT(bugprone-signed-char-misuse): int8 is a number.
-            }
-        });
-    }
+    withCodec(dtype, [&]<class Held>(Held, auto decode, auto encode) {
+        Held* data = array.mutableData<Held>();
+        for (std::int64_t i = 0, numbers = array.asPairs().numel(); i < numbers; ++i) {
+            decltype(encode(Held{})) stored{};
+            std::memcpy(&stored, bytes.data() + i * sizeof stored, sizeof stored);
+            data[i] = decode(stored); // NOLINT(bugprone-signed-char-misuse): int8 is a number.
+        }
+    });
     return array;
 }
 
 std::vector<std::byte> Array::toBytes() const {
     requireValues(*this);
-    const Array source = packed();
+    const Array source = asReal().packed();
     std::vector<std::byte> result(static_cast<std::size_t>(bytes()));
     withCodec(dtype, [&]<class Held>(Held, auto, auto encode) {
         const Held* data = source.data<Held>();
-        for (std::int64_t i = 0, count = numel(); i < count; ++i) {
+        for (std::int64_t i = 0, count = source.numel(); i < count; ++i) {
             const auto stored = encode(data[i]);
             std::memcpy(result.data() + i * sizeof stored, &stored, sizeof stored);
         }
@@ -164,8 +195,16 @@ std::int64_t Array::integerAt(std::int64_t index) const {
     return elementAt<std::int64_t>(*this, index);
 }
 
+std::complex<double> Array::complexAt(std::int64_t index) const {
+    if (!isComplex(dtype)) {
+        return at(index);
+    }
+    const double imaginary = part(1).at(index);
+    return {part(0).at(index), isConjugate ? -imaginary : imaginary};
+}
+
 std::vector<double> Array::toDoubles() const {
-    return toElements<double>(*this, DType::Float64);
+    return toElements<double>(isComplex(dtype) ? asReal() : *this, DType::Float64);
 }
 
 std::vector<std::int64_t> Array::toIntegers() const {
@@ -177,7 +216,7 @@ Array Array::packed(DType to) const {
     if (!hasValues()) {
         return shapeOnly(wanted);
     }
-    if (to == dtype && isContiguous()) {
+    if (to == dtype && isContiguous() && !isConjugate) {
         wanted.offset = offset;
         return viewed(wanted);
     }
@@ -195,12 +234,49 @@ Array Array::clone() const {
     return result;
 }
 
+std::pair<std::vector<double>, std::vector<double>> pairedDoubles(const Array& a, const Array& b) {
+    if (isComplex(a.dtype) == isComplex(b.dtype)) {
+        return {a.toDoubles(), b.toDoubles()};
+    }
+    return {a.packed(DType::Complex128).toDoubles(), b.packed(DType::Complex128).toDoubles()};
+}
+
+Array magnitudesOf(const Array& array, const Array* before) {
+    std::vector<double> parts = array.packed(DType::Complex128).toDoubles();
+    if (before != nullptr) {
+        std::ranges::transform(parts, before->packed(DType::Complex128).toDoubles(), parts.begin(),
+                               [](double now, double then) {
+                                   return now == then || (std::isnan(now) && std::isnan(then)) ? 0 : now - then;
+                               });
+    }
+    Array magnitudes = Array::empty(array.sizes, DType::Float64);
+    for (std::size_t i = 0; 2 * i < parts.size(); ++i) {
+        const double real = parts[2 * i];
+        const double imaginary = parts[2 * i + 1];
+        magnitudes.mutableData<double>()[i] =
+            std::isnan(real) || std::isnan(imaginary) ? NAN : std::hypot(real, imaginary);
+    }
+    return magnitudes;
+}
+
+std::string elementText(const Array& array, std::int64_t position, int digits) {
+    // The sign of a NaN means nothing.
+    const auto shown = [](double part) { return std::isnan(part) ? std::abs(part) : part; };
+    const std::complex<double> element = array.complexAt(position);
+    const std::string real = fmt::format("{:.{}g}", shown(element.real()), digits);
+    return isComplex(array.dtype) ? fmt::format("{}{:+.{}g}j", real, shown(element.imag()), digits) : real;
+}
+
 void copyInto(const Array& target, const Array& source) {
     const Layout from = source.expanded(target.sizes);
     if (!target.hasValues()) {
         return;
     }
     requireValues(source);
+    if (isComplex(target.dtype) || isComplex(source.dtype)) {
+        copyComplex(target, source);
+        return;
+    }
     withElement(target.dtype, [&]<class To>(To) {
         withElement(source.dtype, [&]<class From>(From) {
             To* out = target.mutableData<To>();
@@ -226,6 +302,11 @@ void copyInto(const Array& target, const Array& source) {
 
 void fill(const Array& target, double value) {
     if (!target.hasValues()) {
+        return;
+    }
+    if (isComplex(target.dtype)) {
+        fill(target.part(0), value);
+        fill(target.part(1), 0);
         return;
     }
     withElement(target.dtype, [&]<class T>(T) {

@@ -4,6 +4,7 @@
 #include "core/tensor/errors.h"
 #include "core/tensor/layout.h"
 
+#include <complex>
 #include <cstddef>
 #include <span>
 #include <vector>
@@ -18,7 +19,7 @@ struct Array : Layout {
     static Array shapeOnly(const Layout& layout) { return Array{layout, nullptr}; }
     /// Uninitialised.
     static Array empty(const Layout& layout);
-    /// The memory of such an array; null for a type that has no values.
+    /// The memory of such an array.
     static BufferPtr bufferFor(const Layout& layout);
     static Array empty(const Shape& sizes, DType dtype) { return empty(Layout::contiguous(sizes, dtype)); }
     static Array full(const Shape& sizes, DType dtype, double value);
@@ -44,11 +45,19 @@ struct Array : Layout {
         return reinterpret_cast<T*>(buffer->data()) + offset;
     }
 
+    /// For a complex array: what its storage holds of the real parts (0) or the imaginary ones (1).
+    Array part(int which) const;
+    /// Its values as real numbers: a complex array gets a last dimension of 2.
+    Array asReal() const;
+
     /// The element at a row-major position.
+    std::complex<double> complexAt(std::int64_t index) const;
+    /// These three give the real parts of complex numbers.
     double at(std::int64_t index) const;
     std::int64_t integerAt(std::int64_t index) const;
-    std::vector<double> toDoubles() const;
     std::vector<std::int64_t> toIntegers() const;
+    /// Row-major. A complex element gives two: its real part, and then its imaginary one.
+    std::vector<double> toDoubles() const;
     /// Row-major, in PyTorch's own element width.
     std::vector<std::byte> toBytes() const;
 
@@ -59,7 +68,15 @@ struct Array : Layout {
     Array clone() const;
 };
 
-/// Writes `source`, broadcast and converted, into the memory of `target`.
+/// Those of two arrays, which line up even if only one of them is complex.
+std::pair<std::vector<double>, std::vector<double>> pairedDoubles(const Array& a, const Array& b);
+/// The absolute values of a complex array, or of its change from `before`, as float64. A NaN in either part gives NaN,
+/// and a part that stays the same is no change even if it is not finite.
+Array magnitudesOf(const Array& array, const Array* before = nullptr);
+/// With so many significant digits, and if it is complex as Python writes it.
+std::string elementText(const Array& array, std::int64_t position, int digits);
+
+/// Writes `source`, broadcast and converted, into the memory of `target`. A real target takes the real parts.
 void copyInto(const Array& target, const Array& source);
 void fill(const Array& target, double value);
 /// Rounds floats to half or bfloat16 and wraps narrow integers; other types are left alone.

@@ -6,7 +6,6 @@
 
 namespace retrograde {
 
-/// Complex tensors exist as types only and never have values.
 enum class DType : std::uint8_t {
     Bool,
     UInt8,
@@ -23,7 +22,8 @@ enum class DType : std::uint8_t {
 };
 
 /// How elements are held in memory, so that a kernel needs four instances and not twelve. Narrow
-/// integers are held as int64 and 16-bit floats as float, rounded to their dtype after each op.
+/// integers are held as int64 and 16-bit floats as float, rounded to their dtype after each op. A complex number is
+/// two of its real type.
 enum class Element : std::uint8_t { Bool, Int, Float, Double };
 
 constexpr bool isFloating(DType dtype) {
@@ -40,6 +40,17 @@ constexpr bool isDifferentiable(DType dtype) {
     return dtype >= DType::Half;
 }
 
+/// The type of a complex number's parts. Any other type is its own.
+constexpr DType realTypeOf(DType dtype) {
+    if (!isComplex(dtype)) {
+        return dtype;
+    }
+    return dtype == DType::Complex128 ? DType::Float64 : DType::Float32;
+}
+constexpr DType complexTypeOf(DType dtype) {
+    return realTypeOf(dtype) == DType::Float64 ? DType::Complex128 : DType::Complex64;
+}
+
 constexpr Element elementOf(DType dtype) {
     if (dtype == DType::Bool) {
         return Element::Bool;
@@ -47,7 +58,7 @@ constexpr Element elementOf(DType dtype) {
     if (isInteger(dtype)) {
         return Element::Int;
     }
-    return dtype == DType::Float64 ? Element::Double : Element::Float;
+    return realTypeOf(dtype) == DType::Float64 ? Element::Double : Element::Float;
 }
 
 /// Bytes of one element in our memory.
@@ -56,7 +67,7 @@ constexpr int heldSize(DType dtype) {
     if (element == Element::Bool) {
         return 1;
     }
-    return element == Element::Float ? 4 : 8;
+    return (element == Element::Float ? 4 : 8) * (isComplex(dtype) ? 2 : 1);
 }
 
 /// Bytes of one element under PyTorch; every figure shown to the user uses this one.

@@ -46,6 +46,7 @@ enum class Limit : std::uint8_t {
     ScriptBytes,
     Ops,
     TraceBytes,
+    LoopNodes,
     TensorBytes,
     UnpackedBytes,
 };

@@ -2,7 +2,7 @@
 
 #include "core/tensor/errors.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <numeric>
@@ -191,11 +191,24 @@ Layout Layout::denseLike() const {
     return dense;
 }
 
+Layout Layout::asPairs() const {
+    if (!isComplex(dtype)) {
+        return *this;
+    }
+    Layout pairs{sizes, strides, 2 * offset, realTypeOf(dtype)};
+    for (std::int64_t& stride : pairs.strides) {
+        stride *= 2;
+    }
+    pairs.sizes.push_back(2);
+    pairs.strides.push_back(1);
+    return pairs;
+}
+
 Layout Layout::expanded(const Shape& target) const {
     if (!isExpandableTo(sizes, target)) {
         throw OpError(fmt::format("the shape {} does not broadcast to {}", shapeText(sizes), shapeText(target)));
     }
-    Layout result{target, Shape(target.size(), 0), offset, dtype};
+    Layout result{target, Shape(target.size(), 0), offset, dtype, isConjugate};
     const std::size_t lead = target.size() - sizes.size();
     for (std::size_t d = 0; d < sizes.size(); ++d) {
         if (sizes[d] == target[lead + d]) {

@@ -30,6 +30,8 @@ struct Layout {
     Shape strides;
     std::int64_t offset = 0;
     DType dtype = DType::Float32;
+    /// The elements are the conjugates of what the storage holds.
+    bool isConjugate = false;
 
     static Layout contiguous(const Shape& sizes, DType dtype);
 
@@ -48,10 +50,12 @@ struct Layout {
     Layout denseLike() const;
     /// Broadcasts to `target` with zero strides.
     Layout expanded(const Shape& target) const;
+    /// What the storage holds of a complex tensor, as real numbers with a last dimension of 2. Any other is its own.
+    Layout asPairs() const;
 
     bool operator==(const Layout& other) const {
         // Shapes are short, and a call to memcmp costs more than these loops.
-        return offset == other.offset && dtype == other.dtype &&
+        return offset == other.offset && dtype == other.dtype && isConjugate == other.isConjugate &&
                std::ranges::equal(sizes, other.sizes, std::equal_to()) &&
                std::ranges::equal(strides, other.strides, std::equal_to());
     }

@@ -28,6 +28,9 @@ std::optional<ArraySummary> summarize(const Array& first, const Array* other) {
     if (!first.hasValues() || first.numel() == 0 || (other && (!other->hasValues() || other->sizes != first.sizes))) {
         return std::nullopt;
     }
+    if (isComplex(first.dtype)) {
+        return summarize(magnitudesOf(first, other));
+    }
     ArraySummary summary;
     forEachPair(first, other ? *other : first, [&](double a, double b) {
         // An infinity that stays is no change.
