@@ -191,7 +191,8 @@ void codeTensor(auto& code, auto& tensor) {
 }
 
 void codeObservation(auto& code, auto& observation) {
-    code(observation.recorded, observation.isView, observation.isRegion, observation.isExotic, observation.versions);
+    code(observation.recorded, observation.isView, observation.isRegion, observation.isForeseen, observation.isExotic,
+         observation.keywords, observation.versions);
     code.list(observation.outputs, [&](auto& output) { codeTensor(code, output); });
     code.list(observation.written, [&](auto& target) {
         code(target.tensor);

@@ -120,10 +120,15 @@ struct Observation {
     bool recorded = false;
     /// The op's results are views of its first argument.
     bool isView = false;
-    /// It stands for code that the recorder could not see into, and is no op of PyTorch's.
+    /// It is a compiled region, or stands for other code that is no op of PyTorch's.
     bool isRegion = false;
+    /// An op of a region's graph. Its types are those that the compiler foresaw, whose precision a kernel may not keep
+    /// to.
+    bool isForeseen = false;
     /// It involves tensors of a kind that the engine has no values for, such as complex or sparse ones.
     bool isExotic = false;
+    /// For an op that the engine lacks: the names of its last arguments, which are keyword-only.
+    std::vector<Symbol> keywords;
     /// Applied before the instruction. Parameters are reloaded at each step, so rounding does not build up.
     std::vector<ObservedValues> reloads;
     /// Of each tensor among the operands, beforehand. -1 for an inference tensor.
@@ -133,6 +138,9 @@ struct Observation {
     std::vector<ObservedNode> nodes;
     std::shared_ptr<const ObservedError> error;
     std::shared_ptr<const ObservedBackward> backward;
+
+    /// An op that writes gives back its arguments.
+    bool hasFreshResults() const { return written.empty() || isRegion; }
 };
 
 } // namespace retrograde

@@ -5,6 +5,9 @@
 
 namespace retrograde {
 
+/// In compilation.h.
+struct Compilation;
+
 /// Straight-line code. Registers are global, so a block may read what an enclosing or earlier one made.
 struct Block {
     Registers parameters;
@@ -40,6 +43,8 @@ struct Program {
     Table<BlockId, Block> blocks;
     Table<CallbackId, Callback> callbacks;
     std::uint32_t registerCount = 0;
+    /// What torch.compile made of the run. Null if it had no part in it.
+    std::shared_ptr<const Compilation> compilation;
 };
 
 } // namespace retrograde

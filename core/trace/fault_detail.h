@@ -68,7 +68,11 @@ enum class FaultDetail : std::uint8_t {
     // ForwardRaised and BackwardRaised.
     NoneOperand, ///< Python was given None where it wanted a value. `tensor` is set if that was its `.grad`.
     OutOfMemory,
-    AnomalyNan, ///< Anomaly mode found a NaN in what `node` gave.
+    AnomalyNan,          ///< Anomaly mode found a NaN in what `node` gave.
+    DonatedBuffer,       ///< `node` is a compiled region's, and `call` keeps the graph.
+    ReductionUnfinished, ///< DistributedDataParallel still waits for gradients of the iteration before.
+    ReducedTwice,        ///< `node` accumulates into a leaf that DistributedDataParallel has already seen.
+    PeerLost,            ///< A collective timed out, or another rank went away.
 };
 
 } // namespace retrograde

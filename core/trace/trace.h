@@ -15,7 +15,9 @@ struct ReplayCheck {
     std::string firstDifference;
     StackId firstDifferenceAt;
     std::vector<std::string> opaqueOps;
+    /// The relative errors of the gradients, in the best backward call and in the worst.
     std::optional<double> gradientError;
+    std::optional<double> worstGradientError;
 };
 
 /// In gap_kind.h.
@@ -30,6 +32,10 @@ struct Gap {
 };
 
 struct Ledger;
+/// In region_mismatch.h.
+struct RegionMismatches;
+/// In job.h.
+struct Job;
 
 /// Rows grouped by a key, each group in the order of the run.
 template <class Key, class Row>
@@ -90,6 +96,11 @@ public:
     std::shared_ptr<const Program> program;
     /// A few numbers for every iteration of the run. Null if it has none.
     std::shared_ptr<const Ledger> ledger;
+    /// The compiled regions that compute something else than their source ops. Null if none was checked.
+    std::shared_ptr<const RegionMismatches> mismatches;
+    /// The rank that this run is of, and all the ranks whose files were given. Neither is set for a lone process.
+    std::optional<int> rank;
+    std::shared_ptr<const Job> job;
 
     Table<IterationId, IterationRecord> iterations;
     Table<StepId, Step> steps;
