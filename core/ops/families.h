@@ -13,6 +13,7 @@ void defineArithmeticOps(Registry& registry);
 void defineComparisonOps(Registry& registry);
 void defineChoiceOps(Registry& registry);
 void defineCompoundOps(Registry& registry);
+void defineSpecialOps(Registry& registry);
 
 void defineSumOps(Registry& registry);
 void defineStatisticOps(Registry& registry);
@@ -28,10 +29,22 @@ void defineCopyOps(Registry& registry);
 void defineJoiningOps(Registry& registry);
 void defineFactoryOps(Registry& registry);
 void defineRandomOps(Registry& registry);
+void defineRearrangingOps(Registry& registry);
 
 void defineAdvancedIndexingOps(Registry& registry);
 void defineGatherOps(Registry& registry);
 void defineSearchOps(Registry& registry);
+void defineUniqueOps(Registry& registry);
+
+void defineSolverOps(Registry& registry);
+void defineFactorizationOps(Registry& registry);
+void defineLinalgComposites(Registry& registry);
+
+void defineComplexOps(Registry& registry);
+void defineFourierOps(Registry& registry);
+void defineFftComposites(Registry& registry);
+/// Amends ops that are already defined.
+void addComplexKernels(Registry& registry);
 
 void defineForeachOps(Registry& registry);
 void defineFusedOptimizerOps(Registry& registry);

@@ -31,7 +31,17 @@ void defineAll(Registry& registry) {
     ops::defineForeachOps(registry);
     ops::defineFusedOptimizerOps(registry);
     ops::defineScalerOps(registry);
+    ops::defineSpecialOps(registry);
+    ops::defineRearrangingOps(registry);
+    ops::defineUniqueOps(registry);
+    ops::defineSolverOps(registry);
+    ops::defineFactorizationOps(registry);
+    ops::defineComplexOps(registry);
+    ops::defineFourierOps(registry);
+    ops::defineFftComposites(registry);
+    ops::defineLinalgComposites(registry);
     defineNnOps(registry);
+    ops::addComplexKernels(registry);
     devices::defineAttention(registry);
     devices::defineRecurrent(registry);
     devices::defineRmsNorm(registry);

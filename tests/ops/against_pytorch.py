@@ -8,6 +8,8 @@ from pathlib import Path
 
 import torch
 
+# These kernels use a size without checking it.
+ENDS_PYTORCH = re.compile(r"(_weight_norm\S*|_?pdist\S*) no-(dims|elements)")
 TOLERANCES = {torch.float64: 1e-8, torch.float32: 2e-4, torch.bfloat16: 6e-2, torch.float16: 1e-2}
 
 
@@ -85,6 +87,8 @@ def compare_tensors(what, ours, theirs, tolerance, fields):
         yield f"{what}-count", f"{len(ours)} against {len(theirs)}"
         return
     for entry, tensor in zip(ours, theirs, strict=True):
+        if entry == "workspace":
+            continue
         if entry is None or tensor is None:
             if entry is not tensor:
                 yield f"{what}-presence", f"{entry} against {tensor}"
@@ -143,6 +147,8 @@ def compare_sample(row):
     if "unsupported" in row and "outputs" not in row:
         if row["variant"] == "plain":
             yield "error", row["unsupported"]
+        return
+    if ENDS_PYTORCH.fullmatch(f"{row['overload']} {row['variant']}"):
         return
     arguments = decode(row["arguments"])
     leaves = [tensor for tensor in floating_tensors(arguments) if tensor.requires_grad]

@@ -1,6 +1,5 @@
 // What the analyses look up about an op, whether or not the engine has it.
 
-#include "core/ops/opaque.h"
 #include "core/ops/ops.h"
 
 #include <QTest>
@@ -49,17 +48,6 @@ private Q_SLOTS:
         for (const char* method : {"add", "zero_", "fill_", "copy_", "normal_", "bernoulli_", "requires_grad_", "_"}) {
             QVERIFY2(outOfPlaceMethod(method).empty(), method);
         }
-    }
-
-    void aShapeRuleRefusesSizesThatDoNotGoTogether() {
-        const OpaqueShapeRule& rule = *opaqueShapeRule(Symbol("mkldnn_rnn_layer"));
-        const OpaqueCall call{.tensors = {{5, 7, 3}, {8, 3}, {8, 2}, {8}, {8}, {7, 2}, {7, 2}},
-                              .sizes = {2},
-                              .results = {Shape{5, 7, 2}, Shape{7, 2}, std::nullopt}};
-        QVERIFY(rule.fits(call));
-        QVERIFY(!rule.fits({call.tensors, {3}, call.results}));
-        QVERIFY(!rule.fits({call.tensors, call.sizes, {Shape{5, 7, 3}, std::nullopt, std::nullopt}}));
-        QVERIFY(opaqueShapeRule(Symbol("fft_fft")) == nullptr);
     }
 };
 

@@ -165,10 +165,18 @@ class TestOpGradients : public QObject {
 
 private Q_SLOTS:
     void everyDifferentiableOpHasASample() {
+        // These need complex, symmetric or otherwise special arguments. test_recorded_ops.py has their gradients.
+        const QStringList recordedOnly = QString("view_as_real view_as_complex _conj _conj_physical conj_physical_ "
+                                                 "complex polar _fft_c2c _fft_r2c _fft_c2r "
+                                                 "cholesky linalg_cholesky_ex cholesky_solve cholesky_inverse "
+                                                 "_linalg_eigh _ctc_loss _embedding_bag _grouped_mm mkldnn_rnn_layer")
+                                             .split(' ');
         QStringList missing;
         for (const OpDef& op : builtinOps().all()) {
             // A fused backward op is checked through the second derivative of its forward op, whose results it needs.
-            if (op.derivative && op.samples.empty() && !op.schema.name.ends_with("_backward")) {
+            const bool isBackward = op.schema.name.ends_with("_backward") || op.schema.name.ends_with("_gradients");
+            if (op.derivative && op.samples.empty() && !isBackward &&
+                !recordedOnly.contains(QString::fromStdString(op.schema.name))) {
                 missing << QString::fromStdString(op.schema.overload.str());
             }
         }
@@ -201,9 +209,10 @@ private Q_SLOTS:
         QFETCH(QString, overload);
         QFETCH(int, sample);
         const OpDef& op = *builtinOps().find(overload.toStdString());
-        static const QStringList needValues{"index",    "index_put",     "index_put_",   "masked_select",
-                                            "nonzero",  "nonzero_numpy", "where",        "repeat_interleave",
-                                            "argwhere", "bincount",      "tril_indices", "triu_indices"};
+        static const QStringList needValues{
+            "index",         "index_put",    "index_put_",        "masked_select", "nonzero",
+            "nonzero_numpy", "where",        "repeat_interleave", "argwhere",      "bincount",
+            "tril_indices",  "triu_indices", "_unique2",          "unique_dim",    "unique_consecutive"};
         if (const auto layouts = layoutsOf(op, sample, true)) {
             QVERIFY(layouts == layoutsOf(op, sample, false));
         } else {

@@ -5,6 +5,7 @@
 #include <QFile>
 #include <QTest>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <map>
 
@@ -72,7 +73,9 @@ std::string paragraphOf(const std::map<std::string, const OpDef*>& ops, bool com
 std::string reference() {
     std::map<std::string, const OpDef*> ops;
     for (const OpDef& op : builtinOps().all()) {
-        ops.emplace(op.schema.overload.str(), &op);
+        if (!op.schema.name.ends_with("_gradients")) {
+            ops.emplace(op.schema.overload.str(), &op);
+        }
     }
     std::string text = kIntroduction;
     for (const auto& [overload, op] : ops) {

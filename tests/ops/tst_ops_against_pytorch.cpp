@@ -106,6 +106,9 @@ QJsonValue describe(const Tensor& tensor) {
     if (!tensor) {
         return {};
     }
+    if (!tensor.hasValues()) {
+        return "workspace";
+    }
     QJsonArray values;
     for (const double value : tensor.array().toDoubles()) {
         values << number(value);

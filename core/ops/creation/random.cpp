@@ -139,21 +139,39 @@ void drawNormalAround(OpCall& op) {
     }
 }
 
-void drawIntegers(OpCall& op, Layout layout, std::int64_t low, std::int64_t high) {
-    if (low >= high) {
-        refuse("cannot draw an integer from {} up to {}", low, high);
-    }
+/// One of the `count` integers from `low` on, for each element.
+void drawAmong(OpCall& op, Layout layout, std::int64_t low, std::uint64_t count, bool takes64Bits) {
     const Array result = op.output(layout);
     if (op.hasValues()) {
         layout.dtype = DType::Int64;
         const Array drawn = Array::empty(layout);
-        const auto range = static_cast<std::uint64_t>(high - low);
         std::generate_n(drawn.mutableData<std::int64_t>(), layout.numel(), [&] {
-            const std::uint64_t bits = range >= 1ULL << 28 ? op.generator().next64() : op.generator().next32();
-            return low + static_cast<std::int64_t>(bits % range);
+            const std::uint64_t bits = takes64Bits ? op.generator().next64() : op.generator().next32();
+            return low + static_cast<std::int64_t>(bits % count);
         });
         copyInto(result, drawn);
     }
+}
+
+/// Draws from the numbers from 0 on that the type holds without a gap.
+void drawWholeNumbers(OpCall& op, const Layout& layout) {
+    constexpr std::uint64_t kOne = 1;
+    // In the order of DType.
+    constexpr std::array<std::uint64_t, 10> kCounts{2,          256,  128, kOne << 15,       kOne << 31,
+                                                    kOne << 63, 2049, 257, (kOne << 24) + 1, (kOne << 53) + 1};
+    if (isComplex(layout.dtype)) {
+        refuse("random_ takes no complex tensor");
+    }
+    const std::uint64_t count = kCounts.at(static_cast<std::size_t>(layout.dtype));
+    drawAmong(op, layout, 0, count, count > UINT32_MAX);
+}
+
+void drawIntegers(OpCall& op, const Layout& layout, std::int64_t low, std::int64_t high) {
+    if (low >= high) {
+        refuse("cannot draw an integer from {} up to {}", low, high);
+    }
+    const auto count = static_cast<std::uint64_t>(high - low);
+    drawAmong(op, layout, low, count, count >= 1ULL << 28);
 }
 
 void drawPermutation(OpCall& op) {
@@ -238,43 +256,43 @@ void drawCategories(OpCall& op) {
     }
 }
 
-void defineFactory(Registry& registry, const std::string& schema, Forward forward, const char* sample) {
+void defineRandomFactory(Registry& registry, const std::string& schema, Forward forward, const char* sample) {
     registry.op(schema).forward(forward).tag(kRandom | kFactory).sample(arguments(sample));
 }
 
 void defineFactories(Registry& registry) {
-    defineFactory(
+    defineRandomFactory(
         registry, withOptions("rand(SymInt[] size, *, "), [](OpCall& op) { drawUniform(op, layoutOfSize(op), 0, 1); },
         "[2, 3]");
-    defineFactory(
+    defineRandomFactory(
         registry, withOptions("rand_like(Tensor self, *, ", kAndMemoryFormat),
         [](OpCall& op) { drawUniform(op, layoutLike(op), 0, 1); }, "real(2,3)");
-    defineFactory(
+    defineRandomFactory(
         registry, withOptions("randn(SymInt[] size, *, "), [](OpCall& op) { drawNormal(op, layoutOfSize(op)); },
         "[7, 5]");
-    defineFactory(
+    defineRandomFactory(
         registry, withOptions("randn_like(Tensor self, *, ", kAndMemoryFormat),
         [](OpCall& op) { drawNormal(op, layoutLike(op)); }, "real(3,3)");
-    defineFactory(
+    defineRandomFactory(
         registry,
         withOptions("normal.float_float(float mean, float std, SymInt[] size, *, Generator? generator=None, "),
         [](OpCall& op) { drawNormal(op, layoutOfSize(op), op["mean"].real(), op["std"].real()); }, "1.0, 2.0, [4, 4]");
-    defineFactory(
+    defineRandomFactory(
         registry, withOptions("randint(SymInt high, SymInt[] size, *, ", ")", "long"),
         [](OpCall& op) { drawIntegers(op, layoutOfSize(op, DType::Int64), 0, op["high"].integer()); },
         "1000000000, [5]");
-    defineFactory(
+    defineRandomFactory(
         registry, withOptions("randint.low(SymInt low, SymInt high, SymInt[] size, *, ", ")", "long"),
         [](OpCall& op) { drawIntegers(op, layoutOfSize(op, DType::Int64), op["low"].integer(), op["high"].integer()); },
         "-3, 9, [5]");
-    defineFactory(
+    defineRandomFactory(
         registry, withOptions("randint_like(Tensor self, SymInt high, *, ", kAndMemoryFormat),
         [](OpCall& op) { drawIntegers(op, layoutLike(op), 0, op["high"].integer()); }, "real(2,3), 9");
-    defineFactory(
+    defineRandomFactory(
         registry, withOptions("randint_like.low_dtype(Tensor self, SymInt low, SymInt high, *, ", kAndMemoryFormat),
         [](OpCall& op) { drawIntegers(op, layoutLike(op), op["low"].integer(), op["high"].integer()); },
         "real(2,3), 2, 9");
-    defineFactory(registry, withOptions("randperm(SymInt n, *, ", ")", "long"), drawPermutation, "7");
+    defineRandomFactory(registry, withOptions("randperm(SymInt n, *, ", ")", "long"), drawPermutation, "7");
 }
 
 void defineFill(Registry& registry, std::string_view start, Forward forward, const char* node, const char* sample) {
@@ -287,7 +305,7 @@ void defineFill(Registry& registry, std::string_view start, Forward forward, con
         .sample(arguments(sample));
 }
 
-void defineFills(Registry& registry) {
+void defineRandomFills(Registry& registry) {
     defineFill(
         registry, "uniform_(Tensor self, float from=0, float to=1",
         [](OpCall& op) { drawUniform(op, layoutOfSelf(op), op["from"].real(), op["to"].real()); }, "UniformBackward0",
@@ -313,6 +331,9 @@ void defineFills(Registry& registry) {
         registry, "random_.from(Tensor self, int from, int? to",
         [](OpCall& op) { drawIntegers(op, layoutOfSelf(op), op["from"].integer(), op["to"].integer()); },
         "RandomBackward0", "real(2,3), 2, 9");
+    defineFill(
+        registry, "random_(Tensor self", [](OpCall& op) { drawWholeNumbers(op, layoutOfSelf(op)); }, "RandomBackward2",
+        "real(2,3)");
     defineFill(
         registry, "random_.to(Tensor self, int to",
         [](OpCall& op) { drawIntegers(op, layoutOfSelf(op), 0, op["to"].integer()); }, "RandomBackward1",
@@ -369,7 +390,7 @@ void defineSamplers(Registry& registry) {
 
 void defineRandomOps(Registry& registry) {
     defineFactories(registry);
-    defineFills(registry);
+    defineRandomFills(registry);
     defineSamplers(registry);
 }
 

@@ -1,10 +1,10 @@
 // Flash, memory-efficient and cuDNN attention.
 
 #include "core/ops/devices/device_ops.h"
-#include "core/ops/devices/reference.h"
 #include "core/ops/nn/formulas.h"
 #include "core/ops/nn/support.h"
 #include "core/ops/support/definition.h"
+#include "core/ops/support/reference.h"
 
 #include <cmath>
 
@@ -12,6 +12,8 @@ namespace retrograde::devices {
 namespace {
 
 using namespace nn;
+using ops::outputResults;
+using ops::outputWorkspace;
 
 struct Kernel {
     const char* name;

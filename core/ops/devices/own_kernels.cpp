@@ -1,15 +1,16 @@
 // Apple's MPS has kernels for `linear` and `max_pool2d`, so autograd sees each as one op.
 
 #include "core/ops/devices/device_ops.h"
-#include "core/ops/devices/reference.h"
 #include "core/ops/nn/formulas.h"
 #include "core/ops/nn/support.h"
 #include "core/ops/ops.h"
+#include "core/ops/support/reference.h"
 
 namespace retrograde::devices {
 namespace {
 
 using namespace nn;
+using ops::outputResults;
 
 void runComposite(OpCall& op) {
     outputResults(op, [](const Arguments& own) { return callAll(own.schema().overload.str(), own.values()); });

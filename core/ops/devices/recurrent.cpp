@@ -2,10 +2,10 @@
 
 #include "core/ops/nn/recurrent.h"
 #include "core/ops/devices/device_ops.h"
-#include "core/ops/devices/reference.h"
 #include "core/ops/nn/formulas.h"
 #include "core/ops/nn/support.h"
 #include "core/ops/support/definition.h"
+#include "core/ops/support/reference.h"
 
 #include <array>
 
@@ -13,6 +13,9 @@ namespace retrograde::devices {
 namespace {
 
 using namespace nn;
+using ops::outputGradients;
+using ops::outputResults;
+using ops::outputWorkspace;
 
 constexpr Int kLstm = 2;
 constexpr const char* kLayerSettings = "int mode, int hidden_size, int proj_size, int num_layers, bool batch_first, "

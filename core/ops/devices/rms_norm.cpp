@@ -1,13 +1,14 @@
 #include "core/ops/devices/device_ops.h"
-#include "core/ops/devices/reference.h"
 #include "core/ops/nn/formulas.h"
 #include "core/ops/nn/support.h"
 #include "core/ops/support/definition.h"
+#include "core/ops/support/reference.h"
 
 namespace retrograde::devices {
 namespace {
 
 using namespace nn;
+using ops::outputResults;
 
 Shape normalizedDimensions(const Tensor& input, const Value& normalizedShape) {
     return dimensionRange(input.dim() - std::ssize(normalizedShape.shape()), input.dim());
@@ -23,7 +24,7 @@ Tensors rmsNorm(const Arguments& op) {
     return {result, aten("rsqrt", square + (op["eps"].isNone() ? roundoff : op["eps"].real()))};
 }
 
-void differentiate(NodeCall& node) {
+void differentiateRmsNorm(NodeCall& node) {
     const Tensor rstd = node.saved("result1");
     const Tensor normalized = node.saved("input") * rstd;
     const Shape dimensions = normalizedDimensions(normalized, node["normalized_shape"]);
@@ -50,7 +51,7 @@ void defineRmsNorm(Registry& registry) {
         .saves("input")
         .saves("weight")
         .savesOutput("result1", 1)
-        .derivative(differentiate)
+        .derivative(differentiateRmsNorm)
         .tag(kDeviceOnly)
         .sample(ops::arguments("real(2,3,2), [3,2], real(3,2), 0.001"));
 }

@@ -1,7 +1,7 @@
-#include "core/ops/devices/reference.h"
 #include "core/ops/nn/formulas.h"
 #include "core/ops/nn/nn_ops.h"
 #include "core/ops/nn/normalization.h"
+#include "core/ops/support/reference.h"
 
 #include <cmath>
 
@@ -145,7 +145,7 @@ void batchNorm(OpCall& op, const Variant& variant) {
                                                   : fresh(op, sizes, statistics));
     }
     if (variant.isCudnn) {
-        devices::outputWorkspace(op);
+        ops::outputWorkspace(op);
     }
     updateRunning(op, variant, runningMean, means, 1);
     updateRunning(op, variant, runningVar, variances, planes.perChannel() / (planes.perChannel() - 1));

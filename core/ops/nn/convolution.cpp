@@ -154,7 +154,7 @@ Tensors gradientsOf(const NodeCall& node, Values tensors, const Shape& mask) {
 }
 
 /// The backward is linear in each of its arguments, so its derivative is more convolutions.
-void differentiateBackward(NodeCall& node) {
+void differentiateConvolutionBackward(NodeCall& node) {
     const Tensor grad = node.saved("grad_output");
     const Tensor input = node.saved("input");
     const Tensor weight = node.saved("weight");
@@ -281,7 +281,7 @@ void defineConvolutions(Registry& registry) {
         .saves("grad_output")
         .saves("input")
         .saves("weight")
-        .derivative(differentiateBackward)
+        .derivative(differentiateConvolutionBackward)
         .tag(kHeavy)
         .sample([](Sampler& s) -> Values {
             return {s.tensor({2, 3, 3}),

@@ -11,7 +11,14 @@ namespace retrograde::nn {
 
 using ops::aten;
 using ops::contiguous;
+using ops::eq;
+using ops::expand;
+using ops::ge;
+using ops::gt;
 using ops::keptWhere;
+using ops::le;
+using ops::lt;
+using ops::narrow;
 using ops::operator+;
 using ops::operator-;
 using ops::operator*;
@@ -21,6 +28,8 @@ using ops::scaled;
 using ops::sum;
 using ops::to;
 using ops::unsqueeze;
+using ops::where;
+using ops::zeros;
 using ops::zerosLike;
 
 /// An undefined factor counts as one, and an undefined term as zero.

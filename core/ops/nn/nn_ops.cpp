@@ -8,6 +8,10 @@ void defineNnOps(Registry& registry) {
     nn::defineConvolutions(registry);
     nn::definePooling(registry);
     nn::defineUpsampling(registry);
+    nn::defineSampling(registry);
+    nn::defineRareLayers(registry);
+    nn::defineEmbeddingBag(registry);
+    nn::defineCtcLoss(registry);
     nn::definePadding(registry);
     nn::defineActivations(registry);
     nn::defineGates(registry);

@@ -151,13 +151,16 @@ void findMaxima(const Array& input, PoolAxes axes, const Array& values, const Ar
     });
 }
 
+Shape pooledSizes(const Tensor& input, const PoolAxes& axes) {
+    Shape sizes = leading(input.sizes(), input.dim() - std::ssize(axes));
+    std::ranges::transform(axes, std::back_inserter(sizes), &PoolAxis::output);
+    return sizes;
+}
+
 void maxPool(OpCall& op, const PoolAxes& axes) {
     const Tensor& self = op.tensor("self");
-    Shape sizes = leading(self.sizes(), self.dim() - std::ssize(axes));
-    const bool channelsLast = sizes.size() == 2 && suggestsChannelsLast(self.layout());
-    for (const PoolAxis& axis : axes) {
-        sizes.push_back(axis.output);
-    }
+    const Shape sizes = pooledSizes(self, axes);
+    const bool channelsLast = self.dim() == std::ssize(axes) + 2 && suggestsChannelsLast(self.layout());
     const DType working = isFloating(self.dtype()) ? self.dtype() : DType::Float64;
     const Array values = fresh(op, sizes, working);
     const Array indices = fresh(op, sizes, DType::Int64);
@@ -168,12 +171,11 @@ void maxPool(OpCall& op, const PoolAxes& axes) {
     setImageOutput(op, indices, channelsLast);
 }
 
-void maxPoolBackward(OpCall& op, Int rank) {
+void maxPoolBackward(OpCall& op, const PoolAxes& axes) {
+    const Int rank = std::ssize(axes);
     const Tensor& self = op.tensor("self");
     const Shape& pooled = op.tensor("grad_output").sizes();
-    checkImages(op, self.sizes(), rank);
-    require(pooled == op.tensor("indices").sizes() && std::ssize(pooled) == self.dim() &&
-                leading(pooled, self.dim() - rank) == leading(self.sizes(), self.dim() - rank),
+    require(pooled == op.tensor("indices").sizes() && pooled == pooledSizes(self, axes),
             "{}: a gradient of shape {} does not fit the input or the indices", op.schema().name, pooled);
     const Array result = fresh(op, self.sizes(), floatingType(op, {"grad_output"}));
     if (op.hasValues()) {
@@ -234,9 +236,12 @@ void defineMaxPool(Registry& registry, Int rank, bool isAdaptive) {
         fmt::format(fmt::runtime(isAdaptive ? "AdaptiveMaxPool{}D" : "MaxPool{}DWithIndices"), rank);
     const std::string parameters = isAdaptive ? fmt::format("int[{}] output_size", rank) : maxPoolParameters(rank);
     const std::vector<std::string> names = parameterNames(isAdaptive ? "" : parameters);
+    const auto axesOf = [=](const Arguments& op) {
+        return isAdaptive ? adaptiveAxes(op, rank) : slidingAxes(op, rank, true);
+    };
 
     registry.op(fmt::format("{}(Tensor self, {})", name, parameters))
-        .forward([=](OpCall& op) { maxPool(op, isAdaptive ? adaptiveAxes(op, rank) : slidingAxes(op, rank, true)); })
+        .forward([=](OpCall& op) { maxPool(op, axesOf(op)); })
         .node(stem + "Backward0", {"self"})
         .saves("self")
         .savesOutput("result1", 1)
@@ -250,7 +255,7 @@ void defineMaxPool(Registry& registry, Int rank, bool isAdaptive) {
     registry
         .op(fmt::format("{}_backward(Tensor grad_output, Tensor self, {}Tensor indices)", name,
                         isAdaptive ? "" : withoutDefaults(parameters) + ", "))
-        .forward([rank](OpCall& op) { maxPoolBackward(op, rank); })
+        .forward([=](OpCall& op) { maxPoolBackward(op, axesOf(op)); })
         .node(stem + "BackwardBackward0", {"grad_output", "self"})
         .saves("indices")
         .derivative([rank](NodeCall& node) { differentiateMaxPoolBackward(node, rank); });
@@ -274,7 +279,11 @@ void defineAveragePools(Registry& registry, Int rank) {
         floatingType(op, {"self"});
         const Value& divisor = op["divisor_override"];
         require(divisor.isNone() || divisor.integer() != 0, "divisor_override must not be zero");
-        return averagingMaps(slidingAxes(op, rank, false), op["count_include_pad"].boolean(),
+        const PoolAxes axes = slidingAxes(op, rank, false);
+        // Unlike the others, the 3-D pool does not count the padding here.
+        require(rank == 2 || std::ranges::all_of(axes, [](const PoolAxis& axis) { return axis.input >= axis.kernel; }),
+                "avg_pool3d: an input of shape {} is smaller than the kernel", op.tensor("self").sizes());
+        return averagingMaps(axes, op["count_include_pad"].boolean(),
                              divisor.isNone() ? std::nullopt : std::optional(divisor.integer()));
     };
     defineLinearImageOp(

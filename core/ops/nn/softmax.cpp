@@ -83,7 +83,7 @@ void differentiateLogSoftmaxBackward(NodeCall& node) {
     }
 }
 
-Values sampleInput(Sampler& s) {
+Values sampleLogits(Sampler& s) {
     return {s.tensor({2, 3, 2}), 1};
 }
 
@@ -135,7 +135,7 @@ void defineSoftmax(Registry& registry) {
         .savesOutput()
         .derivative(derivativeThrough("_softmax_backward_data"))
         .tag(kSoftmax)
-        .sample(sampleInput);
+        .sample(sampleLogits);
 }
 
 } // namespace retrograde::nn

@@ -15,6 +15,7 @@ struct Upsampling {
     const char* node;
     Int rank;
     Mode mode;
+    bool antialiases = false;
 
     bool takesAlignCorners() const { return mode == Mode::Linear || mode == Mode::Cubic; }
 };
@@ -30,19 +31,47 @@ constexpr Upsampling kUpsamplings[] = {
     {"upsample_bilinear2d", "UpsampleBilinear2D", 2, Mode::Linear},
     {"upsample_trilinear3d", "UpsampleTrilinear3D", 3, Mode::Linear},
     {"upsample_bicubic2d", "UpsampleBicubic2D", 2, Mode::Cubic},
+    {"_upsample_bilinear2d_aa", "UpsampleBilinear2DAa", 2, Mode::Linear, true},
+    {"_upsample_bicubic2d_aa", "UpsampleBicubic2DAa", 2, Mode::Cubic, true},
 };
 
-/// Keys' cubic kernel with a = -0.75.
-double cubicWeight(double distance) {
-    constexpr double a = -0.75;
+/// Keys' cubic kernel.
+double cubicWeight(double distance, double a = -0.75) {
     const double x = std::abs(distance);
     return x <= 1 ? ((a + 2) * x - (a + 3)) * x * x + 1 : ((a * x - 5 * a) * x + 8 * a) * x - 4 * a;
 }
 
+/// When it shrinks, the kernel widens to cover all the pixels that an output stands for.
+AxisMap antialiased(Mode mode, Int input, Int output, double step) {
+    return {input, output, [=](Int index, Taps& taps) {
+                const double width = std::max(step, 1.0);
+                const double reach = (mode == Mode::Linear ? 1 : 2) * width;
+                const double centre = step * (static_cast<double>(index) + 0.5);
+                const auto bounded = [&](double position) {
+                    return position > 0 ? static_cast<Int>(std::min(position, static_cast<double>(input))) : 0;
+                };
+                const std::size_t first = taps.size();
+                double total = 0;
+                for (Int source = bounded(centre - reach + 0.5); source < bounded(centre + reach + 0.5); ++source) {
+                    const double distance = std::abs(static_cast<double>(source) + 0.5 - centre) / width;
+                    const double weight =
+                        mode == Mode::Linear ? std::max(1 - distance, 0.0) : cubicWeight(std::min(distance, 2.0), -0.5);
+                    total += taps.emplace_back(Tap{source, weight}).weight;
+                }
+                for (std::size_t i = first; i < taps.size() && total != 0; ++i) {
+                    taps[i].weight /= total;
+                }
+            }};
+}
+
 /// `scale` is the factor that the user gave, or 0 to derive it from the sizes.
-AxisMap interpolation(Mode mode, Int input, Int output, double scale, bool alignCorners) {
+AxisMap interpolation(const Upsampling& kind, Int input, Int output, double scale, bool alignCorners) {
+    const Mode mode = kind.mode;
     const auto ratio = [](Int a, Int b) { return b > 0 ? static_cast<double>(a) / static_cast<double>(b) : 0; };
     const double step = alignCorners ? ratio(input - 1, output - 1) : scale > 0 ? 1 / scale : ratio(input, output);
+    if (kind.antialiases) {
+        return antialiased(mode, input, output, step);
+    }
     const auto inside = [input](double position) {
         return position > 0 ? static_cast<Int>(std::min(position, static_cast<double>(input - 1))) : 0; // NaN too
     };
@@ -77,7 +106,7 @@ AxisMaps mapsOf(const Upsampling& kind, const Arguments& op, const Shape& inputS
         require(inputSizes[d + 2] > 0 && output[d] > 0, "{} cannot go from shape {} to size {}", kind.name, inputSizes,
                 output);
         const Value& scale = op.at(op.values().size() - kind.rank + d);
-        maps[d] = interpolation(kind.mode, inputSizes[d + 2], output[d], scale.isNone() ? 0 : scale.real(),
+        maps[d] = interpolation(kind, inputSizes[d + 2], output[d], scale.isNone() ? 0 : scale.real(),
                                 kind.takesAlignCorners() && op["align_corners"].boolean());
     }
     return maps;
@@ -111,7 +140,7 @@ void define(Registry& registry, const Upsampling& kind) {
     const std::string options = fmt::format("{}{}", corners, kScales[kind.rank - 1]);
     const std::vector<std::string> names = parameterNames(options);
     const std::string backward = fmt::format("{}_backward", kind.name);
-    const std::uint32_t tags = kind.mode == Mode::Linear && kind.rank == 2 ? kHeavy : OpTrait{};
+    const std::uint32_t tags = kind.mode == Mode::Linear && kind.rank == 2 && !kind.antialiases ? kHeavy : OpTrait{};
 
     registry.op(fmt::format("{}(Tensor self, int[{}] output_size, {})", kind.name, kind.rank, options))
         .forward([kind](OpCall& op) {

@@ -91,9 +91,9 @@ void defineTernary(Registry& registry) {
         .sample(arguments("real(2,3), real(3), unit(2,3)"));
 }
 
-using RealFunction = double (*)(double, double);
+using PairFunction = double (*)(double, double);
 
-void mapReals(OpCall& op, RealFunction function, Typing typing = Typing::Floating) {
+void mapPairs(OpCall& op, PairFunction function, Typing typing = Typing::Floating) {
     Elementwise(op, {"self", "other"}, typing).floats<2>(function);
 }
 
@@ -133,7 +133,7 @@ Tensor magnitudeGradient(Node n) {
 
 void defineBinary(Registry& registry) {
     registry.op("atan2(Tensor self, Tensor other)")
-        .forward([](OpCall& op) { mapReals(op, std::atan2); })
+        .forward([](OpCall& op) { mapPairs(op, std::atan2); })
         .alsoInPlace("atan2_")
         .node("Atan2Backward0", {"self", "other"})
         .saves("other")
@@ -143,7 +143,8 @@ void defineBinary(Registry& registry) {
         .spelled(kMethod)
         .sample(arguments("real(2,3), positive(3)"));
     registry.op("hypot(Tensor self, Tensor other)")
-        .forward([](OpCall& op) { mapReals(op, std::hypot, Typing::Promote); })
+        .forward([](OpCall& op) { mapPairs(op, std::hypot, Typing::Promote); })
+        .alsoInPlace("hypot_")
         .node("HypotBackward0", {"self", "other"})
         .saves("other", {"other"})
         .saves("self", {"self"})
@@ -153,7 +154,7 @@ void defineBinary(Registry& registry) {
         .tag(kPointwise)
         .sample(arguments("real(2,3), positive(3)"));
     registry.op("logaddexp(Tensor self, Tensor other)")
-        .forward([](OpCall& op) { mapReals(op, logAddExp, Typing::Promote); })
+        .forward([](OpCall& op) { mapPairs(op, logAddExp, Typing::Promote); })
         .node("LogaddexpBackward0", {"self", "other"})
         .saves("other")
         .saves("self")
@@ -162,7 +163,7 @@ void defineBinary(Registry& registry) {
         .tag(kPointwise)
         .sample(arguments("real(2,3), real(3)"));
     registry.op("xlogy.Tensor(Tensor self, Tensor other)")
-        .forward([](OpCall& op) { mapReals(op, timesLog); })
+        .forward([](OpCall& op) { mapPairs(op, timesLog); })
         .alsoInPlace("xlogy_.Tensor")
         .node("XlogyBackward0", {"self", "other"})
         .saves("other")
@@ -171,8 +172,18 @@ void defineBinary(Registry& registry) {
                               {"other", [](Node n) { return n.grad() * n.saved("self") / n.saved("other"); }}}))
         .tag(kPointwise)
         .sample(arguments("real(2,3), positive(3)"));
+    registry.op("copysign.Scalar(Tensor self, Scalar other)")
+        .forward([](OpCall& op) { mapPairs(op, std::copysign); })
+        .alsoInPlace("copysign_.Scalar")
+        .node("CopysignBackward1", {"self"})
+        .saves("self")
+        .savesOutput()
+        .derivative(selfFormula(magnitudeGradient))
+        .tag(kPointwise)
+        .sample(arguments("real(2,3), -1"));
     registry.op("copysign.Tensor(Tensor self, Tensor other)")
-        .forward([](OpCall& op) { mapReals(op, std::copysign); })
+        .forward([](OpCall& op) { mapPairs(op, std::copysign); })
+        .alsoInPlace("copysign_.Tensor")
         .node("CopysignBackward0", {"self", "other"})
         .saves("self", {"self"})
         .savesOutput()

@@ -141,6 +141,12 @@ Tensor narrow(const Tensor& a, std::int64_t dim, std::int64_t start, std::int64_
     return aten("slice.Tensor", a, dim, start, start + length);
 }
 
+Tensor paddedAlong(const Tensor& a, std::int64_t dim, std::int64_t before, std::int64_t after, const Value& value) {
+    Shape lastFirst(2 * (a.dim() - 1 - wrapDim(dim, a.dim())), 0);
+    lastFirst.insert(lastFirst.end(), {before, after});
+    return aten("constant_pad_nd", a, lastFirst, value);
+}
+
 Tensor sum(const Tensor& a, const Shape& dims, bool keepdim) {
     return aten("sum.dim_IntList", a, dims, keepdim);
 }

@@ -67,6 +67,8 @@ Tensor reshape(const Tensor& a, const Shape& sizes);
 Tensor expand(const Tensor& a, const Shape& sizes);
 Tensor unsqueeze(const Tensor& a, std::int64_t dim);
 Tensor narrow(const Tensor& a, std::int64_t dim, std::int64_t start, std::int64_t length);
+/// Adds `before` and `after` elements along one dimension, or drops as many if they are negative.
+Tensor paddedAlong(const Tensor& a, std::int64_t dim, std::int64_t before, std::int64_t after, const Value& value);
 Tensor sum(const Tensor& a, const Shape& dims, bool keepdim = false);
 /// Undoes broadcasting from `sizes`.
 Tensor sumTo(const Tensor& a, const Shape& sizes);

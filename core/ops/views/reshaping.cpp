@@ -179,14 +179,6 @@ Tensor kroneckerProduct(Op op) {
     return aten("_unsafe_view", contiguous(blocks * aten("_unsafe_view", op.at(1), right)), sizes);
 }
 
-/// For the ops that do something only to a complex tensor.
-Tensor unchangedIfReal(Op op) {
-    if (isComplex(self(op).dtype())) {
-        throw Unsupported(op.schema().name + " is not supported on complex tensors");
-    }
-    return self(op);
-}
-
 struct Composite {
     const char* schema;
     Tensor (*rule)(Op);
@@ -225,10 +217,7 @@ const Composite kComposites[] = {
     {"msort(Tensor self)", [](Op op) { return aten("sort", self(op), 0); }, "real(3,2)"},
     {"argwhere(Tensor self)", [](Op op) { return aten("nonzero", self(op)); }, "mask(3,3)"},
     {"positive(Tensor self)", [](Op op) { return self(op); }, "real(2)"},
-    {"real(Tensor self)", unchangedIfReal, "real(2)"},
-    {"conj(Tensor self)", unchangedIfReal, "real(2)"},
-    {"resolve_conj(Tensor self)", unchangedIfReal, "real(2)"},
-    {"resolve_neg(Tensor self)", unchangedIfReal, "real(2)"},
+    {"resolve_neg(Tensor self)", [](Op op) { return self(op); }, "real(2)"},
     {"lift_fresh(Tensor self)", [](Op op) { return self(op); }, "mask(2)", kIdentity},
     {"lift_fresh_copy(Tensor self)", [](Op op) { return aten("clone", self(op)); }, "mask(2)"},
 };
