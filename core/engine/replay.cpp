@@ -16,7 +16,7 @@ void noteDifferences(Trace& trace, const ReplayCheck& check) {
     if (!check.agrees && !hasLostTrack) {
         trace.addGap({GapKind::ReplayDiffers, check.firstDifferenceAt, check.firstDifference});
     }
-    if (check.gradientError.value_or(0) > kFarGradientError) {
+    if (check.worstGradientError.value_or(0) > kFarGradientError) {
         trace.addGap({GapKind::GradientsDiffer, {}, {}});
     }
 }

@@ -1,6 +1,7 @@
 #include "core/engine/replay/comparison.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
@@ -20,7 +21,7 @@ std::string nameOf(const Instruction& instruction) {
     return instruction.name.empty() ? std::string(opcodeName(instruction.opcode)) : instruction.name.str();
 }
 
-using Names = absl::InlinedVector<std::string_view, 8>;
+using Names = std::vector<std::string_view>;
 
 std::string joined(const Names& names) {
     return names.empty() ? "nothing" : fmt::to_string(fmt::join(names, ", "));
@@ -34,7 +35,8 @@ public:
             isKnown_ = false;
             return;
         }
-        const bool fits = replayed && replayed.sizes() == recorded.sizes;
+        const bool fits =
+            replayed && replayed.sizes() == recorded.sizes && isComplex(replayed.dtype()) == isComplex(recorded.dtype);
         const std::vector<double> theirs = recorded.toDoubles();
         const std::vector<double> ours = fits ? replayed.array().toDoubles() : std::vector<double>(theirs.size());
         for (std::size_t i = 0; i < theirs.size(); ++i) {
@@ -46,9 +48,9 @@ public:
         }
     }
 
-    void lower(std::optional<double>& least) const {
+    void addTo(std::vector<double>& errors) const {
         if (const double error = std::sqrt(difference_ / reference_); isKnown_ && std::isfinite(error)) {
-            least = std::min(least.value_or(error), error);
+            errors.push_back(error);
         }
     }
 
@@ -75,7 +77,11 @@ void ReplayComparison::noteOtherError(const Instruction& instruction, const char
 ReplayCheck ReplayComparison::result() const {
     ReplayCheck result = result_;
     result.opaqueOps.assign(opaqueOps_.begin(), opaqueOps_.end());
-    result.gradientError = result.gradientError ? result.gradientError : gradCallError_;
+    if (const std::vector<double>& errors = backwardErrors_.empty() ? gradCallErrors_ : backwardErrors_;
+        !errors.empty()) {
+        result.gradientError = std::ranges::min(errors);
+        result.worstGradientError = std::ranges::max(errors);
+    }
     return result;
 }
 
@@ -108,14 +114,18 @@ bool ReplayComparison::accepts(const Instruction& instruction, const Tensors& ou
         if (!seen.exists || (!made && seen.array.numel() == 0)) {
             continue;
         }
-        if (!made || made.sizes() != seen.array.sizes || made.dtype() != seen.array.dtype) {
+        const bool isNearEnough =
+            made && observation.isForeseen && isFloating(made.dtype()) && isFloating(seen.array.dtype);
+        if (!made || made.sizes() != seen.array.sizes || (made.dtype() != seen.array.dtype && !isNearEnough)) {
             differ(instruction.stack,
                    fmt::format("result {} of {} is {} {} under PyTorch, and {} in the engine", i, nameOf(instruction),
                                dtypeName(seen.array.dtype), shapeText(seen.array.sizes),
                                made ? fmt::format("{} {}", dtypeName(made.dtype()), shapeText(made.sizes())) : "None"));
             return false;
         }
-        if (made.requiresGrad() != seen.requiresGrad) {
+        // A compiled graph does not say which of its views are of parameters.
+        const bool isIdleView = made.variable()->viewOrigin == ViewOrigin::NoGrad && !seen.requiresGrad;
+        if (made.requiresGrad() != seen.requiresGrad && !isIdleView) {
             differ(instruction.stack, fmt::format("result {} of {} requires grad {}", i, nameOf(instruction),
                                                   seen.requiresGrad ? "under PyTorch only" : "in the engine only"));
             return false;
@@ -237,7 +247,7 @@ void ReplayComparison::checkGradients(const Instruction& instruction, const Tens
             error.add(outputs[i], observation.outputs[i].values());
         }
     }
-    error.lower(instruction.opcode == Opcode::Grad ? gradCallError_ : result_.gradientError);
+    error.addTo(instruction.opcode == Opcode::Grad ? gradCallErrors_ : backwardErrors_);
 }
 
 } // namespace retrograde

@@ -40,7 +40,8 @@ private:
     const RegisterFile& registers_;
     const Links& links_;
     ReplayCheck result_;
-    std::optional<double> gradCallError_;
+    std::vector<double> backwardErrors_;
+    std::vector<double> gradCallErrors_;
     std::set<std::string> opaqueOps_;
     std::set<std::string> suspects_;
     bool errorDiffers_ = false;

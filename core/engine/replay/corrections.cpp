@@ -43,7 +43,7 @@ bool reloadValues(const Tensor& tensor, const Array& values) {
     }
     const Variable& variable = *tensor.variable();
     Storage& storage = *variable.storage;
-    const bool isWhole = tensor.layout().isDense() && tensor.numel() == storage.elements;
+    const bool isWhole = tensor.layout().isDense() && tensor.numel() == storage.elementsOf(tensor.dtype());
     if (isWhole && values.layout() == tensor.layout()) {
         storage.buffer = values.buffer;
         return true;
@@ -81,6 +81,12 @@ void Corrections::reload(const Observation& observation) {
         } else if (reload.isPart && values.hasValues() && values.sizes == tensor.sizes()) {
             moveToOwnStorage(runtime_, tensor, values);
         }
+    }
+}
+
+void Corrections::fillIn(const Tensor& tensor, const ObservedTensor& seen) {
+    if (tensor && !tensor.hasValues() && !runtime_.options.shapesOnly && reloadValues(tensor, seen.values())) {
+        showInTrace(*tensor.variable()->storage);
     }
 }
 
@@ -150,7 +156,7 @@ void Corrections::adoptResults(const Observation& observation, const Tensors& ou
     for (std::size_t i = 0; i < std::min(outputs.size(), observation.outputs.size()); ++i) {
         const Tensor& made = outputs[i];
         const ObservedTensor& seen = observation.outputs[i];
-        if (!made || !seen.exists || !observation.written.empty()) {
+        if (!made || !seen.exists || !observation.hasFreshResults()) {
             continue;
         }
         trace_.storages[made.variable()->storage->id].device = seen.device;

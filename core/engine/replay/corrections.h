@@ -13,6 +13,8 @@ public:
 
     /// Applies the values that come before an instruction.
     void reload(const Observation& observation);
+    /// Gives a tensor that has no values those that PyTorch's had.
+    void fillIn(const Tensor& tensor, const ObservedTensor& seen);
     /// Records the writes to the operands that the engine has missed.
     void adoptVersions(const Observation& observation, const Values& arguments);
     /// Takes over the versions, devices, non-finite flags and node names of an instruction's results.

@@ -68,7 +68,9 @@ Tensors Replayer::performFollowing(const Instruction& instruction, const Values&
     try {
         performed = tryPerform(instruction, arguments, hasAllTensors);
     } catch (const ModelError& error) {
-        if (instruction.opcode == Opcode::Raise) {
+        // A region's unpacking was not seen by itself, so the backward call answers for its error.
+        if (instruction.opcode == Opcode::Raise ||
+            (instruction.opcode == Opcode::SavedTensors && observation == nullptr)) {
             throw;
         }
         comparison_->noteOtherError(instruction, nullptr, error.what());

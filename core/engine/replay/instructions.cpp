@@ -7,6 +7,15 @@
 #include "core/program/operands.h"
 
 namespace retrograde {
+namespace {
+
+/// A recording stores complex numbers as pairs of reals.
+Array valuesFor(const Tensor& tensor, const Array& stored) {
+    const Layout whole = Layout::contiguous(tensor.sizes(), tensor.dtype());
+    return isComplex(whole.dtype) && stored.layout() == whole.asPairs() ? stored.viewed(whole) : stored;
+}
+
+} // namespace
 
 Tensors Replayer::perform(const Instruction& instruction, Values arguments) {
     const auto tensor = [&] { return readOperands<operands::OneTensor>(arguments).tensor; };
@@ -92,7 +101,7 @@ Tensors Replayer::perform(const Instruction& instruction, Values arguments) {
         runtime_.action(Opcode::ReadValue, instruction.name, arguments, [] { return Tensors(); });
         break;
     case Opcode::ExternalWrite:
-        engine_.externalWrite(tensor(), instruction.observation->outputs.at(0).array);
+        engine_.externalWrite(tensor(), valuesFor(tensor(), instruction.observation->outputs.at(0).array));
         break;
     case Opcode::Rewind: {
         const auto given = readOperands<operands::Rewind>(arguments);
@@ -152,7 +161,7 @@ Tensor Replayer::runInput(const Instruction& instruction, const Values& argument
     Tensor tensor = inputFrom(observed, given.requiresGrad, given.copiedFrom);
     if (isRecorded && tensor.hasValues()) {
         // Later declarations may lie further along in the same storage.
-        tensor.variable()->storage->elements = tensor.array().buffer->bytes() / heldSize(tensor.dtype());
+        tensor.variable()->storage->heldBytes = tensor.array().buffer->bytes();
     }
     return tensor;
 }
@@ -163,6 +172,9 @@ Tensors Replayer::runFunction(const Instruction& instruction, const Values& argu
     for (const Value& argument : arguments) {
         inputs.push_back(argument.isTensor() ? argument.tensor() : Tensor());
         layouts.push_back(inputs.back().requiresGrad() ? &inputs.back().layout() : nullptr);
+    }
+    if (instruction.observation && instruction.observation->isRegion) {
+        return runRegion(instruction, inputs);
     }
     const auto givesShapes = [layouts = std::move(layouts)](const Tensors&) {
         Returned returned;

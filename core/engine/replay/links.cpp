@@ -45,7 +45,7 @@ Links::NodePairs Links::noteResults(const Instruction& instruction, const Tensor
     const bool areGradients = instruction.opcode == Opcode::GetGrad || instruction.opcode == Opcode::Grad;
     for (std::size_t i = 0; i < std::min(outputs.size(), observation.outputs.size()); ++i) {
         const Tensor& made = outputs[i];
-        if (!made || !observation.outputs[i].exists || !observation.written.empty()) {
+        if (!made || !observation.outputs[i].exists || !observation.hasFreshResults()) {
             continue;
         }
         const Symbol device = observation.outputs[i].device;
@@ -53,9 +53,27 @@ Links::NodePairs Links::noteResults(const Instruction& instruction, const Tensor
         const bool isFresh = trace_.storages[made.variable()->storage->id].firstTensor == made.id() && !made.isView();
         if (areGradients) {
             ignoreVersionOf(made);
-        } else if (isFresh || instruction.opcode == Opcode::SavedTensors) {
+        } else if (isFresh || observation.isRegion || instruction.opcode == Opcode::SavedTensors) {
             // Some kernels build their result in place, and it starts at a later version.
             alignVersion(made, observation.outputs[i].version);
+        }
+    }
+    // How often a region counts a write depends on its back end.
+    for (const ObservedValues& target :
+         observation.isRegion ? std::span(observation.written) : std::span<const ObservedValues>()) {
+        if (const Tensor& tensor = registers_[target.tensor]) {
+            alignVersion(tensor, target.seen.version);
+        }
+    }
+    for (const Tensor& output : outputs) {
+        if (output && output.isView() && (output.dtype() != output.base().dtype() || output.layout().isConjugate)) {
+            reinterpreted_.insert(output.variable()->counter);
+        }
+    }
+    // After a write, PyTorch rebuilds a conjugate view, or one of another type, by several nodes. The engine makes one.
+    for (; nextWrite_ < trace_.writes.nextId(); ++nextWrite_.index) {
+        if (reinterpreted_.contains(trace_.writes[nextWrite_].counter)) {
+            noteUnseenNodes();
         }
     }
     NodePairs pairs;

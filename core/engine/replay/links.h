@@ -93,6 +93,9 @@ private:
     std::unordered_map<CounterId, std::int64_t> versionOffsets_;
     std::unordered_set<CounterId> ignoredCounters_;
     std::unordered_set<CounterId> filledLater_;
+    /// Those of conjugate views and of views of another type, and the first write that was not yet looked at.
+    std::unordered_set<CounterId> reinterpreted_;
+    WriteId nextWrite_{0};
     bool hasUnseenNodes_ = false;
     bool hasDeviceThreads_ = false;
     /// The gradient from an opaque node is taken to depend on all that the node saved, which may be too much.

@@ -53,7 +53,7 @@ void tieToSource(Runtime& runtime, const Tensor& view, const Tensor& source, con
 }
 
 bool fitInStorageOf(const Tensor& source, const std::vector<ObservedTensor>& views) {
-    const std::int64_t room = source.variable()->storage->elements;
+    const std::int64_t room = source.variable()->storage->elementsOf(source.dtype());
     return !views.empty() && std::ranges::all_of(views, [&](const ObservedTensor& view) {
         return view.exists && view.array.dtype == source.dtype() && view.array.extent() <= room;
     });
@@ -71,7 +71,7 @@ std::int64_t versionBefore(const Observation& observation, const SpreadArguments
 void resize(Runtime& runtime, const Tensor& tensor, const Layout& layout) {
     Variable& variable = *tensor.variable();
     variable.accumulator = nullptr; // It expects the old shape.
-    if (layout.dtype == tensor.dtype() && layout.extent() <= variable.storage->elements) {
+    if (layout.dtype == tensor.dtype() && layout.extent() <= variable.storage->elementsOf(layout.dtype)) {
         runtime.move(tensor, variable.storage, runtime.intern(layout));
     } else {
         const Tensor room = runtime.makeTensor(Array::shapeOnly(layout), Origin::Op);

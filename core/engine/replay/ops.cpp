@@ -1,7 +1,10 @@
 // Whether an op of a replay is run by the engine's definition, or from what PyTorch was seen to do.
 
 #include "core/engine/replay/replayer.h"
+#include "core/ops/compiler_ops.h"
 #include "core/ops/devices/device_ops.h"
+
+#include <algorithm>
 
 namespace retrograde {
 
@@ -31,6 +34,10 @@ const OpDef* Replayer::definitionOf(const Instruction& instruction) const {
     const Registry* overrides = checkOptions_ != nullptr ? checkOptions_->overrides : nullptr;
     const OpDef* overridden = overrides != nullptr ? overrides->find(name) : nullptr;
     const OpDef* op = overridden != nullptr ? overridden : engine_.registry().find(name);
+    // Outside a region, the recorder has seen such an op make a node of its own.
+    if (op == nullptr && !runtime_.context.gradMode) {
+        return compilerOps().find(name);
+    }
     // The recorder sees a composite as one op only on a device that has a kernel for it.
     const bool isSeenWhole =
         op != nullptr && op->composite && instruction.observation && instruction.observation->recorded;
@@ -48,16 +55,21 @@ Tensors Replayer::runDefined(const OpDef& op, const Instruction& instruction, Va
     // numbers that are to be replaced by a shape.
     const bool isShapeAlone =
         !observed.empty() && (observed[0].device == "meta" || (op.has(kRandom) && !observed[0].values().hasValues()));
+    // An edited replay may give the op other inputs.
+    const bool takesResults =
+        op.has(kUnstable) && comparison_ && !runtime_.options.shapesOnly &&
+        std::ranges::all_of(observed, [](const ObservedTensor& seen) { return seen.values().hasValues(); });
     const Scoped shapes(runtime_.withoutValues, isRecorded && isShapeAlone);
     const Scoped drawn(runtime_.replacement, [&, own = trace_.ops.nextId()](std::size_t i, Array& result) {
         if (i >= observed.size() || runtime_.context.op != own) {
             return;
         }
-        const bool isWorkspace = op.has(kDeviceOnly) && i >= op.differentiableOutputs && !result.hasValues();
+        const bool mayBeWorkspace = op.has(kDeviceOnly) || (result.dtype == DType::UInt8 && result.numel() == 0);
+        const bool isWorkspace = mayBeWorkspace && i >= op.differentiableOutputs && !result.hasValues();
         if (isWorkspace && observed[i].exists) {
             result = Array::shapeOnly(observed[i].array.layout());
         } else {
-            conform(result, observed[i], op.has(kRandom), isRecorded && !op.inPlace);
+            conform(result, observed[i], op.has(kRandom) || takesResults, isRecorded && !op.inPlace);
         }
     });
     return engine_.call(op, std::move(arguments));

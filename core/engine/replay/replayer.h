@@ -9,8 +9,8 @@
 
 namespace retrograde {
 
-/// One run of a program. Blocks and registers are in replayer.cpp, what each opcode does in instructions.cpp and
-/// ops.cpp, and how a recording is followed whatever the engine does in following.cpp.
+/// One run of a program. Blocks and registers are in replayer.cpp, what each opcode does in instructions.cpp,
+/// ops.cpp and regions.cpp, and how a recording is followed whatever the engine does in following.cpp.
 class Replayer {
 public:
     Replayer(const std::shared_ptr<const Program>& program, const EngineOptions& options);
@@ -43,6 +43,8 @@ private:
     Tensor inputFrom(const ObservedTensor& observed, bool requiresGrad, const std::vector<Tensor>& copiedFrom = {});
     Tensor runInput(const Instruction& instruction, const Values& arguments);
     Tensors runFunction(const Instruction& instruction, const Values& arguments);
+    Tensors runRegion(const Instruction& instruction, const Tensors& inputs);
+    Returned runRegionBackward(BlockId block, const Tensors& gradients);
     Tensors runCheckpointed(const Instruction& instruction, const Values& arguments);
     Tensors runBackwardCall(const Instruction& instruction, const Values& arguments);
     void takeEdges(std::vector<Tensor>& tensors, const std::vector<ObservedEdge>& edges);
