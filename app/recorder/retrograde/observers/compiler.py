@@ -1,7 +1,7 @@
 """Keeps torch.compile and the recorder out of each other's way.
 
-Dynamo must see PyTorch unpatched, and must not try to compile the recorder's own frames. A compiled region that
-builds a graph is a custom Function (see functions.py). One that does not is wrapped here.
+Dynamo must see PyTorch unpatched, and must not try to compile the recorder's own frames. What it compiles is kept by
+captures.py, and each call of that is recorded by regions.py.
 """
 
 from __future__ import annotations
@@ -14,16 +14,15 @@ from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any
 
-import torch
-
+from ..pytorch.graphs import copy_of, static_inputs
 from ..pytorch.patches import Patches
 from ..pytorch.private_names import DYNAMO_NAMES, require
-from ..pytorch.switch import Tapping, is_recording, is_tapping, set_tapping
+from ..pytorch.switch import Tapping, is_tapping, set_tapping
 from ..source.files import is_own_file
 from ..source.imports import ImportWatcher
-from ..state.events import flatten
 from ..state.recorder import Recorder
-from ..state.tracked import version_of
+from .captures import CaptureObserver
+from .regions import RegionObserver
 
 _PACKAGE = __name__.partition(".")[0]
 
@@ -33,12 +32,21 @@ class _Compiling(threading.local):
 
 
 class CompilerObserver:
-    def __init__(self, recorder: Recorder, patches: Patches, eager: bool, give_up: Callable[[Exception], None]) -> None:
+    def __init__(
+        self,
+        recorder: Recorder,
+        patches: Patches,
+        regions: RegionObserver,
+        eager: bool,
+        give_up: Callable[[Exception], None],
+    ) -> None:
+        self._regions = regions
         self._give_up = give_up
         self._compiling = _Compiling()
         self._recorder = recorder
         self._patches = patches
         self._own_patches = Patches()  # These stay while the others are suspended.
+        self._captures = CaptureObserver(recorder, self._own_patches, regions)
         self._eager = eager
         self._stance = contextlib.ExitStack()
         # Importing Dynamo takes seconds, so it is left to the programs that need it.
@@ -74,6 +82,7 @@ class CompilerObserver:
             return
         for code in _own_code():
             dynamo.eval_frame.skip_code(code)
+        self._own_patches.wrap(dynamo.output_graph.OutputGraph, "compile_subgraph", self._end_graph)
         self._own_patches.wrap(dynamo.convert_frame, "_compile", self._compile)
         self._own_patches.wrap(dynamo.guards.CheckFunctionManager, "__init__", self._build_guards)
         self._own_patches.wrap(dynamo.output_graph.OutputGraph, "call_user_compiler", self._call_backend)
@@ -83,6 +92,7 @@ class CompilerObserver:
         self._patches.suspend()
         try:
             with Tapping(False):
+                self._captures.attach()
                 return original(*args, **kwargs)
         finally:
             self._patches.resume()
@@ -94,43 +104,25 @@ class CompilerObserver:
         with Tapping(is_tapping() if was_tapping is None else was_tapping):
             return original(*args, **kwargs)
 
-    def _call_backend(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        compiled = original(*args, **kwargs)
+    def _end_graph(self, original: Callable[..., Any], output: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = original(output, *args, **kwargs)
+        self._captures.note_graph_end(output)
+        return result
+
+    def _call_backend(
+        self, original: Callable[..., Any], output: Any, module: Any, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        with self._captures.capturing(output, module) as capture:
+            source, statics = copy_of(module), static_inputs(module)
+            compiled = original(output, module, *args, **kwargs)
         if not isinstance(compiled, FunctionType):
-            return compiled  # A backend that hands back the graph module runs ordinary ops.
+            return compiled  # A back end that hands back a graph module runs ordinary ops, or several regions.
 
         @functools.wraps(compiled)
         def region(*inputs: Any) -> Any:
-            builds_graph = torch.is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in inputs)
-            if builds_graph or not self._recorder.active or not is_recording():
-                return compiled(*inputs)
-            return self._run_region(compiled, inputs)
+            return self._regions.run(capture, source, functools.partial(compiled, *inputs), (*statics, *inputs))
 
         return region
-
-    def _run_region(self, compiled: Callable[..., Any], inputs: tuple[Any, ...]) -> Any:
-        recorder = self._recorder
-        tensors = recorder.tensors
-        given = [each for each in inputs if isinstance(each, torch.Tensor)]
-        event: dict[str, Any] = {}
-        with recorder.observing():
-            recorder.arrive()
-            event = recorder.event("function", name="CompiledFunction", inputs=tensors.use_all(given), compiled=True)
-            event.update(call=next(recorder.numbers), versions=[version_of(each) for each in given], body=[])
-        with Tapping(False):
-            result = compiled(*inputs)
-        with recorder.observing():
-            made = [each for each in flatten(result) if isinstance(each, torch.Tensor) and not each.requires_grad]
-            event["outputs"] = [self._describe(each, event) for each in made if id(each) not in tensors.known]
-            changed = [each for each, version in zip(given, event["versions"]) if version_of(each) != version]
-            event["written"] = [self._describe(each, event) for each in changed]
-            recorder.emit(event)
-        return result
-
-    def _describe(self, tensor: torch.Tensor, event: dict[str, Any]) -> dict[str, Any]:
-        tensors = self._recorder.tensors
-        tracked = tensors.known.get(id(tensor)) or tensors.bind(tensor, event["stack"])
-        return tensors.describe_with_values(tensor, tracked)
 
 
 @functools.cache

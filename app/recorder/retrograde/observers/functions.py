@@ -21,6 +21,7 @@ from ..source.stacks import Frame, Stack
 from ..state.recorder import Recorder
 from ..state.tracked import version_of
 from .node_runs import watch_gradients
+from .regions import RegionObserver
 
 _COMPILED_FUNCTIONS = ("CompiledFunction", "CompiledFunctionBackward")
 
@@ -57,6 +58,7 @@ class _Forward(threading.local):
     call: dict[str, Any] | None = None  # The event of the innermost running apply().
     awaited = False  # Whether apply() has yet to reach forward().
     awaits_setup = False
+    saved: tuple[Any, list[Any]] | None = None  # A compiled region's context and what it saved, until apply() ends.
 
 
 def _as_tuple(result: Any) -> tuple[Any, ...]:
@@ -64,8 +66,9 @@ def _as_tuple(result: Any) -> tuple[Any, ...]:
 
 
 class FunctionObserver:
-    def __init__(self, recorder: Recorder, patches: Patches) -> None:
+    def __init__(self, recorder: Recorder, patches: Patches, regions: RegionObserver) -> None:
         self._recorder = recorder
+        self._regions = regions
         self._patches = patches
         self._forward = _Forward()
         self._wrapped: weakref.WeakSet[type] = weakref.WeakSet()
@@ -93,22 +96,26 @@ class FunctionObserver:
             return self._apply(cls, original, args, kwargs)
 
         self._patches.replace(owner, "apply", classmethod(apply))
+        if not is_python:
+            self._regions.observed_apply = apply
 
     def _apply(self, cls: Any, original: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         recorder = self._recorder
         is_compiled = cls.__name__ in _COMPILED_FUNCTIONS and cls.__module__.startswith("torch._functorch")
         event: dict[str, Any] = {}
+        given = [*args, *kwargs.values()]
         with recorder.observing():
             recorder.raw_memory.check_all()
             recorder.arrive()
             if torch.is_grad_enabled():
                 recorder.iterations.begin_forward()
-            given = [*args, *kwargs.values()]
             inputs = recorder.tensors.use_all(given)
             versions = [version_of(each) for each in given if isinstance(each, torch.Tensor)]
             event = recorder.event("function", call=next(recorder.numbers), name=cls.__name__, inputs=inputs)
             event.update(versions=versions, compiled=is_compiled)
-            if not is_compiled:
+            if is_compiled:
+                self._regions.begin_function(cls, event, given)
+            else:
                 self._wrap_forward(cls)
         state = self._forward
         outer = state.call, state.awaited, state.awaits_setup
@@ -128,6 +135,10 @@ class FunctionObserver:
             if "error" not in event:
                 with recorder.observing():
                     self._describe_results(event, _as_tuple(result))
+            if is_compiled and state.saved is not None:
+                with recorder.observing():
+                    self._regions.end_function(event, given, *state.saved, _as_tuple(result))
+                state.saved = None
             event["body"] = recorder.close_block(outer_block)
             if "e" in event:
                 recorder.emit(event)
@@ -193,6 +204,7 @@ class FunctionObserver:
                 elif name == "save_for_backward":
                     known = (recorder.tensors.known.get(id(tensor)) for tensor in tensors)
                     event["saved"] = [tracked for tracked in known if tracked is not None]
+                    self._forward.saved = context, list(tensors)
         return original(context, *tensors)
 
     def _set_materialize_grads(self, original: Callable[..., Any], context: Any, value: bool) -> Any:

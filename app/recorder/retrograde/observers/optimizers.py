@@ -13,9 +13,10 @@ from threading import get_ident
 from typing import Any
 
 import torch
-from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+from torch.optim.optimizer import Optimizer
 
 from ..pytorch.patches import Patches
+from ..pytorch.steps import Step, Steps
 from ..pytorch.switch import is_recording, set_tapping
 from ..pytorch.tap import TAP
 from ..source.stacks import Stack
@@ -36,29 +37,28 @@ class _History:
         self.untapped: tuple[Stack, list[tuple[torch.Tensor, Tracked, int]]] | None = None
 
 
-def _only_writes_parameters(optimizer: Optimizer, args: Any, kwargs: Any) -> bool:
-    is_stock = type(optimizer).__module__.startswith("torch.optim.") and len(args) < 2 and not kwargs
+def _can_run_untapped(step: Step) -> bool:
+    """It must only write to parameters. A compiled one is a single event as it is."""
+    optimizer = step.optimizer
+    is_stock = type(optimizer).__module__.startswith("torch.optim.") and not step.arguments and not step.is_compiled
     has_hooks = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
     return is_stock and not has_hooks and not optimizer.defaults.get("differentiable")
 
 
 class OptimizerObserver:
-    def __init__(self, recorder: Recorder, patches: Patches) -> None:
+    def __init__(self, recorder: Recorder, patches: Patches, steps: Steps) -> None:
         self._recorder = recorder
         for owner in (Optimizer, torch.nn.Module):
             patches.wrap(owner, "zero_grad", self._zero_grad)
         self.steps = 0
         self._untapped_thread: int | None = None
         self._optimizers: weakref.WeakKeyDictionary[Optimizer, _History] = weakref.WeakKeyDictionary()
-        self._handles = [register_optimizer_step_pre_hook(self._before), register_optimizer_step_post_hook(self._after)]
+        steps.before.append(self._before)
+        steps.after.append(self._after)
 
-    def stop(self) -> None:
-        for handle in self._handles:
-            handle.remove()
-
-    def _before(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
-        recorder = self._recorder
-        if torch.compiler.is_compiling() or not recorder.is_watching():
+    def _before(self, step: Step) -> None:
+        recorder, optimizer = self._recorder, step.optimizer
+        if not recorder.is_watching():
             return
         self.steps += 1
         stack = recorder.arrive()
@@ -70,7 +70,7 @@ class OptimizerObserver:
         with recorder.observing():
             if optimizer not in self._optimizers:
                 self._optimizers[optimizer] = _History(next(recorder.numbers))
-            is_untapped = self._describe(optimizer, stack) and _only_writes_parameters(optimizer, args, kwargs)
+            is_untapped = self._describe(optimizer, stack) and _can_run_untapped(step)
             if not is_untapped:
                 self._optimizers[optimizer].untapped = None
             recorder.copies.thread.in_optimizer = True
@@ -106,10 +106,8 @@ class OptimizerObserver:
         history.untapped = stack, [(each, tracked, version_of(each) or 0) for each, tracked in stepped]
         return history.steps[stack, has_gradient] > _FULL_STEPS and not recorder.segments.current.copies_all
 
-    def _after(self, optimizer: Optimizer, _args: Any, _kwargs: Any) -> None:
-        recorder = self._recorder
-        if torch.compiler.is_compiling():
-            return
+    def _after(self, step: Step) -> None:
+        recorder, optimizer = self._recorder, step.optimizer
         recorder.copies.thread.in_optimizer = False
         history = self._optimizers.get(optimizer)
         if history is not None and history.untapped is not None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import multiprocessing.process
 from collections.abc import Callable
 from typing import Any
 
@@ -19,8 +18,6 @@ from ..state.recorder import Recorder
 
 # The tracer must get a Python number as the dispatcher has it, which a kernel in Python cannot pass on.
 _TRACING = ("_create_function_from_trace", "_create_function_from_trace_with_dict", "_create_graph_by_tracing")
-# Processes that work for a training loop and run none.
-_HELPERS = ("torch.utils.data", "torch._inductor", "multiprocessing.managers")
 
 
 class UnseenObserver:
@@ -34,7 +31,6 @@ class UnseenObserver:
             patches.wrap(native.ScriptModule, name, trace)
         patches.wrap(torch._vmap_internals, "_vmap", self._batch)
         patches.wrap(torch.autograd.forward_ad, "enter_dual_level", self._enter_forward_mode)
-        patches.wrap(multiprocessing.process.BaseProcess, "start", self._start_process)
         patches.wrap(torch.cuda.CUDAGraph, "replay", self._replay_graph)
 
     def _stand_aside(
@@ -65,9 +61,3 @@ class UnseenObserver:
                 if (tensor := tracked.tensor()) is not None and tensor.is_cuda:
                     tracked.lose_values()
         return original(*args, **kwargs)
-
-    def _start_process(self, original: Callable[..., Any], process: Any) -> Any:
-        home = getattr(getattr(process, "_target", None), "__module__", None) or ""
-        if not home.startswith(_HELPERS):
-            self._recorder.note_unseen("child_process")
-        return original(process)

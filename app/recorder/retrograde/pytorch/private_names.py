@@ -21,8 +21,9 @@ _NATIVE = """
     _create_function_from_trace_with_dict _create_graph_by_tracing _current_autograd_node _dispatch_get_all_op_names
     _dispatch_has_kernel_for_dispatch_key _dispatch_library _dispatch_tls_is_dispatch_key_included
     _dispatch_tls_set_dispatch_key_included _functions.AccumulateGrad _get_dispatch_mode _has_storage
-    _is_tracing _len_torch_dispatch_stack _parse_dispatch_key _set_grad_enabled
+    _is_fwd_grad_enabled _is_tracing _len_torch_dispatch_stack _parse_dispatch_key _set_grad_enabled
     _current_graph_task_id _should_allow_numbers_as_tensors is_grad_enabled is_inference_mode_enabled
+    _dynamo.eval_frame.set_eval_frame
 """
 # Each is a module, a colon, and a path of attributes.
 NAMES = [
@@ -50,6 +51,7 @@ DYNAMO_NAMES = [
     "torch._dynamo:eval_frame.skip_code",
     "torch._dynamo:guards.CheckFunctionManager",
     "torch._dynamo:output_graph.OutputGraph.call_user_compiler",
+    "torch._dynamo:output_graph.OutputGraph.compile_subgraph",
     "torch._dynamo:set_stance",
 ]
 

@@ -49,9 +49,13 @@ _BACKEND_KEYS = {name: native._parse_dispatch_key(name) for name in _BACKENDS}
 
 
 @functools.cache
-def engine_ops() -> frozenset[str]:
-    """The ops that the engine computes itself. The results and gradients of all others are recorded."""
-    return frozenset((pkgutil.get_data(__package__, "engine_ops.txt") or b"").decode().split())
+def engine_ops() -> dict[str, list[str]]:
+    """The ops that the engine computes itself. The results and gradients of all others are recorded.
+
+    An op is marked "complex" if it also takes such tensors, and "unstable" if the replay needs its results.
+    """
+    lines = (pkgutil.get_data(__package__, "engine_ops.txt") or b"").decode().splitlines()
+    return {name: marks for name, *marks in map(str.split, lines)}
 
 
 class Reads(enum.IntEnum):
@@ -78,6 +82,7 @@ class OpSchema:
         self.base = base if is_aten else schema.name
         self.name: str = qualified.removeprefix("aten::")
         self.argument_names = [argument.name for argument in arguments]
+        self.keywords = [argument.name for argument in arguments if argument.kwarg_only]
         self.defaults = [_default_of(argument) for argument in arguments]
         self.written = [
             i for i, argument in enumerate(arguments) if argument.alias_info and argument.alias_info.is_write
@@ -100,6 +105,8 @@ class OpSchema:
         self.non_blocking_at = self.argument_names.index("non_blocking") if is_copy else None
         self.is_collective = namespace in _COLLECTIVES
         self.is_opaque = self.name not in engine_ops()
+        marks = engine_ops().get(self.name, [])
+        self.takes_complex = "complex" in marks
         self.only_changes_layout = self.is_view or torch.Tag.inplace_view in op.tags
         self.makes_values = not (self.is_view or self.is_uninitialised or self.is_collective)
         self.may_write = bool(self.written) or "batch_norm" in base or self.is_collective
@@ -111,7 +118,7 @@ class OpSchema:
         takes_numbers = is_aten and native._should_allow_numbers_as_tensors(base)
         required = [i for i, argument in enumerate(arguments) if types[i] == "Tensor" and not argument.kwarg_only]
         self.refuses_numbers_at = [] if takes_numbers else required
-        self.keeps_results = self.is_random or self.is_opaque
+        self.keeps_results = self.is_random or self.is_opaque or "unstable" in marks
         self.returns_many = len(schema.returns) != 1 or str(schema.returns[0].type) != "Tensor"
         self.is_tame = base.removesuffix("_") in _TAME
         is_special = self.keeps_results or self.is_uninitialised or self.foreign or base in _SPECIAL

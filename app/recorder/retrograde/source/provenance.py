@@ -170,6 +170,9 @@ class Provenance:
     def start_from(self, reads: Reads) -> None:
         self._reads = OrderedDict((site, [read]) for site, read in reads.items())
 
+    def has_reads(self) -> bool:
+        return bool(self._reads)
+
     def sources_of(self, stack: Stack, numbers: list[float] | None) -> list[int]:
         """The reads behind an op's floating-point arguments, or (for None) behind the contents of a new tensor."""
         site = stack.innermost_user_frame() if self._reads else None

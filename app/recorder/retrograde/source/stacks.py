@@ -7,11 +7,12 @@ import functools
 import itertools
 from collections.abc import Iterator
 from types import CodeType, FrameType, TracebackType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from .files import Sources, is_own_file, is_runner, is_user_file
+from .files import Sources, function_name, is_own_file, is_runner, is_user_file
 
 _STORES = frozenset({"STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF", "STORE_FAST_LOAD_FAST"})
+_AFTERMATH = ("POP_TOP", "RETURN_VALUE")
 _CACHE = dis.opmap.get("CACHE")
 _PRECALL = dis.opmap.get("PRECALL")
 _PRECALL_BYTES = 4
@@ -29,6 +30,12 @@ class Position(NamedTuple):
 class Frame(NamedTuple):
     code: CodeType
     offset: int
+
+    @staticmethod
+    def at(code: CodeType, positions: Any, line: int) -> Frame:
+        """That of an instruction which Dynamo has read, and whose offset it may have changed."""
+        offsets = _offsets(code)
+        return Frame(code, offsets.get(tuple(positions or ()), offsets.get(line, -1)))
 
     def position(self) -> Position:
         if hasattr(self.code, "co_positions") and self.offset >= 0:
@@ -64,6 +71,16 @@ class Frame(NamedTuple):
 @functools.lru_cache(maxsize=64)
 def _instructions(code: CodeType) -> list[dis.Instruction]:
     return list(dis.get_instructions(code))
+
+
+@functools.lru_cache(maxsize=256)
+def _offsets(code: CodeType) -> dict[object, int]:
+    """By line, and by the positions of an instruction. Of several with the same, the last does the work."""
+    offsets: dict[object, int] = {line: start for start, line in dis.findlinestarts(code)}
+    for instruction in _instructions(code):
+        if (positions := getattr(instruction, "positions", None)) and instruction.opname not in _AFTERMATH:
+            offsets[tuple(positions)] = instruction.offset
+    return offsets
 
 
 class Stack:
@@ -120,6 +137,14 @@ class Stacks:
         """The stack of a running frame, followed by frames that have ended."""
         return self._intern([Frame(each.f_code, each.f_lasti) for each in outward(outer)][::-1] + inner)
 
+    def outside(self, stack: Stack, compiled: CodeType) -> Stack:
+        """The part of a stack that calls a compiled function, whose own frame runs code that Dynamo wrote."""
+        inside = [i for i, frame in enumerate(stack.frames) if _is_part_of(frame.code, compiled)]
+        return self._intern(stack.frames[: inside[-1]]) if inside else stack
+
+    def joined(self, outer: Stack, inner: list[Frame]) -> Stack:
+        return self._intern(outer.frames + inner)
+
     def of_error(self, error: BaseException) -> Stack:
         entries = list(inward(error.__traceback__))
         outer = entries[0].tb_frame.f_back if entries else None
@@ -141,9 +166,19 @@ def _key_of(frames: list[Frame]) -> tuple[int, ...]:
     return tuple(part for frame in reversed(frames) for part in (id(frame.code), frame.offset))
 
 
+def _is_part_of(code: CodeType, function: CodeType) -> bool:
+    return code.co_filename == function.co_filename and function_name(code) == function_name(function)
+
+
 def _shown(frames: list[Frame]) -> list[Frame]:
     start = max((i for i, frame in enumerate(frames) if is_runner(frame.code)), default=0)
-    shown = [frame.settled() for frame in frames[start:] if not is_own_file(frame.code.co_filename)]
+    shown: list[Frame] = []
+    for frame in frames[start:]:
+        # After a graph break Dynamo goes on in a new function, which the part before the break calls.
+        if shown and function_name(frame.code) != frame.code.co_name and _is_part_of(shown[-1].code, frame.code):
+            shown.pop()
+        if not is_own_file(frame.code.co_filename):
+            shown.append(frame.settled())
     return list(itertools.dropwhile(lambda frame: not is_user_file(frame.code.co_filename), shown)) or shown
 
 
