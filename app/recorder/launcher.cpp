@@ -7,6 +7,7 @@
 #include <QDirIterator>
 #include <QFile>
 #include <QFileInfo>
+#include <QResource>
 #include <QStandardPaths>
 
 #include <sys/stat.h>
@@ -129,9 +130,8 @@ void unpackRecorder(const QTemporaryDir& folder) {
     }
     const QDir carried(u":/recorder"_s);
     for (QDirIterator entries(carried.path(), QDir::Files, QDirIterator::Subdirectories); entries.hasNext();) {
-        QFile source(entries.next());
-        source.open(QIODevice::ReadOnly);
-        writeFile(folder.filePath(carried.relativeFilePath(source.fileName())), source.readAll());
+        const QString path = entries.next();
+        writeFile(folder.filePath(carried.relativeFilePath(path)), QResource(path).uncompressedData());
     }
 }
 

@@ -6,7 +6,7 @@ import argparse
 import sys
 from typing import NoReturn
 
-from .options import DEFAULT_VALUES, parse_iterations, parse_size
+from .options import add_recording_options, parse_iterations, parse_size
 from .runner import prepare_run
 from .session import Recording, RecordingError
 from .version import VERSION
@@ -19,20 +19,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"retrograde {VERSION}")
     commands = parser.add_subparsers(dest="command", required=True)
     record = commands.add_parser("record", help="run a script and write a recording of it")
-    record.add_argument("-o", "--output", default="run.rgz", help="the recording to write (default: %(default)s)")
-    record.add_argument(
-        "--values",
-        default=DEFAULT_VALUES,
-        metavar="SIZE",
-        help="the budget for tensor values, such as 64MB, 2GB or 0 (default: %(default)s)",
-    )
-    record.add_argument(
-        "--iterations", metavar="A:B|none", help="record ops only in these iterations; the ledger covers all"
-    )
-    record.add_argument(
-        "--own", action="append", default=[], metavar="PACKAGE", help="count an installed package as your own code"
-    )
-    record.add_argument("--eager", action="store_true", help="run torch.compile regions uncompiled, to look inside")
+    add_recording_options(record)
     record.add_argument("-m", "--module", action="store_true", help="SCRIPT names a module, as in python -m")
     record.add_argument("--quiet", action="store_true", help="do not say where the recording was written")
     record.add_argument("command_line", nargs=argparse.REMAINDER, metavar="SCRIPT [ARG...]")

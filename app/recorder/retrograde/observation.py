@@ -12,7 +12,10 @@ import torch
 from .encoding.contents import Contents
 from .encoding.stream import Stream
 from .ledger.observer import LedgerObserver
+from .ledger.replicas import ReplicaObserver
 from .observers.backward import BackwardObserver
+from .observers.children import ChildObserver
+from .observers.collectives import CollectiveObserver
 from .observers.compiler import CompilerObserver
 from .observers.functions import FunctionObserver
 from .observers.hooks import HookObserver
@@ -20,13 +23,16 @@ from .observers.methods import MethodObserver
 from .observers.ops import OpObserver
 from .observers.optimizers import OptimizerObserver
 from .observers.python import PythonObserver
+from .observers.regions import RegionObserver
 from .observers.repeats import RepeatObserver
 from .observers.saving import SavingObserver
 from .observers.scaler import ScalerObserver
 from .observers.unseen import UnseenObserver
 from .options import Options
+from .output.family import Family
 from .output.spool import Spool
 from .pytorch.patches import Patches
+from .pytorch.steps import Steps
 from .pytorch.switch import set_tapping
 from .pytorch.tap import TAP
 from .source.files import Sources
@@ -39,11 +45,18 @@ class Observation:
     _current: ClassVar[Observation | None] = None
 
     def __init__(
-        self, path: Path, options: Options, sources: Sources, secrets: Secrets, give_up: Callable[[Exception], None]
+        self,
+        path: Path,
+        options: Options,
+        sources: Sources,
+        secrets: Secrets,
+        family: Family,
+        give_up: Callable[[Exception], None],
     ) -> None:
         """If it raises, PyTorch is as it was."""
         recorder = self.recorder = Recorder(options.values, sources, secrets, options.limit())
         self._path = path
+        self._family = family
         self._process = os.getpid()
         self._options = options
         self._patches = Patches()
@@ -61,7 +74,7 @@ class Observation:
             "module": options.is_module or None,
             "iterations": {"limit": options.limit_text()},
         }
-        self.contents = Contents(recorder, self._ledger.drain, Spool(path.parent), fixed)
+        self.contents = Contents(recorder, self._ledger.drain, Spool(path.parent), fixed, family)
         if options.iterations is not None and (options.iterations.start or 0) < 0:
             recorder.segments.recent_iterations = min(-options.iterations.start, MAX_SEGMENTS)
         recorder.after_backward = self._after_backward
@@ -73,18 +86,35 @@ class Observation:
         recorder, patches, stoppable = self.recorder, self._patches, self._stoppable
         hooks = HookObserver(recorder)
         MethodObserver(recorder, patches, self._ops, hooks)
-        FunctionObserver(recorder, patches)
+        regions = RegionObserver(recorder)
+        FunctionObserver(recorder, patches, regions)
         SavingObserver(recorder, patches)
         UnseenObserver(recorder, patches)
+        ChildObserver(recorder, patches, self._adopt, adopts_workers=not self._options.is_trial)
         PythonObserver(recorder, patches)
         stoppable.append(BackwardObserver(recorder, patches, hooks))
-        stoppable.append(optimizers := OptimizerObserver(recorder, patches))
-        ScalerObserver(recorder, patches, optimizers)
-        self._ledger = LedgerObserver(recorder, patches)
+        stoppable.append(steps := Steps())
+        ScalerObserver(recorder, patches, OptimizerObserver(recorder, patches, steps))
+        self._ledger = LedgerObserver(recorder, patches, steps)
         stoppable.append(self._ledger)
-        stoppable.append(CompilerObserver(recorder, patches, self._options.eager, give_up))
+        stoppable.append(collectives := CollectiveObserver(recorder, patches))
+        ReplicaObserver(recorder, patches, steps, collectives)
+        stoppable.append(CompilerObserver(recorder, patches, regions, self._options.eager, give_up))
         patches.wrap(torch._ops.OpOverloadPacket, "__init__", _look_up_op)
         TAP.register_all()
+
+    def _adopt(self, name: str) -> dict[str, Any]:
+        path, family = self._family.name_child(self._path, name, self.recorder.job.rank is not None)
+        options = self._options
+        kept = {"values": options.values, "eager": options.eager, "own": list(options.own)}
+        return {
+            "path": str(path),
+            "family": family,
+            "rank": os.environ.get("RANK"),
+            "trial": options.is_trial,
+            "command": self.recorder.secrets.command,
+            "options": {**kept, "iterations": options.limit_text()},
+        }
 
     @staticmethod
     def running() -> bool:
@@ -135,6 +165,7 @@ class Observation:
         self._patches.suspend()
 
     def _after_backward(self, is_incident: bool) -> None:
+        self.recorder.has_trained = True
         if self._options.iterations is not None:
             self._switch_tap()
         if self.stream is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import re
 import sys
 import time
@@ -41,6 +42,7 @@ class Options:
     own: Iterable[str] = ()
     iterations: slice | None = None
     is_module: bool = False  # The command names a module, as in `python -m`.
+    is_trial: bool = False  # `fix` has started it, and records the programs that it starts by other means.
 
     def counts_from_end(self) -> bool:
         bounds = () if self.iterations is None else (self.iterations.start, self.iterations.stop)
@@ -58,3 +60,20 @@ class Options:
             return None
         bounds = self.iterations.start, self.iterations.stop
         return ":".join("" if bound is None else str(bound) for bound in bounds) if self.limit() else "none"
+
+
+def add_recording_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", default="run.rgz", help="the recording to write (default: %(default)s)")
+    parser.add_argument(
+        "--values",
+        default=DEFAULT_VALUES,
+        metavar="SIZE",
+        help="the budget for tensor values, such as 64MB, 2GB or 0 (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--iterations", metavar="A:B|none", help="record ops only in these iterations; the ledger covers all"
+    )
+    parser.add_argument(
+        "--own", action="append", default=[], metavar="PACKAGE", help="count an installed package as your own code"
+    )
+    parser.add_argument("--eager", action="store_true", help="run torch.compile regions uncompiled, to look inside")

@@ -40,13 +40,7 @@ def prepare_run(
         sys.argv = list(command_line)
         main = sys.modules["__main__"] = ModuleType("__main__")
         vars(main)["__builtins__"] = builtins
-        _save_at_exit(recording, announce)
-        # Scripts set variables such as CUDA_VISIBLE_DEVICES before their import of PyTorch, so that import is theirs.
-        start = functools.partial(recording.start, as_it_goes=True)
-        if "torch" in sys.modules:
-            start()
-        else:
-            ImportWatcher("torch", after=start).install()
+        _start(recording, announce)
         try:
             if is_module:
                 runpy._run_module_as_main(target)  # type: ignore[attr-defined]
@@ -60,6 +54,28 @@ def prepare_run(
         recording.note_end(None, vars(main))
 
     return run
+
+
+def record_call(recording: Recording, command_line: list[str], call: Callable[[], None]) -> None:
+    """For the `run` of a process that `multiprocessing` has started."""
+    recording.prepare(command_line)
+    _start(recording, announce=False)
+    try:
+        call()
+    except BaseException as error:
+        recording.note_end(error)
+        raise
+    recording.note_end(None)
+
+
+def _start(recording: Recording, announce: bool) -> None:
+    _save_at_exit(recording, announce)
+    # Scripts set variables such as CUDA_VISIBLE_DEVICES before their import of PyTorch, so that import is theirs.
+    start = functools.partial(recording.start, as_it_goes=True)
+    if "torch" in sys.modules:
+        start()
+    else:
+        ImportWatcher("torch", after=start).install()
 
 
 def _read(script: str) -> bytes:

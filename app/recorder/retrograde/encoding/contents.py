@@ -12,12 +12,15 @@ import torch
 
 from ..options import STARTED
 from ..output.archive import Entry, StoredTensor, manifest_entry, to_json, values_entry
+from ..output.family import Family
 from ..output.spool import Spool
 from ..source.provenance import Provenance, Reads
 from ..state.recorder import Recorder
+from ..state.regions import Instance
 from ..state.segment import EndedHook, Segment
 from ..state.segments import MAX_EVENTS, MAX_SEGMENTS
 from .encoder import Encoder, Json, Tables
+from .regions import encode_region
 
 
 class Chunk:
@@ -30,6 +33,7 @@ class Chunk:
         self._packed = zlib.compress(lines, 1)
         self.values = encoder.values
         self.tensors = encoder.tensors
+        self.regions = encoder.regions
         self.reads = reads
 
     def is_current(self, state: object) -> bool:
@@ -43,15 +47,32 @@ class Chunk:
 class Contents:
     """Only one thread at a time may use it, but that need not be the one that trains."""
 
-    def __init__(self, recorder: Recorder, drain_ledger: Callable[[], list[Json]], spool: Spool, fixed: Json) -> None:
+    def __init__(
+        self, recorder: Recorder, drain_ledger: Callable[[], list[Json]], spool: Spool, fixed: Json, family: Family
+    ) -> None:
+        self._family = family
         self._recorder = recorder
         self._drain_ledger = drain_ledger
         self._fixed = fixed  # The fields of the manifest that are known from the start.
         self._tables = Tables(recorder.stacks.sources)
         self._provenance = Provenance(recorder.stacks.sources)
         self._chunks: dict[Segment, Chunk] = {}
+        self._regions: dict[Instance, bytes] = {}
         self._serials = itertools.count()
         self.ledger = spool
+
+    def job(self) -> Json | None:
+        """None for a process that runs alone."""
+        return self._family.fields(self._recorder.job.rank, self._recorder.job.world_size)
+
+    def is_worth_a_file(self) -> bool:
+        """A child process may only be a helper, and a launcher runs no op."""
+        recorder, job = self._recorder, self.job()
+        if job is not None and (job["rank"] is not None or job["children"]):
+            return True
+        if self._family.is_child:
+            return recorder.has_trained or recorder.ending.failed_in_autograd
+        return recorder.has_ops()
 
     def encode(self, segments: list[Segment]) -> Iterator[tuple[bytes, Chunk]]:
         """For each segment, its `cut` event and the rest."""
@@ -93,12 +114,23 @@ class Contents:
         self.collect_ledger()
         if self.ledger.size():
             yield Entry("ledger.jsonl", self.ledger.read())
+        self._regions = {}  # Which buffers are donated is settled only by the first backward call.
+        yield from self.regions()
         manifest = self.manifest(segments, self._recorder.ending.fields())
         yield from self.sources()
         yield manifest_entry(manifest)
 
     def values(self) -> dict[str, StoredTensor]:
         return {key: stored for chunk in self._chunks.values() for key, stored in chunk.values.items()}
+
+    def regions(self) -> list[Entry]:
+        """Ask before manifest(), which lists them and their stacks."""
+        wanted = sorted({each for chunk in self._chunks.values() for each in chunk.regions}, key=lambda e: e.number)
+        stacks = self._recorder.stacks
+        self._regions = {
+            each: self._regions.get(each) or to_json(encode_region(each, stacks, self._tables)) for each in wanted
+        }
+        return [Entry(f"regions/{each.number}.json", [text]) for each, text in self._regions.items()]
 
     def sources(self) -> list[Entry]:
         """Ask after manifest(), whose stacks may bring in more files."""
@@ -125,7 +157,10 @@ class Contents:
             "caps": {"steps": MAX_SEGMENTS, "events": MAX_EVENTS},
             "values": {"budget": recorder.budget.total, "exceeded": recorder.budget.exceeded},
             "unseen": unseen,
+            "regions": [each.number for each in self._regions] or None,
+            "compiler": [notice._asdict() for notice in list(recorder.notices)] or None,
             "problems": recorder.problems + problems,
+            "job": (job := self.job()) and {**job, **recorder.job.fields()},
         }
         fields = Encoder(self._tables, self._provenance).fields(fields)
         names: dict[str, Json] = {"names": {}, "parameters": {}}
@@ -139,7 +174,7 @@ class Contents:
 
     def release(self) -> None:
         """Hooks and marks that outlive the recording refer to the recorder, and must not keep all this alive."""
-        self._chunks = {}
+        self._chunks, self._regions = {}, {}
         self.ledger.close()
         for segment in self._recorder.segments.kept:
             segment.drop()

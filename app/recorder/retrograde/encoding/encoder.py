@@ -10,12 +10,13 @@ from typing import Any
 import torch
 
 from ..output.archive import StoredTensor
-from ..source.files import Sources, is_user_file
+from ..source.files import Sources, function_name, is_user_file
 from ..source.provenance import Provenance
 from ..source.stacks import Frame, Stack
 from ..state.events import Event, Layout, MadeNode, OpEvent, Output, flatten, nested
 from ..state.flags import FLAG_NAMES
 from ..state.names import ModuleName
+from ..state.regions import Instance
 from ..state.templates import Known
 from ..state.tracked import Tracked
 from ..state.values import Values
@@ -24,7 +25,7 @@ Json = dict[str, Any]
 
 # What a block learns while it runs goes on its closing line.
 _CLOSING_FIELDS = frozenset(
-    "error flags gradients materialize node_gradients nodes order outputs reduced results return_stack "
+    "drawn error flags gradients materialize node_gradients nodes order outputs reduced results return_stack "
     "returned saved written".split()
 )
 _ENUMS = {torch.dtype: "dtype", torch.layout: "layout", torch.memory_format: "memory_format", torch.device: "device"}
@@ -41,6 +42,13 @@ def _number(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return {"float": str(value)}
     return float(value) if isinstance(value, int) and value not in _INT64 else value
+
+
+def constant(value: Any) -> Any:
+    """An argument that is neither a tensor nor a list."""
+    if type(value) in _ENUMS:
+        return {_ENUMS[type(value)]: _name_of(value)}
+    return _number(value) if isinstance(value, (int, float, complex, str)) else None
 
 
 def _layout(layout: Layout) -> Json:
@@ -98,7 +106,7 @@ class Tables:
         if key not in self._frames:
             path = frame.code.co_filename
             file = self._files.setdefault(path, len(self._files))
-            fields = {"file": file, "function": frame.code.co_name, **frame.position()._asdict()}
+            fields = {"file": file, "function": function_name(frame.code), **frame.position()._asdict()}
             fields["assigns"] = frame.assigned_name() if is_user_file(path) else None
             self._rows["frames"].append({key: value for key, value in fields.items() if value is not None})
             self._frames[key] = len(self._frames)
@@ -117,6 +125,7 @@ class Encoder:
         self.values: dict[str, StoredTensor] = {}
         self.tensors: set[Tracked] = set()  # Those that have a name, or may yet get one.
         self.modules: dict[ModuleName, str] = {}
+        self.regions: set[Instance] = set()
         self.awaits_values = False
 
     def events(self, events: list[Event], repeat_flags: dict[tuple[int, int], int]) -> Iterator[Json]:
@@ -133,6 +142,7 @@ class Encoder:
             elif type(event) is OpEvent:
                 yield self._op(event)
             elif "body" in event:
+                event = self._with_reads(event) if "graphs" in event and not is_end else event
                 fields = {k: v for k, v in list(event.items()) if (k in _CLOSING_FIELDS) == is_end and k != "body"}
                 yield {"e": "end", **self.fields(fields)} if is_end else self.fields(fields)
             elif "used_in" in event:
@@ -141,6 +151,18 @@ class Encoder:
                 yield self._simple(event)
         if deaths:
             yield self._deaths(deaths)
+
+    def _with_reads(self, event: Json) -> Json:
+        """A number that was read before a region is a constant of some of its ops."""
+        instance: Instance = event["graphs"]
+        reads = []
+        for position, op in enumerate(instance.source.ops if instance.source and self._provenance.has_reads() else ()):
+            numbers = [value for value in flatten(op.args) if type(value) is float]
+            site = instance.region.capture.sites.get(op.site or "")
+            if numbers and site:
+                stack = Stack(instance.stack.frames + site.frames)
+                reads += [[position, read] for read in self._provenance.sources_of(stack, numbers)]
+        return {**event, "from": reads or None}
 
     def _declared_again(self, event: Json) -> Iterator[Json]:
         fields = dict(event)
@@ -195,6 +217,9 @@ class Encoder:
             return self._module(value)
         if isinstance(value, Values):
             return self._values(value)
+        if isinstance(value, Instance):
+            self.regions.add(value)
+            return value.number
         if isinstance(value, dict):
             return self.fields(value)
         if isinstance(value, (list, tuple)):
@@ -221,6 +246,8 @@ class Encoder:
             encoded["writes"] = schema.written
         if event.written:
             encoded["written"] = [self._output(output) for output in event.written]
+        if schema.is_opaque and schema.keywords:
+            encoded["keywords"] = schema.keywords
         if schema.is_view:
             encoded["view"] = True
         if event.is_exotic and not schema.only_changes_layout:
@@ -239,9 +266,7 @@ class Encoder:
             return {"tensor": self._tensor(value)}
         if isinstance(value, (list, tuple)):
             return [self._argument(item) for item in value]
-        if type(value) in _ENUMS:
-            return {_ENUMS[type(value)]: _name_of(value)}
-        return _number(value) if isinstance(value, (int, float, complex, str)) else None
+        return constant(value)
 
     def _output(self, output: Output) -> Json:
         encoded = {"tensor": self._tensor(output.tracked), **_layout(output.layout)}

@@ -76,7 +76,7 @@ class Stream:
     def _write(self, ending: dict[str, Any]) -> None:
         with self._writing:
             try:
-                if not self._is_stopped and self._recorder.has_ops():
+                if not self._is_stopped and self._contents.is_worth_a_file():
                     self._update(ending)
             except (OSError, MemoryError):
                 self._archive.close()  # The disk may have room again later, and the last write says if it has not.
@@ -98,7 +98,8 @@ class Stream:
         del frame  # It would keep the program's tensors alive.
         contents.collect_ledger()
         current = recorder.segments.current
-        state = current.number, len(current.events), contents.ledger.size(), stack, ending
+        job = recorder.job.count, recorder.job.stall()
+        state = current.number, len(current.events), contents.ledger.size(), job, stack, ending
         if state == self._last_state and self._archive.is_open():
             return
         segments = recorder.segments.for_unfinished_file()
@@ -112,6 +113,7 @@ class Stream:
             self._wake.set()  # It lost its events before they were read, so what follows it would make no sense.
             return
         known = recorder.ending.fields()
+        regions = contents.regions()
         manifest = contents.manifest(segments, known if known["how"] != "finished" else {**ending, "stack": stack})
         # Filling the disk, even for a moment, could fail the program's own writes.
         if shutil.disk_usage(self._folder).free < 2 * sum(len(each.data) for each in contents.values().values()):
@@ -119,7 +121,7 @@ class Stream:
         is_addition = self._archive.is_worth_adding_to()
         if not is_addition:
             self._forget_parts()
-        entries = [*events, *contents.sources(), *self._new_values(), *self._new_ledger()]
+        entries = [*events, *regions, *contents.sources(), *self._new_values(), *self._new_ledger()]
         parts = {
             "events.jsonl": [entry.name for entry in events],
             "values.safetensors": list(self._value_parts),

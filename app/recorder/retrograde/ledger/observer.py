@@ -9,10 +9,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+from torch.optim.optimizer import Optimizer
 
 from ..pytorch.nodes import Node
 from ..pytorch.patches import Patches, forget_cached_descriptors
+from ..pytorch.steps import Step, Steps
 from ..source.stacks import Stack
 from ..state.recorder import Recorder
 from .accesses import Accesses, Purpose, clip_caller, clip_threshold
@@ -21,7 +22,7 @@ from .entries import Json
 
 
 class LedgerObserver:
-    def __init__(self, recorder: Recorder, patches: Patches) -> None:
+    def __init__(self, recorder: Recorder, patches: Patches, steps: Steps) -> None:
         self._recorder = recorder
         self._book = Book(recorder)
         self._accesses = Accesses()
@@ -39,16 +40,12 @@ class LedgerObserver:
         patches.wrap(torch.amp.GradScaler, "unscale_", self._unscale)
         patches.wrap(torch.amp.GradScaler, "step", self._scaler_step)
         patches.wrap(torch.utils, "swap_tensors", self._swap)
-        self._handles = [
-            register_optimizer_step_pre_hook(self._before_step),
-            register_optimizer_step_post_hook(self._after_step),
-        ]
+        steps.before.append(self._before_step)
+        steps.after.append(self._after_step)
         recorder.names.on_named = self._book.entries.note_owner
         recorder.iterations.listeners.append(self)
 
     def stop(self) -> None:
-        for handle in self._handles:
-            handle.remove()
         with self._book.working():
             self._book.write_rows(waits=False)
             # Weak references would make swap_tensors raise for ever.
@@ -167,22 +164,20 @@ class LedgerObserver:
         finally:
             self._clearing -= 1
 
-    def _before_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
-        if torch.compiler.is_compiling() or not self._recorder.is_watching():
+    def _before_step(self, step: Step) -> None:
+        if not self._recorder.is_watching():
             return
         self._places.clear()
         with self._recorder.observing():
-            stack = self._step_stacks[id(optimizer)] = self._recorder.arrive()
+            stack = self._step_stacks[id(step.optimizer)] = self._recorder.arrive()
             with self._book.working():
-                self._book.step_begins(optimizer, stack, has_closure=_has_closure(args, kwargs))
+                self._book.step_begins(step.optimizer, stack, has_closure=step.has_closure)
 
-    def _after_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
-        if torch.compiler.is_compiling():
-            return
-        stack = self._step_stacks.pop(id(optimizer), None)
+    def _after_step(self, step: Step) -> None:
+        stack = self._step_stacks.pop(id(step.optimizer), None)
         if stack is not None:
             with self._book.working():
-                self._book.step_ends(optimizer, stack, has_closure=_has_closure(args, kwargs))
+                self._book.step_ends(step.optimizer, stack, has_closure=step.has_closure)
 
     def _scale(self, original: Callable[..., Any], scaler: Any, /, *args: Any, **kwargs: Any) -> Any:
         scaled = original(scaler, *args, **kwargs)
@@ -218,7 +213,3 @@ class LedgerObserver:
             for leaf, tensor in detached:
                 if leaf is not None:
                     entries.attach(leaf, tensor)
-
-
-def _has_closure(args: Any, kwargs: Any) -> bool:
-    return callable(kwargs.get("closure")) or any(map(callable, args[1:2]))

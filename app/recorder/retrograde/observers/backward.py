@@ -20,7 +20,7 @@ from ..source.stacks import Stack
 from ..state.flags import FLAG_NAMES, NAN, scan
 from ..state.recorder import BackwardCall, Recorder
 from ..state.tensors import read_grad
-from ..state.tracked import Tracked
+from ..state.tracked import Tracked, layout_of
 from .hooks import HookObserver
 from .node_runs import OWN_HOOKS, NodeObserver
 
@@ -304,6 +304,8 @@ class BackwardObserver:
     def _copy_gradients(self, gradients: list[tuple[dict[str, Any], torch.Tensor, torch.Tensor]]) -> None:
         for entry, _, gradient in gradients:
             entry["values"] = self._recorder.copies.of(gradient)
+            if gradient.is_complex():  # Its stored values are pairs of reals, and do not tell its type.
+                entry["layout"] = layout_of(gradient)
 
 
 @contextlib.contextmanager

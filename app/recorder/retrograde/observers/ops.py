@@ -118,7 +118,7 @@ class OpObserver:
         for position in schema.foreign:
             args[position] = None
         for tracked in identities:
-            if tracked.is_exotic:
+            if tracked.is_exotic and not (tracked.is_complex and schema.takes_complex):
                 event.is_exotic = True
         if schema.opaque_if and any(values[position] for position in schema.opaque_if):
             event.is_exotic = True
@@ -206,7 +206,7 @@ class OpObserver:
             tracked.requires_grad = tensor.requires_grad
             if targets:
                 self._mark_written(event, tracked)
-        if tracked.is_exotic:
+        if tracked.is_exotic and not (tracked.is_complex and schema.takes_complex):
             event.is_exotic = True
         number = 0
         # The grad_fn of a view that this op did not make or write may be stale, and reading that has effects.

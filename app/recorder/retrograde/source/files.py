@@ -8,6 +8,7 @@ import importlib.machinery
 import importlib.util
 import linecache
 import os
+import re
 import site
 import sys
 import sysconfig
@@ -18,6 +19,7 @@ from typing import Any
 _OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _RUNNER = _OWN_FOLDER + "runner.py"
 _PACKAGE_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
+_RESUMED = re.compile(r"(?:torch_dynamo_resume_in_)+(.+?)(?:_at_\d+)+")
 _adopted: list[str] = []  # The paths of the installed packages that count as the user's.
 
 
@@ -27,6 +29,12 @@ def is_own_file(path: str) -> bool:
 
 def is_runner(code: CodeType) -> bool:
     return code.co_filename == _RUNNER
+
+
+def function_name(code: CodeType) -> str:
+    """What follows a graph break goes by the name of the function that it is part of."""
+    resumed = _RESUMED.fullmatch(code.co_name)
+    return resumed[1] if resumed else code.co_name
 
 
 def _paths_of(package: str) -> list[str]:
@@ -147,7 +155,7 @@ class Sources:
 
 @functools.lru_cache(maxsize=1024)
 def _starts_there(code: CodeType, text: str) -> bool:
-    if not code.co_name.isidentifier():
+    if not code.co_name.isidentifier() or function_name(code) != code.co_name:
         return True
     lines = text.split("\n", code.co_firstlineno)
     line = lines[code.co_firstlineno - 1].lstrip() if len(lines) >= code.co_firstlineno else ""

@@ -9,7 +9,7 @@ import torch
 
 from ..source.files import is_user_file
 from ..source.secrets import Secrets
-from ..source.stacks import error_chain, inward
+from ..source.stacks import Stack, error_chain, inward
 from .events import OpEvent
 from .log import EventLog
 from .segment import Segment
@@ -85,8 +85,8 @@ class Ending:
     def note_progress(self) -> None:
         self._suspect = None
 
-    def note_signal(self, number: int) -> None:
-        self._how = {"how": "signal", "signal": number}
+    def note_signal(self, number: int, stack: Stack) -> None:
+        self._how = {"how": "signal", "signal": number, "stack": stack}
 
     def note_error(self, error: BaseException) -> None:
         """The error that left the script or the `with` block."""

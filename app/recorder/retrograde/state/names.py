@@ -53,6 +53,11 @@ def _is_a(value: object, kind: type) -> bool:
     return issubclass(type(value), kind)
 
 
+def _uncompiled(value: Any) -> Any:
+    """`torch.compile` puts a module inside a wrapper."""
+    return value._modules.get("_orig_mod", value) if type(value).__name__ == "OptimizedModule" else value
+
+
 def _with_members(name: str, value: object) -> Iterator[tuple[str, Any]]:
     """A variable, and what it holds directly if it is a small container or an object of the user's."""
     yield name, value
@@ -88,12 +93,18 @@ class Names:
         self.on_named: Callable[[torch.Tensor, Ownership], None] = lambda _tensor, _ownership: None
 
     def of_running_module(self, call_frame: FrameType) -> ModuleName:
-        module = call_frame.f_locals["self"]
+        module = _uncompiled(call_frame.f_locals["self"])
         name = self._modules.get(id(module))
         if name is None:
             self.search_stack(call_frame)
             name = self._entry(module)
         return name
+
+    def of_modules(self, ids: set[int], frame: FrameType) -> dict[int, ModuleName]:
+        """For those that run inside a compiled region, and so have no frames. Some may not be found."""
+        if not ids <= self._modules.keys():
+            self.search_stack(frame)
+        return {key: self._modules[key] for key in ids if key in self._modules}
 
     def search_stack(self, innermost: FrameType) -> None:
         if self._searches < _MAX_SEARCHES:
@@ -111,7 +122,7 @@ class Names:
             elif frame.f_code.co_name == "_call_impl":
                 scopes.append({"self": frame.f_locals.get("self")})
         named = [(name, value) for scope in scopes for name, value in scope.items() if not name.startswith("_")]
-        found = [member for name, value in named for member in _with_members(name, value)]
+        found = [(label, _uncompiled(item)) for name, value in named for label, item in _with_members(name, value)]
         modules = {id(value): (name, value) for name, value in reversed(found) if _is_a(value, torch.nn.Module)}
         # The largest first, so that `layers.0` wins over the loop variable `layer`.
         unregistered: list[tuple[Any, Ownership]] = []
@@ -142,8 +153,8 @@ class Names:
             for path, module in tree.named_modules(memo=seen, prefix=prefix):
                 entry = self._entry(module)
                 if not entry.is_final:
-                    entry.path, entry.is_final = path, True
-                    self.classes[path] = type(module).__name__
+                    entry.path, entry.is_final = path.replace("._orig_mod", ""), True
+                    self.classes[entry.path] = type(module).__name__
                 place = entry.path, self._entry(root).path
                 for member, value in [*module._parameters.items(), *module._buffers.items()]:
                     if _is_a(value, torch.Tensor):

@@ -17,9 +17,11 @@ from ..source.stacks import Stack, inward, outward
 from .ending import Ending
 from .events import Event
 from .iterations import Iterations
+from .job import JobLog
 from .log import EventLog
 from .names import ModuleName, Names
 from .raw_memory import RawMemory
+from .regions import Notice
 from .shared_memory import SharedMemory
 from .tensors import Tensors
 from .tracked import Tracked
@@ -57,6 +59,9 @@ class Recorder(EventLog):
     def __init__(self, value_budget: int, sources: Sources, secrets: Secrets, limit: range | None) -> None:
         super().__init__(value_budget, sources)
         self.thread = ThreadState()
+        self.secrets = secrets
+        self.job = JobLog()
+        self.notices: list[Notice] = []
         self.tensors = Tensors(self)
         self.copies = self.tensors.copies
         self.names = Names(self.tensors)
@@ -65,6 +70,7 @@ class Recorder(EventLog):
         self.iterations = Iterations(self, limit)
         self.ending = Ending(self, self.tensors, secrets)
         self.backward_calls: list[BackwardCall] = []  # The running ones, of all threads.
+        self.has_trained = False
         self.scaled = False  # A GradScaler has scaled a loss since the last backward call.
         # Called after an outermost backward call, with whether it has left something that is worth saving soon.
         self.after_backward: Callable[[bool], None] = lambda _: None

@@ -59,10 +59,13 @@ class Tensors:
         tracked = self.known[id(tensor)] = Tracked(self.known, self.log, tensor, next(self.numbers), origin)
         if tensor.dtype not in STORABLE_TYPES or tensor.layout is not torch.strided or tensor.is_nested:
             tracked.is_exotic = True
+        elif tensor.is_complex():
+            tracked.is_exotic = tracked.is_complex = True
         if tracked.is_exotic or tensor.dtype in (torch.float16, torch.bfloat16):
             self._segments.has_odd_types = True
-        # Autograd sees a DTensor as any other tensor, and its shard is scanned.
-        if type(tensor) not in PLAIN_TYPES and has_own_dispatch(tensor) and local_part(tensor) is tensor:
+        # Autograd sees a DTensor as any other tensor, and its shard is scanned. The result of a collective only waits.
+        is_subclass = type(tensor) not in PLAIN_TYPES and has_own_dispatch(tensor) and local_part(tensor) is tensor
+        if is_subclass and type(tensor).__name__ != "AsyncCollectiveTensor":
             self.log.note_unseen("tensor_subclass", type(tensor).__name__)
         return tracked
 

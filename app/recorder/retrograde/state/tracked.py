@@ -38,6 +38,7 @@ class Tracked:
     is_parameter = False
     # The engine has no values for such a tensor, so every op on it is recorded as an opaque one.
     is_exotic = False
+    is_complex = False  # And in no other way exotic.
     grad: Tracked | None = None
     source: Tracked | None = None  # The tensor that it is a view or an alias of.
     is_hidden = False  # It comes from `.data`, so no version check sees a write to it.

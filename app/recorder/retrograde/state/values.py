@@ -23,6 +23,9 @@ _SAFETENSORS_NAMES = {
     torch.int8: "I8",
     torch.uint8: "U8",
     torch.bool: "BOOL",
+    # As pairs of their parts.
+    torch.complex128: "F64",
+    torch.complex64: "F32",
 }
 STORABLE_TYPES = frozenset(_SAFETENSORS_NAMES)
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
@@ -108,6 +111,9 @@ class Budget:
         if size > self.left and not self._find_room(size):
             return None
         snapshot = Snapshot(self, size)
+        if tensor.is_complex():
+            with torch.no_grad(), native._DisableTorchDispatch():
+                tensor = torch.view_as_real(tensor.detach().resolve_conj())
         dtype, shape = _SAFETENSORS_NAMES[tensor.dtype], tuple(tensor.size())
 
         def receive(data: bytes) -> None:

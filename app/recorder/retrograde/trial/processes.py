@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from ..runner import prepare_run
 from ..session import RecordingError
+from ..source.commands import split_command_line
 from ..source.files import is_user_file
 from .fence import put_up_fence, refuse_other_programs
 from .file_calls import FileCalls
@@ -20,7 +21,6 @@ from .shadow import Shadow
 
 ENTRY = os.path.join(os.path.dirname(__file__), "startup", "enter_trial.py")
 UNUSABLE_INPUT = 2
-_FLAGS_WITH_VALUES = ("-W", "-X", "--check-hash-based-pycs")
 
 
 def _shadow_of(settings: Settings) -> Shadow:
@@ -49,7 +49,7 @@ def begin_trial(settings: Settings) -> None:
 
 def join_trial() -> None:
     """In a process that a launcher or the script has started. One that runs the user's code starts again, recorded."""
-    flags, command = _split_command_line(_own_command_line()[1:])
+    flags, command = split_command_line(_own_command_line()[1:])
     if command[:1] == [ENTRY]:
         return
     if _is_users(command):
@@ -61,14 +61,6 @@ def join_trial() -> None:
 def _own_command_line() -> list[str]:
     with open("/proc/self/cmdline", "rb") as file:
         return [os.fsdecode(argument) for argument in file.read().split(b"\0")[:-1]]
-
-
-def _split_command_line(arguments: list[str]) -> tuple[list[str], list[str]]:
-    """Into the interpreter's own flags and the rest."""
-    count = 0
-    while count < len(arguments) and arguments[count].startswith("-") and arguments[count] not in ("-m", "-c", "-"):
-        count += 2 if arguments[count] in _FLAGS_WITH_VALUES else 1
-    return arguments[:count], arguments[count:]
 
 
 def _is_users(command: list[str]) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import os
 import random
@@ -21,9 +22,10 @@ _SECONDS_BETWEEN_REPORTS = 0.5
 
 class TrialRecording(Recording):
     def __init__(self, settings: Settings) -> None:
-        path = os.path.join(settings.folder, "recordings", f"{os.getpid()}.rgz")
+        path = os.path.join(settings.folder, "recordings", f"run.{os.getpid()}.rgz")
         values = parse_size(DEFAULT_VALUES) if settings.values is None else settings.values
         super().__init__(path, values=values, eager=settings.eager, own=settings.own)
+        self._options = dataclasses.replace(self._options, is_trial=True)
         self._settings = settings
         self._process = os.getpid()
         self._depth = 0
@@ -77,7 +79,7 @@ class TrialRecording(Recording):
             return
         if self._ends_at is None:
             # Ranks must all stop at the same call, so they cannot go by the clock.
-            is_alone = os.environ.get("WORLD_SIZE", "1") == "1"
+            is_alone = self._observation.recorder.job.rank is None
             self._ends_at = now + (self._settings.extra_seconds if is_alone else 0)
         if now >= self._ends_at:
             for stream in (sys.stdout, sys.stderr):
