@@ -12,7 +12,8 @@ PACKAGE = Path(__file__).resolve().parents[2] / "app/recorder/retrograde"
 # Each may import only those before it.
 LAYERS = [
     *("version", "options", "source", "output", "pytorch", "state", "ledger", "observers", "encoding"),
-    *("observation", "session", "signals", "runner", "cli", "trial", "pytest_plugin", "__init__", "__main__"),
+    *("verdict", "observation", "session", "signals", "runner", "cli", "trial", "child", "enter_child"),
+    *("pytest_plugin", "ipython_magic", "__init__", "__main__"),
 ]
 MODULES = sorted(path.relative_to(PACKAGE).with_suffix("").parts for path in PACKAGE.rglob("*.py"))
 

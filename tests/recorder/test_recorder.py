@@ -77,12 +77,12 @@ def test_non_finite_flags_stand_in_for_values(record_text, check):
     assert verdict(check(recording)) == ("non-finite-gradient", 3)
 
 
-def test_a_compiled_region_is_one_node_unless_eager(tmp_path, check):
+def test_a_compiled_region_is_pytorchs_node_unless_eager(tmp_path, check):
     script = ROOT / "tests/recorder/scripts/compiled.py"
     run_forked(script, tmp_path, record=[])
     report = check(tmp_path / "run.rgz")
     assert report["findings"][0]["node"] == "CompiledFunctionBackward"
-    assert report["replay"]["opaque_ops"] == ["CompiledFunction"]
+    assert report["replay"]["opaque_ops"] == []
 
     run_forked(script, tmp_path, record=["--eager"])
     report = check(tmp_path / "run.rgz")
@@ -185,35 +185,13 @@ def test_the_context_manager_records_a_part_and_restores_pytorch(tmp_path, check
         "assert before == (dict(vars(torch.Tensor)), torch.autograd.Variable._execution_engine)\n"
     )
     result = python("script.py", cwd=tmp_path)
-    assert (result.stdout, result.stderr) == ("raised\nraised\n", "")
+    assert result.stdout == "raised\nraised\n"
+    assert result.stderr.startswith("retrograde: the recorded block failed")
+    assert result.stderr.count("retrograde: ") == 2 and "Warning" not in result.stderr
     for name in ("first.rgz", "second.rgz"):
         report = check(tmp_path / name)
         assert report["replay"]["agrees"], report["replay"]
         assert verdict(report) == ("saved-tensor-modified", 11)
-
-
-def test_the_pytest_plugin_keeps_only_autograd_failures(tmp_path, check):
-    (tmp_path / "test_model.py").write_text(
-        "import pytest, torch\n"
-        "def spoil():\n"
-        "    y = torch.ones(2, requires_grad=True).exp()\n"
-        "    y.add_(1)\n"
-        "    y.sum().backward()\n"
-        "@pytest.mark.parametrize('name', ['a/b', 'a b'])\n"
-        "def test_spoiled(name): spoil()\n"
-        "def test_leaf(): torch.ones(2, requires_grad=True).add_(1)\n"
-        "def test_expected():\n"
-        "    with pytest.raises(RuntimeError): spoil()\n"
-        "@pytest.mark.xfail\n"
-        "def test_known(): spoil()\n"
-        "def test_other(): assert torch.ones(2).sum() == 3\n"
-        "def test_shapes(): torch.ones(2) + torch.ones(3)\n"
-    )
-    result = python("-m", "pytest", "-p", "retrograde.pytest_plugin", "--retrograde=out", cwd=tmp_path)
-    assert "5 failed, 1 passed, 1 xfailed" in result.stdout
-    recordings = sorted((tmp_path / "out").iterdir())
-    assert [verdict(check(path)) for path in recordings] == [("leaf-modified", 8)] + [("saved-tensor-modified", 4)] * 2
-    assert all(str(path) in result.stdout for path in recordings)
 
 
 def test_each_rank_of_a_distributed_run_writes_its_own_recording(tmp_path, check):

@@ -43,7 +43,7 @@ private Q_SLOTS:
         const ReplayCheck check = checkOf(*trace);
         QVERIFY2(check.agrees, check.firstDifference.c_str());
         QVERIFY(check.gradientError.value_or(1) < 1e-5);
-        QCOMPARE(check.opaqueOps, std::vector<std::string>{"linalg_matrix_exp"});
+        QVERIFY(check.opaqueOps.empty());
         QVERIFY(trace->fatalFailure());
         const Failure& failure = trace->failures[trace->fatalFailure()];
         QCOMPARE(failure.kind, FaultKind::SavedTensorModified);
@@ -91,18 +91,24 @@ private Q_SLOTS:
     void unsupportedDerivativeMakesTheOpOpaque() {
         const auto trace = replayWith(
             "cos", [](OpDef& op) { op.derivative = [](NodeCall&) { throw Unsupported("not for these arguments"); }; });
-        QCOMPARE(checkOf(*trace).opaqueOps, (std::vector<std::string>{"cos", "linalg_matrix_exp"}));
+        QCOMPARE(checkOf(*trace).opaqueOps, std::vector<std::string>{"cos"});
         QCOMPARE(trace->failures[trace->fatalFailure()].kind, FaultKind::SavedTensorModified);
     }
 
     /// The recorder leaves out the results of the ops on its list, so the engine must have them all.
     /// RETROGRADE_UPDATE=1 rewrites the list.
     void engineHasEveryOpOnTheRecordersList() {
+        const auto entryOf = [](const OpDef& op) {
+            return op.schema.overload.str() + (op.complexForward || op.view ? " complex" : "") +
+                   (op.has(kUnstable) ? " unstable" : "");
+        };
         QFile list(kEngineOps);
         if (qEnvironmentVariableIsSet("RETROGRADE_UPDATE")) {
             std::set<std::string> names;
             for (const OpDef& op : builtinOps().all()) {
-                names.insert(op.schema.overload.str());
+                if (!op.schema.name.ends_with("_gradients")) {
+                    names.insert(entryOf(op));
+                }
             }
             QVERIFY(list.open(QIODevice::WriteOnly));
             for (const std::string& name : names) {
@@ -114,7 +120,8 @@ private Q_SLOTS:
         const QList<QByteArray> names = list.readAll().trimmed().split('\n');
         QVERIFY(names.size() > 500);
         for (const QByteArray& name : names) {
-            QVERIFY2(builtinOps().find(name.toStdString()) != nullptr, name.constData());
+            const OpDef* op = builtinOps().find(name.split(' ').front().toStdString());
+            QVERIFY2(op && entryOf(*op) == name.toStdString(), name.constData());
         }
     }
 };

@@ -1,4 +1,4 @@
-"""`pytest --retrograde=DIR` leaves a recording in DIR for each test that fails with an autograd error."""
+"""`pytest --retrograde` keeps a recording of each test that fails, and puts its verdict in the failure's report."""
 
 from __future__ import annotations
 
@@ -12,20 +12,36 @@ import pytest
 
 from .options import DEFAULT_VALUES, parse_size
 from .session import Recording, RecordingError, require_torch
+from .verdict import verdict_of
 
+_USUAL_FOLDER = "retrograde-recordings"
 _PROPERTY = "retrograde_recording"
 _MAX_NAME = 150
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("retrograde")
-    group.addoption("--retrograde", metavar="DIR", help="record the tests that fail with an autograd error into DIR")
+    group.addoption(
+        "--retrograde",
+        metavar="=DIR",
+        nargs="?",
+        const=_USUAL_FOLDER,
+        help=f"record the tests that fail and report their verdicts; the files go to DIR (default: {_USUAL_FOLDER})",
+    )
     group.addoption(
         "--retrograde-values",
         metavar="SIZE",
         default=DEFAULT_VALUES,
         help="the budget for tensor values in each recording (default: %(default)s)",
     )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config, parser: pytest.Parser, args: list[str]) -> None:
+    """What follows a bare `--retrograde` is a test to run, which argparse would take for the folder."""
+    if "--retrograde" in args:
+        args[:] = [f"--retrograde={_USUAL_FOLDER}" if word == "--retrograde" else word for word in args]
+        early_config.known_args_namespace.file_or_dir = parser.parse_known_args(args).file_or_dir
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -69,8 +85,16 @@ class _TestRecorder:
             recording.note_end(call.excinfo.value if call.excinfo else None)
             recording.stop()
         report = (yield).get_result()
-        if recording is not None and report.failed and recording.failed_in_autograd() and recording.save():
+        if recording is None or not report.failed or not (recording.has_ops() or recording.failed_in_autograd()):
+            return
+        if recording.save():
             report.user_properties.append((_PROPERTY, str(recording.path)))
+            failed_gradcheck = call.excinfo is not None and call.excinfo.typename == "GradcheckError"
+            verdict = verdict_of(recording.path, *["--gradcheck"] * failed_gradcheck)
+            if hasattr(report.longrepr, "addsection"):
+                report.longrepr.addsection("Retrograde", verdict)
+            else:
+                report.sections.append(("Retrograde", verdict))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._written += [str(value) for name, value in report.user_properties if name == _PROPERTY]

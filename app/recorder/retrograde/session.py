@@ -17,11 +17,13 @@ from typing import TYPE_CHECKING, Any
 from .options import DEFAULT_VALUES, Options, parse_iterations, parse_size
 from .output.archive import Entry, manifest_entry, values_entry, write_archive
 from .output.destination import path_for_rank, require_replaceable
+from .output.family import Family
 from .output.progress import Progress
 from .pytorch.private_names import NAMES, MissingName, require
 from .source.files import Sources, adopt_packages
 from .source.secrets import Secrets
 from .source.stacks import hide_own_frames
+from .verdict import verdict_of
 from .version import OLDEST_TORCH, VERSION
 
 if TYPE_CHECKING:
@@ -76,6 +78,7 @@ class Recording:
     ) -> None:
         self.path = path_for_rank(Path(path).absolute())
         self.sources = Sources()
+        self._family = Family()
         packages = (own,) if isinstance(own, str) else tuple(own)
         self._options = Options(values, eager, packages, parse_iterations(iterations))
         self._secrets: Secrets | None = None
@@ -90,6 +93,13 @@ class Recording:
             require_replaceable(self.path)
         except OSError as error:
             raise RecordingError(f"cannot write {self.path}: {error.strerror}") from None
+
+    def become_child(self, path: str, family: str, parents_rank: str | None) -> None:
+        """It leaves a file only if it trains, or is a rank."""
+        self.path = Path(path)
+        self._family = Family(family)
+        if os.environ.get("RANK") == parents_rank:
+            self._family.launched = None
 
     def prepare(self, command: list[str], is_module: bool = False) -> None:
         """Does what need not wait for PyTorch to be imported."""
@@ -117,7 +127,9 @@ class Recording:
             self.prepare(sys.argv)
         assert self._secrets is not None
         try:
-            self._observation = Observation(self.path, self._options, self.sources, self._secrets, self._give_up)
+            self._observation = Observation(
+                self.path, self._options, self.sources, self._secrets, self._family, self._give_up
+            )
         except Exception as error:
             self._give_up(error)
             return False
@@ -144,7 +156,8 @@ class Recording:
     def note_signal(self, number: int) -> None:
         self._has_failed = True
         if self._observation is not None:
-            self._observation.recorder.ending.note_signal(number)
+            recorder = self._observation.recorder
+            recorder.ending.note_signal(number, recorder.here())
 
     def save_from_aside(self, signal: int) -> None:
         """Brings the unfinished file up to date. Any thread may call it."""
@@ -157,6 +170,9 @@ class Recording:
             self._is_running = False
             self._observation.stop()
 
+    def has_ops(self) -> bool:
+        return self._observation is not None and self._observation.recorder.has_ops()
+
     def failed_in_autograd(self) -> bool:
         """Whether the stopped recording ends in an error that came out of autograd."""
         return self._observation is not None and self._observation.recorder.ending.failed_in_autograd
@@ -164,14 +180,17 @@ class Recording:
     def save(self) -> bool:
         """Writes the file, whole or not at all. A failure is reported on standard error and never raised."""
         self.stop()
+        has_ops = self.has_ops()
         observation, self._observation = self._observation, None
-        has_ops = observation is not None and observation.recorder.has_ops()
         progress = Progress(f"saving {self.path.name}")
         try:
             if self._has_nothing_to_save:
                 return False
             self._has_nothing_to_save = True
-            if self._has_failed and not has_ops and self.path.exists() and self.path.stat().st_size:
+            if self._family.is_child and not (observation and observation.contents.is_worth_a_file()):
+                return False
+            is_of_job = observation is not None and observation.contents.job() is not None
+            if self._has_failed and not has_ops and not is_of_job and self.path.exists() and self.path.stat().st_size:
                 _say(f"{self.path.name} is left as it was, since the script ended before its first op")
                 return False
             entries = observation.contents.finished_entries(progress.show) if observation else self._no_entries()
@@ -219,7 +238,8 @@ class Recording:
     ) -> None:
         if self._observation is not None and self._observation.is_in_this_process():
             self.note_end(error)
-            self.save()
+            if self.save() and isinstance(error, Exception):
+                _say(f"the recorded block failed.\n{verdict_of(self.path)}")
 
 
 def record(
@@ -231,6 +251,8 @@ def record(
     iterations: str | slice | None = None,
 ) -> Recording:
     """Records the body of a `with` statement into `path`, whether it ends well or raises.
+
+    If it raises, the verdict is printed on standard error.
 
     `values` is the budget for tensor values: bytes, or a size such as "64MB". `eager` runs `torch.compile` regions
     uncompiled, so that the recording shows their ops. `own` names installed packages that count as your code.
