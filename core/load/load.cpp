@@ -15,6 +15,9 @@ TracePtr runFile(const std::string& path, const RunOptions& options) {
     if (isRecording(path) || typeByExtension(path) == FileType::Recording) {
         return runRecording(path, options);
     }
+    if (!options.otherFiles.empty()) {
+        throw InputError(path, "this is not a recording, and only the recordings of one job can be given together");
+    }
     if (looksExported(path)) {
         return runExported(path, options);
     }

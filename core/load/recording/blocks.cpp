@@ -3,7 +3,6 @@
 #include "core/load/recording/translator.h"
 
 #include "core/program/operands.h"
-#include "core/trace/gap_kind.h"
 
 #include <algorithm>
 #include <utility>
@@ -42,8 +41,7 @@ void Translator::beginFunction(const Json& event) {
     event["versions"].forEach(
         [&](const Json& version) { scope.observation->versions.push_back(readVersion(version)); });
     if (isCompiled) {
-        manifest_.gaps.push_back({GapKind::CompiledRegion, scope.instruction.stack, {}});
-        out_.defer();
+        beginRegion(scope, event);
         return;
     }
     Program& program = out_.program();
@@ -210,21 +208,6 @@ void Translator::endFunction(Scope& scope, const Json& event) {
     });
     readNodes(event["nodes"], *scope.observation);
     commit(std::move(scope.instruction), event);
-}
-
-void Translator::endRegion(Scope& scope, const Json& event) {
-    scopes_.pop_back();
-    const std::vector<InstructionId> deferred = out_.leave();
-    scope.observation->isRegion = true;
-    readOutputs(event, scope.instruction, scope.observation);
-    readNodes(event["nodes"], *scope.observation);
-    for (ObservedNode& node : scope.observation->nodes) {
-        node.slots.emplace();
-        event["saved"].forEach(
-            [&](const Json& saved) { node.slots->push_back({Symbol("saved_tensors"), out_.use(saved.integer())}); });
-    }
-    commit(std::move(scope.instruction), event);
-    out_.place(deferred);
 }
 
 void Translator::readBackward(const Json& event, ObservedBackward& backward) {

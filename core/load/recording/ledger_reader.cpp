@@ -3,7 +3,7 @@
 #include "core/load/formats/json_lines.h"
 #include "core/load/input_error.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
@@ -12,7 +12,7 @@ namespace retrograde::recording {
 namespace {
 
 /// Bounds what a few bytes of shape can make a sum come to.
-constexpr std::int64_t kMaxElements = std::int64_t{1} << 44;
+constexpr std::int64_t kMaxLeafElements = std::int64_t{1} << 44;
 
 std::optional<double> readNumber(const Json& number) {
     if (!number) {
@@ -86,7 +86,7 @@ private:
         std::int64_t elements = 1;
         line["shape"].forEach([&](const Json& size) {
             leaf.sizes.push_back(
-                static_cast<std::int64_t>(size.index(static_cast<std::size_t>(kMaxElements / elements) + 1)));
+                static_cast<std::int64_t>(size.index(static_cast<std::size_t>(kMaxLeafElements / elements) + 1)));
             elements *= std::max<std::int64_t>(leaf.sizes.back(), 1);
         });
         declared(ledger.leaves, line["leaf"]) = std::move(leaf);

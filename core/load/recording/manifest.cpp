@@ -5,7 +5,7 @@
 
 #include "core/trace/gap_kind.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>
@@ -35,21 +35,31 @@ void checkVersion(const Json& root, const std::string& path) {
     }
 }
 
-void readFiles(const Json& files, const ZipArchive& archive, Sources& sources) {
+std::vector<FileId> readFiles(const Json& files, const ZipArchive& archive, Sources& sources) {
+    std::unordered_map<std::string, FileId> ofOtherRanks;
+    for (FileId id(0); id.index < sources.fileCount(); ++id.index) {
+        ofOtherRanks.emplace(sources.file(id).path(), id);
+    }
+    std::vector<FileId> ids;
     files.forEach([&](const Json& file) {
+        const std::string path(file["path"].text());
+        if (const auto known = ofOtherRanks.find(path); known != ofOtherRanks.end()) {
+            ids.push_back(known->second);
+            return;
+        }
         const Json entry = file["source"];
-        sources.addFile(std::string(file["path"].text()), entry ? archive.read(std::string(entry.text())) : "",
-                        file["user"].flag());
+        ids.push_back(sources.addFile(path, entry ? archive.read(std::string(entry.text())) : "", file["user"].flag()));
     });
+    return ids;
 }
 
-std::vector<RecordedFrame> readFrames(const Json& list, const Sources& sources) {
+std::vector<RecordedFrame> readFrames(const Json& list, const std::vector<FileId>& files) {
     std::vector<RecordedFrame> frames;
     list.forEach([&](const Json& frame) {
         const int line = positionAt(frame["line"], 0);
         const Span span{line, positionAt(frame["column"], -1), positionAt(frame["end_line"], line),
                         positionAt(frame["end_column"], -1)};
-        const FileId file(frame["file"].index(sources.fileCount()));
+        const FileId file = files[frame["file"].index(files.size())];
         frames.push_back({{file, span, Symbol(frame["function"].textOr(""))}, Symbol(frame["assigns"].textOr(""))});
     });
     return frames;
@@ -227,17 +237,28 @@ ObservedError Manifest::errorAt(const Json& error) const {
     return read;
 }
 
-Manifest readManifest(const ZipArchive& archive) {
+StackId inModule(Sources& sources, StackId stack, const Json& module) {
+    if (!stack || !module) {
+        return stack;
+    }
+    Frame frame = sources.frame(stack);
+    frame.module = Symbol(module.text());
+    return sources.intern(frame);
+}
+
+Json parseManifest(const ZipArchive& archive, simdjson::dom::parser& parser) {
     if (!archive.contains("manifest.json")) {
         throw InputError(archive.path(), "this is not a recording: it has no manifest.json");
     }
-    simdjson::dom::parser parser;
     const Json root = parseJson(parser, archive.read("manifest.json"));
     checkVersion(root, archive.path());
+    return root;
+}
 
-    Manifest manifest;
-    readFiles(root["files"], archive, manifest.sources);
-    readStacks(root["stacks"], readFrames(root["frames"], manifest.sources), manifest);
+Manifest readManifest(const ZipArchive& archive, const Json& root, Sources sources) {
+    Manifest manifest{.sources = std::move(sources), .isOfJob = static_cast<bool>(root["job"])};
+    readStacks(root["stacks"], readFrames(root["frames"], readFiles(root["files"], archive, manifest.sources)),
+               manifest);
     readNames(root["names"], false, manifest);
     readNames(root["parameters"], true, manifest);
     root["modules"].forEachField([&](std::string_view module, const Json& className) {
@@ -254,6 +275,11 @@ Manifest readManifest(const ZipArchive& archive) {
         !root["iterations"] && root["steps"]["kept"].integerOr(0) < root["steps"]["run"].integerOr(0);
     manifest.remarks = remarksOn(root);
     readGaps(root, manifest);
+    root["regions"].forEach([&](const Json& number) { manifest.regions.insert(number.integer()); });
+    root["compiler"].forEach([&](const Json& notice) {
+        manifest.notices.push_back({notice["kind"].text() == "graph_break", std::string(notice["reason"].text()),
+                                    manifest.stackAt(notice["stack"])});
+    });
     readIterations(root["iterations"], manifest);
     readParts(root["parts"], archive, manifest);
     return manifest;

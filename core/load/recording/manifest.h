@@ -2,10 +2,12 @@
 
 #include "core/load/formats/json.h"
 #include "core/load/formats/zip_archive.h"
+#include "core/program/compilation.h"
 #include "core/program/observation.h"
 #include "core/trace/trace.h"
 
 #include <map>
+#include <set>
 #include <unordered_map>
 
 namespace retrograde::recording {
@@ -33,6 +35,8 @@ struct Ending {
 /// manifest.json: the tables that events refer to, and how the run ended.
 struct Manifest {
     Sources sources;
+    /// It has a `job`, which readProcess() takes.
+    bool isOfJob = false;
     std::vector<RecordedStack> stacks;
     std::unordered_map<std::int64_t, TensorName> names;
     /// That of the main thread comes last.
@@ -40,6 +44,9 @@ struct Manifest {
     std::vector<std::pair<std::string, std::string>> versions;
     std::vector<std::string> remarks;
     std::vector<Gap> gaps;
+    /// The numbers of the entries in regions/.
+    std::set<std::int64_t> regions;
+    std::vector<CompilerNotice> notices;
     /// A handler caught the last exception, and then ended the run.
     bool wasHandled = false;
     /// An early recording that has dropped steps: their numbers are all that it knows of iterations.
@@ -60,7 +67,12 @@ struct Manifest {
     ObservedError errorAt(const Json& error) const;
 };
 
-/// Throws InputError for a file of another kind or a newer version, and Corrupt.
-Manifest readManifest(const ZipArchive& archive);
+/// The same stack, while the module with this path runs. Either may be missing.
+StackId inModule(Sources& sources, StackId stack, const Json& module);
+
+/// Throws InputError for a file of another kind or a newer version, and Corrupt. The result lives in `parser`.
+Json parseManifest(const ZipArchive& archive, simdjson::dom::parser& parser);
+/// Adds to `sources`, which are those of the job's other files. Throws Corrupt.
+Manifest readManifest(const ZipArchive& archive, const Json& root, Sources sources);
 
 } // namespace retrograde::recording

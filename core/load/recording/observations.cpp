@@ -100,6 +100,9 @@ Operand readTagged(const Json& argument) {
     if (const Json number = argument["float"]) {
         return readSpecialFloat(number.text());
     }
+    if (const Json parts = argument["complex"]) {
+        return readList(parts);
+    }
     if (const Json dtype = argument["dtype"]) {
         return nearestDType(dtype.text());
     }
@@ -136,8 +139,13 @@ ObservedTensor readTensor(const Json& description, const StoredValues& values) {
     if (!tensor.exists) {
         return tensor;
     }
-    const Array stored = values.at(description["values"]);
+    Array stored = values.at(description["values"]);
     tensor.array = description["dtype"] ? Array::shapeOnly(readLayout(description)) : Array::shapeOnly(stored);
+    // A complex number is stored as a pair of reals.
+    if (const Layout whole = Layout::contiguous(tensor.array.sizes, tensor.array.dtype);
+        isComplex(whole.dtype) && stored.layout() == whole.asPairs()) {
+        stored = stored.viewed(whole);
+    }
     if (stored.hasValues()) {
         if (stored.sizes != tensor.array.sizes || stored.dtype != tensor.array.dtype) {
             throw Corrupt("a tensor's stored values have another shape or type than it has");

@@ -36,4 +36,23 @@ ObservedNode readNode(const Json& node);
 /// An argument that holds no tensor.
 Operand readConstant(const Json& argument);
 
+/// `tensorAt` turns the number of a tensor, or null, into its register.
+template <class TensorAt>
+Operand readArgument(const Json& argument, const TensorAt& tensorAt) {
+    const auto isTensor = [](const Json& item) { return item.isObject() && item["tensor"]; };
+    if (isTensor(argument)) {
+        return tensorAt(argument["tensor"]);
+    }
+    bool holdsTensors = false;
+    if (argument.isList()) {
+        argument.forEach([&](const Json& item) { holdsTensors = holdsTensors || isTensor(item); });
+    }
+    if (!holdsTensors) {
+        return readConstant(argument);
+    }
+    Operand::List tensors;
+    argument.forEach([&](const Json& item) { tensors.push_back(tensorAt(item["tensor"])); });
+    return tensors;
+}
+
 } // namespace retrograde::recording

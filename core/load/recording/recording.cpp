@@ -1,5 +1,6 @@
 #include "core/load/recording/recording.h"
 
+#include "core/engine/compiled/referee.h"
 #include "core/engine/replay.h"
 #include "core/load/formats/json_lines.h"
 #include "core/load/input_error.h"
@@ -8,7 +9,7 @@
 
 #include "core/trace/gap_kind.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -19,10 +20,6 @@ using namespace recording;
 
 constexpr const char* kEvents = "events.jsonl";
 constexpr const char* kValues = "values.safetensors";
-
-[[noreturn]] void reportCorrupt(const std::string& path, const std::string& where, const std::exception& fault) {
-    throw InputError(path, fmt::format("the recording is corrupt: in {}, {}", where, fault.what()));
-}
 
 [[noreturn]] void reportEmpty(const std::string& path, const Manifest& manifest) {
     const bool hasChildren = std::ranges::count(manifest.gaps, GapKind::ChildProcess, &Gap::kind) > 0;
@@ -41,7 +38,15 @@ StoredValues readValues(const ZipArchive& archive, const Manifest& manifest) {
 
 Recording translate(const ZipArchive& archive, Manifest& manifest, const RunOptions& options) {
     const StoredValues values = readValues(archive, manifest);
-    Translator translator(manifest, values, options.limits.recursion);
+    RecordedRegions regions;
+    try {
+        regions = readRegions(archive, manifest);
+    } catch (const Corrupt& fault) {
+        reportCorrupt(archive.path(), "the graphs of a region", fault);
+    } catch (const OpError& fault) {
+        reportCorrupt(archive.path(), "the graphs of a region", fault);
+    }
+    Translator translator(manifest, std::move(regions), values, options.limits.recursion);
     std::string entry = kEvents;
     std::size_t line = 0;
     try {
@@ -59,11 +64,17 @@ Recording translate(const ZipArchive& archive, Manifest& manifest, const RunOpti
         }
         auto variables = translator.variables();
         auto program = translator.finish();
-        if (translator.isEmpty() && !manifest.limitsIterations) {
+        if (translator.isEmpty() && !manifest.limitsIterations && !manifest.isOfJob) {
             reportEmpty(archive.path(), manifest);
         }
-        return {std::move(program),   std::move(manifest.versions), std::move(manifest.remarks),
-                std::move(variables), manifest.hasValues,           std::move(manifest.gaps)};
+        return {std::move(program),
+                std::move(manifest.versions),
+                std::move(manifest.remarks),
+                std::move(variables),
+                manifest.hasValues,
+                std::move(manifest.gaps),
+                nullptr,
+                translator.isEmpty() && !manifest.limitsIterations};
     } catch (const Corrupt& fault) {
         reportCorrupt(archive.path(), fmt::format("line {} of {}", line, entry), fault);
     } catch (const OpError& fault) {
@@ -101,11 +112,16 @@ std::shared_ptr<Trace> run(Recording& recording, EngineOptions options) {
 
 } // namespace
 
-Recording readRecording(const std::string& path, const RunOptions& options) {
+void reportCorrupt(const std::string& path, const std::string& where, const std::exception& fault) {
+    throw InputError(path, fmt::format("the recording is corrupt: in {}, {}", where, fault.what()));
+}
+
+Recording readRecording(const std::string& path, const RunOptions& options, Sources ofOtherRanks) {
     const ZipArchive archive(path, options.limits.unpackedBytes);
     Manifest manifest;
     try {
-        manifest = readManifest(archive);
+        simdjson::dom::parser parser;
+        manifest = readManifest(archive, parseManifest(archive, parser), std::move(ofOtherRanks));
     } catch (const Corrupt& fault) {
         reportCorrupt(path, "manifest.json", fault);
     }
@@ -117,8 +133,7 @@ Recording readRecording(const std::string& path, const RunOptions& options) {
     });
 }
 
-std::shared_ptr<Trace> runRecording(const std::string& path, const RunOptions& options) {
-    Recording recording = readRecording(path, options);
+std::shared_ptr<Trace> replayRecording(const std::string& path, Recording recording, const RunOptions& options) {
     std::shared_ptr<Trace> trace = refusingAsInputError(path, [&] { return run(recording, options); });
     trace->inputKind = InputKind::Recording;
     trace->path = path;
@@ -127,6 +142,9 @@ std::shared_ptr<Trace> runRecording(const std::string& path, const RunOptions& o
     trace->remarks.insert(trace->remarks.begin(), recording.remarks.begin(), recording.remarks.end());
     for (Gap& gap : recording.gaps) {
         trace->addGap(std::move(gap));
+    }
+    if (!options.runFirst) {
+        checkRegions(*trace, options);
     }
     return trace;
 }

@@ -7,16 +7,6 @@
 #include <utility>
 
 namespace retrograde::recording {
-namespace {
-
-bool holdsTensors(const Json& list) {
-    bool found = false;
-    list.forEach([&](const Json& item) { found = found || (item.isObject() && item["tensor"]); });
-    return found;
-}
-
-} // namespace
-
 Mode readMode(const Json& mode) {
     const std::string_view name = mode.text();
     if (name == "inference") {
@@ -25,8 +15,9 @@ Mode readMode(const Json& mode) {
     return name == "grad" ? Mode::Grad : Mode::NoGrad;
 }
 
-Translator::Translator(Manifest& manifest, const StoredValues& values, std::int64_t maxDepth)
-    : manifest_(manifest), values_(values), maxDepth_(maxDepth), out_(std::move(manifest.sources)) {}
+Translator::Translator(Manifest& manifest, RecordedRegions regions, const StoredValues& values, std::int64_t maxDepth)
+    : manifest_(manifest), regions_(std::move(regions)), values_(values), maxDepth_(maxDepth),
+      out_(std::move(manifest.sources)) {}
 
 void Translator::translate(const Json& event) {
     using Handler = void (*)(Translator&, const Json&);
@@ -59,6 +50,8 @@ void Translator::translate(const Json& event) {
         {"saved_tensors", [](Translator& t, const Json& e) { t.savedTensors(e); }},
         {"saved_hooks", [](Translator& t, const Json& e) { t.savedHooks(e); }},
         {"function", [](Translator& t, const Json& e) { t.beginFunction(e); }},
+        {"region", [](Translator& t, const Json& e) { t.beginCompiledCall(e); }},
+        {"region_end", [](Translator& t, const Json& e) { t.endCompiledCall(e); }},
         {"checkpoint", [](Translator& t, const Json& e) { t.beginCheckpoint(e); }},
         {"backward", [](Translator& t, const Json& e) { t.beginBackward(e); }},
         {"function_backward", [](Translator& t, const Json& e) { t.beginKnownBody(e, "call"); }},
@@ -95,6 +88,9 @@ std::shared_ptr<Program> Translator::finish() {
             hasErrors_ = true;
         }
     }
+    if (!regions_.compilation.calls.empty() || !regions_.compilation.notices.empty()) {
+        out_.program().compilation = std::make_shared<const Compilation>(std::move(regions_.compilation));
+    }
     return out_.finish();
 }
 
@@ -109,15 +105,7 @@ std::vector<std::pair<std::string, Register>> Translator::variables() const {
 }
 
 StackId Translator::stackOf(const Json& event) {
-    const StackId stack = manifest_.stackAt(event["stack"]);
-    const Json module = event["module"];
-    if (!stack || !module) {
-        return stack;
-    }
-    Sources& sources = out_.program().sources;
-    Frame frame = sources.frame(stack);
-    frame.module = Symbol(module.text());
-    return sources.intern(frame);
+    return inModule(out_.program().sources, manifest_.stackAt(event["stack"]), event["module"]);
 }
 
 Instruction Translator::begin(Opcode opcode, const Json& event) {
@@ -225,11 +213,19 @@ void Translator::op(const Json& event) {
     const Json error = event["error"];
     Instruction instruction = begin(Opcode::Op, event);
     instruction.name = Symbol(event["op"].text());
-    event["args"].forEach([&](const Json& value) { instruction.operands.push_back(argument(value)); });
+    event["args"].forEach([&](const Json& value) {
+        instruction.operands.push_back(readArgument(value, [&](const Json& tensor) { return use(tensor); }));
+    });
+    if (!updates_.empty() && instruction.name == "copy_" && instruction.operands.size() > 1 &&
+        instruction.operands[1].isTensor()) {
+        const auto update = updates_.find(instruction.operands[1].tensor());
+        instruction.stack = update != updates_.end() ? update->second : instruction.stack;
+    }
     const StackId stack = instruction.stack;
     const std::shared_ptr<Observation> observation = observe(instruction);
     observation->isExotic = event["exotic"].flag() || sawUnknown_;
     observation->isView = event["view"].flag();
+    event["keywords"].forEach([&](const Json& name) { observation->keywords.emplace_back(name.text()); });
     if (!sawUnknown_) {
         event["versions"].forEach([&](const Json& version) { observation->versions.push_back(readVersion(version)); });
     }
@@ -238,24 +234,12 @@ void Translator::op(const Json& event) {
     const Register result = instruction.outputs.empty() ? Register() : instruction.outputs[0];
     const bool isSingle = instruction.outputs.size() == 1 && observation->written.empty();
     // The engine stops a recomputation by itself, at the same op.
-    const bool stopsEarly = error && error["type"].text() == "_StopRecomputationError";
+    const bool stopsEarly = error && error["type"].text() == kStopRecomputation;
     observation->recorded = !stopsEarly;
     ++opCount_;
     commit(std::move(instruction), stopsEarly ? Json() : event);
     linkReads(event["from"], result, stack);
     nameResult(event, isSingle ? result : Register());
-}
-
-Operand Translator::argument(const Json& value) {
-    if (value.isObject() && value["tensor"]) {
-        return use(value["tensor"]);
-    }
-    if (!value.isList() || !holdsTensors(value)) {
-        return readConstant(value);
-    }
-    Operand::List tensors;
-    value.forEach([&](const Json& item) { tensors.push_back(use(item["tensor"])); });
-    return tensors;
 }
 
 void Translator::readOutputs(const Json& event, Instruction& instruction,

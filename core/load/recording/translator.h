@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/load/recording/assembler.h"
-#include "core/load/recording/manifest.h"
+#include "core/load/recording/compiled/region_reader.h"
 #include "core/load/recording/observations.h"
 
 #include <unordered_set>
@@ -9,11 +9,11 @@
 namespace retrograde::recording {
 
 /// Turns the events of a recording, one at a time, into a Program. Its methods throw Corrupt.
-/// Ops are in translator.cpp, declarations in declarations.cpp, other single events in actions.cpp, and blocks in
-/// blocks.cpp.
+/// Ops are in translator.cpp, declarations in declarations.cpp, other single events in actions.cpp, blocks in
+/// blocks.cpp, and compiled regions in regions.cpp.
 class Translator {
 public:
-    Translator(Manifest& manifest, const StoredValues& values, std::int64_t maxDepth);
+    Translator(Manifest& manifest, RecordedRegions regions, const StoredValues& values, std::int64_t maxDepth);
 
     void translate(const Json& event);
     std::shared_ptr<Program> finish();
@@ -39,6 +39,10 @@ private:
         /// The hooks on nodes and leaves that ran in it.
         std::vector<Instruction> hooks;
         std::unordered_map<std::int64_t, CallbackId> hookCallbacks;
+        /// For a compiled region.
+        RegionCall call;
+        std::string obstacle;
+        Mode mode = Mode::Unknown;
     };
 
     struct Storage {
@@ -63,7 +67,6 @@ private:
     void linkReads(const Json& reads, Register result, StackId stack);
 
     void op(const Json& event);
-    Operand argument(const Json& value);
     void readOutputs(const Json& event, Instruction& instruction, const std::shared_ptr<Observation>& observation);
     void readNodes(const Json& nodes, Observation& observation);
     /// With no outputs if the node is not known.
@@ -102,12 +105,27 @@ private:
     void end(const Json& event);
     void endBlock(Scope& scope, const Json& event, const Json& results);
     void endFunction(Scope& scope, const Json& event);
-    void endRegion(Scope& scope, const Json& event);
     void addGradients(NodeKey node, const Json& gradients);
     void endBackward(Scope& scope, const Json& event);
     void readBackward(const Json& event, ObservedBackward& backward);
 
+    void beginCompiledCall(const Json& event);
+    void endCompiledCall(const Json& event);
+    void beginRegion(Scope& scope, const Json& event);
+    void endRegion(Scope& scope, const Json& event);
+    static bool takes(const Region& region, const std::vector<Operand>& arguments);
+    void runOpaque(Scope& scope, const Json& event);
+    void runGraphs(Scope& scope, const Region& region, const Json& event);
+    void noteUpdates(const Region& region, const Registers& results);
+
+    static constexpr std::string_view kStopRecomputation = "_StopRecomputationError";
+
     Manifest& manifest_;
+    RecordedRegions regions_;
+    /// The compiled function that is running, and how many calls of regions came before it.
+    std::optional<std::pair<RegionCall, std::size_t>> compiledCall_;
+    /// Its results that are about to be copied into inputs, each with the line that means to write.
+    std::unordered_map<Register, StackId> updates_;
     const StoredValues& values_;
     std::int64_t maxDepth_;
     Assembler out_;
