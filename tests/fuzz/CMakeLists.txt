@@ -3,7 +3,7 @@ if(NOT CMAKE_CXX_COMPILER_ID STREQUAL Clang OR NOT RETROGRADE_SANITIZE MATCHES a
     # Never built: it gives clang-tidy the flags of these files.
     file(GLOB sources CONFIGURE_DEPENDS *.cpp)
     add_library(retrograde_fuzz_sources OBJECT EXCLUDE_FROM_ALL ${sources})
-    target_link_libraries(retrograde_fuzz_sources PRIVATE retrograde::load onnx_proto)
+    target_link_libraries(retrograde_fuzz_sources PRIVATE retrograde::load ONNX::onnx_proto)
     return()
 endif()
 
@@ -26,7 +26,7 @@ add_custom_target(fuzzers)
 retrograde_add_fuzzer(fuzz_layout_request retrograde::layout)
 retrograde_add_fuzzer(fuzz_model_file)
 retrograde_add_fuzzer(fuzz_npy)
-retrograde_add_fuzzer(fuzz_onnx onnx_proto)
+retrograde_add_fuzzer(fuzz_onnx ONNX::onnx_proto)
 retrograde_add_fuzzer(fuzz_op_arguments retrograde::op_samples)
 retrograde_add_fuzzer(fuzz_pt2)
 retrograde_add_fuzzer(fuzz_recording)

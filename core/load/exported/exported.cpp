@@ -6,7 +6,7 @@
 #include "core/load/exported/pt2/pt2_model.h"
 #include "core/load/input_error.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -16,7 +16,7 @@ namespace {
 using namespace exported;
 
 std::unique_ptr<Model> readModel(const std::string& path, const Limits& limits) {
-    return formatOf(path, limits) == Format::Pt2 ? readPt2(path, limits) : readOnnx(path);
+    return formatOf(path, limits) == Format::Pt2 ? readPt2(path, limits) : readOnnx(path, limits);
 }
 
 template <class Work>
@@ -100,7 +100,7 @@ private:
             const DeclaredInput& input = model_.interface.inputs[i];
             inputs_.push_back(arrays[i].hasValues() ? engine_.input(arrays[i]) : madeUpInput(input, arrays[i].sizes));
             engine_.name(inputs_.back(), Symbol(input.name));
-            if (isFrozen && isFloating(input.dtype)) {
+            if (isFrozen && isDifferentiable(input.dtype)) {
                 engine_.setRequiresGrad(inputs_.back(), true);
             }
             if (!arrays[i].hasValues()) {
@@ -118,19 +118,27 @@ private:
 
     void differentiate() {
         moveTo(lossLine_);
+        const auto needsGradient = [](const Tensor& tensor) { return tensor && tensor.requiresGrad(); };
+        // With parameters, an output that needs no gradient is cut off from them, and backward must say so.
+        const bool mayDifferentiate =
+            loss_ || std::ranges::any_of(weightTensors_, needsGradient) || std::ranges::any_of(outputs_, needsGradient);
         Tensor loss;
         for (std::size_t i = 0; i < outputs_.size(); ++i) {
             if (outputs_[i]) {
                 engine_.name(outputs_[i], Symbol(outputName(i)));
             }
-            if (outputs_[i] && isFloating(outputs_[i].dtype()) && loss_.value_or(i) == i) {
-                const Tensor total = call("sum", {outputs_[i]});
+            if (mayDifferentiate && outputs_[i] && isDifferentiable(outputs_[i].dtype()) && loss_.value_or(i) == i) {
+                const Tensor total =
+                    call("sum", {isComplex(outputs_[i].dtype()) ? call("abs", {outputs_[i]}) : outputs_[i]});
                 loss = loss ? call("add.Tensor", {loss, total}) : total;
             }
         }
+        if (!loss && loss_) {
+            throw Refusal(fmt::format("--loss: {} is not a floating tensor", model_.interface.outputs[*loss_]));
+        }
         if (!loss) {
-            throw Refusal(loss_ ? fmt::format("--loss: {} is not a floating tensor", model_.interface.outputs[*loss_])
-                                : "the model has no floating output, so there is nothing to differentiate");
+            model_.remarks.emplace_back("No output has a gradient, so only the forward ran.");
+            return;
         }
         engine_.name(loss, Symbol("loss"));
         moveTo(lossLine_ + 1);

@@ -4,7 +4,7 @@
 #include "core/load/formats/numpy.h"
 #include "core/load/input_error.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -78,7 +78,9 @@ Array fitted(const Array& array, const DeclaredInput& input, Sizes& sizes, const
     for (std::size_t d = 0; fits && d < input.sizes.size(); ++d) {
         fits = settle(input.sizes[d], array.sizes[d], sizes);
     }
-    if (!fits || (isFloating(array.dtype) && !isFloating(input.dtype))) {
+    const bool losesPart = (isFloating(array.dtype) && !isDifferentiable(input.dtype)) ||
+                           (isComplex(array.dtype) && !isComplex(input.dtype));
+    if (!fits || losesPart) {
         std::string bound;
         for (const auto& [name, value] : sizes) {
             bound += fmt::format(", {} = {}", name, value);
@@ -86,7 +88,12 @@ Array fitted(const Array& array, const DeclaredInput& input, Sizes& sizes, const
         throw InputError(path, fmt::format("'{}' is {}{}, but the model takes {}{}", input.name, dtypeName(array.dtype),
                                            shapeText(array.sizes), input.typeText(), bound));
     }
-    return array.packed(input.dtype);
+    Array converted = array.packed(input.dtype);
+    if (isInteger(input.dtype) && converted.toIntegers() != array.toIntegers()) {
+        throw InputError(path,
+                         fmt::format("'{}' has values that do not fit in {}", input.name, dtypeName(input.dtype)));
+    }
+    return converted;
 }
 
 Shape shapeOf(const DeclaredInput& input, const Sizes& sizes) {
@@ -128,7 +135,7 @@ std::vector<Array> chooseInputs(const ModelInterface& interface, const RunOption
 }
 
 Tensor madeUpInput(const DeclaredInput& input, const Shape& sizes) {
-    if (isFloating(input.dtype)) {
+    if (isDifferentiable(input.dtype)) {
         return call("randn", {sizes, input.dtype});
     }
     // A random mask could hide a whole row, and the NaN that follows would not be the model's fault.

@@ -1,5 +1,6 @@
 #include "core/load/formats/numpy.h"
 
+#include "core/load/formats/unsigned.h"
 #include "core/load/formats/zip_archive.h"
 #include "core/load/input_error.h"
 
@@ -10,9 +11,10 @@ namespace retrograde {
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-constexpr std::pair<std::string_view, DType> kTypes[] = {
-    {"b1", DType::Bool},  {"u1", DType::UInt8}, {"i1", DType::Int8},    {"i2", DType::Int16},  {"i4", DType::Int32},
-    {"i8", DType::Int64}, {"f2", DType::Half},  {"f4", DType::Float32}, {"f8", DType::Float64}};
+constexpr std::pair<std::string_view, DType> kNumpyTypes[] = {
+    {"b1", DType::Bool},    {"u1", DType::UInt8},     {"i1", DType::Int8},       {"i2", DType::Int16},
+    {"i4", DType::Int32},   {"i8", DType::Int64},     {"f2", DType::Half},       {"f4", DType::Float32},
+    {"f8", DType::Float64}, {"c8", DType::Complex64}, {"c16", DType::Complex128}};
 
 /// The header is a Python dict. This gives the text that follows one of its keys.
 std::string_view field(std::string_view header, std::string_view key) {
@@ -36,8 +38,8 @@ Shape shapeOf(std::string_view text) {
 }
 
 DType typeOf(std::string_view code) {
-    for (const auto& [name, dtype] : kTypes) {
-        if (code.size() == 3 && code.substr(1) == name) {
+    for (const auto& [name, dtype] : kNumpyTypes) {
+        if (!code.empty() && code.substr(1) == name) {
             return dtype;
         }
     }
@@ -60,17 +62,19 @@ Array parse(std::string_view bytes) {
     const std::string_view header = bytes.substr(start, length);
     std::string_view code = field(header, "'descr'").substr(1);
     code = code.substr(0, code.find('\''));
-    const DType dtype = typeOf(code);
+    const bool isWideUnsigned = code.ends_with("u2") || code.ends_with("u4") || code.ends_with("u8");
+    const DType dtype = isWideUnsigned ? typeOf(std::string("<i") + code.back()) : typeOf(code);
     const Shape sizes = shapeOf(field(header, "'shape'"));
     std::string data(bytes.substr(start + length));
     if (std::ssize(data) / itemSize(dtype) < numel(sizes)) {
         throw OpError("it is truncated");
     }
     data.resize(numel(sizes) * itemSize(dtype));
-    for (auto item = data.begin(); code[0] == '>' && item != data.end(); item += itemSize(dtype)) {
-        std::reverse(item, item + itemSize(dtype));
+    const std::int64_t numberSize = itemSize(realTypeOf(dtype));
+    for (auto number = data.begin(); code[0] == '>' && number != data.end(); number += numberSize) {
+        std::reverse(number, number + numberSize);
     }
-    Array array = Array::fromBytes(sizes, dtype, std::as_bytes(std::span(data)));
+    Array array = (isWideUnsigned ? unsignedFromBytes : Array::fromBytes)(sizes, dtype, std::as_bytes(std::span(data)));
     if (field(header, "'fortran_order'").starts_with("True")) {
         const Shape strides = contiguousStrides(Shape(sizes.rbegin(), sizes.rend()));
         array.strides.assign(strides.rbegin(), strides.rend());
@@ -90,9 +94,9 @@ Array parseNpy(std::string_view bytes, const std::string& path) {
 
 std::string npyBytes(const Array& array) {
     const auto typeFor = [](DType dtype) {
-        return std::ranges::find(kTypes, dtype, &std::pair<std::string_view, DType>::second);
+        return std::ranges::find(kNumpyTypes, dtype, &std::pair<std::string_view, DType>::second);
     };
-    const Array values = array.packed(typeFor(array.dtype) == std::end(kTypes) ? DType::Float32 : array.dtype);
+    const Array values = array.packed(typeFor(array.dtype) == std::end(kNumpyTypes) ? DType::Float32 : array.dtype);
     std::string header =
         "{'descr': '<" + std::string(typeFor(values.dtype)->first) + "', 'fortran_order': False, 'shape': (";
     for (const std::int64_t size : values.sizes) {

@@ -1,5 +1,6 @@
 #include "core/load/formats/safetensors.h"
 
+#include "core/load/formats/unsigned.h"
 #include "core/load/input_error.h"
 
 #include <nlohmann/json.hpp>
@@ -17,7 +18,8 @@ constexpr std::array<std::string_view, 12> kTypeCodes{"BOOL", "U8",   "I8",  "I1
 
 Array readEntry(const nlohmann::json& entry, std::string_view data) {
     const auto code = entry.at("dtype").get<std::string>();
-    const auto* known = std::find(kTypeCodes.begin(), kTypeCodes.end(), code);
+    const bool isWideUnsigned = code.starts_with('U') && code != "U8";
+    const auto* known = std::ranges::find(kTypeCodes, isWideUnsigned ? "I" + code.substr(1) : code);
     if (known == kTypeCodes.end()) {
         throw OpError("the type " + code + " is not supported");
     }
@@ -37,8 +39,9 @@ Array readEntry(const nlohmann::json& entry, std::string_view data) {
     if (begin > end || end > data.size()) {
         throw OpError("its values lie past the end, so the file is truncated");
     }
-    return Array::fromBytes(sizes, static_cast<DType>(known - kTypeCodes.begin()),
-                            std::as_bytes(std::span(data.substr(begin, end - begin))));
+    return (isWideUnsigned ? unsignedFromBytes
+                           : Array::fromBytes)(sizes, static_cast<DType>(known - kTypeCodes.begin()),
+                                               std::as_bytes(std::span(data.substr(begin, end - begin))));
 }
 
 } // namespace

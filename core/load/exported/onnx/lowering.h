@@ -10,6 +10,7 @@ using Int = std::int64_t;
 using ops::aten;
 using ops::atenAll;
 using ops::kNone;
+using ops::paddedAlong;
 
 /// One node with its inputs. The readers throw OpError for what is missing or of the wrong kind.
 class Call {
@@ -27,7 +28,11 @@ public:
     Shape integers(std::size_t input) const;
     /// The one element of an input, or `otherwise` if the input is left out.
     Value number(std::size_t input, const Value& otherwise = {}) const;
+    /// Integers that are an input in newer opsets, and the attribute `name` in older ones. None if they are left out.
+    Value integers(std::size_t input, std::string_view name) const;
     Value attribute(std::string_view name, const Value& otherwise = {}) const;
+    /// The position of a text attribute among its `options`.
+    Int choice(std::string_view name, std::initializer_list<std::string_view> options, const char* otherwise) const;
     /// The attribute "axis", wrapped for the first input.
     Int axis(Int otherwise) const;
 
@@ -59,7 +64,18 @@ private:
 
 void addMathOps(Lowerings& table);
 void addShapeOps(Lowerings& table);
+void addIndexingOps(Lowerings& table);
+void addReductions(Lowerings& table);
 void addLayerOps(Lowerings& table);
+void addWindowOps(Lowerings& table);
+void addResize(Lowerings& table);
+void addRecurrentOps(Lowerings& table);
+void addAttentionOps(Lowerings& table);
+
+/// Positions that are known without the model's values.
+Tensor positionsOf(std::span<const Int> positions);
+/// The sizes, or the axes, after those of the batch and the channels.
+Shape spatial(const Shape& sizes);
 
 /// Throws OpError unless the file is valid in this respect.
 void expect(bool holds, const char* what);

@@ -1,6 +1,5 @@
-// Pointwise ops, reductions and matrix products.
+// Pointwise ops and matrix products.
 #include "core/load/exported/onnx/lowering.h"
-#include "core/ops/support/strides.h"
 
 #include <limits>
 
@@ -10,27 +9,47 @@ namespace {
 using Pair = std::pair<const char*, const char*>;
 
 constexpr Pair kUnary[] = {
-    {"Abs", "abs"},           {"Acos", "acos"},
-    {"Acosh", "acosh"},       {"Asin", "asin"},
-    {"Asinh", "asinh"},       {"Atan", "atan"},
-    {"Atanh", "atanh"},       {"Ceil", "ceil"},
-    {"Cos", "cos"},           {"Cosh", "cosh"},
-    {"Erf", "erf"},           {"Exp", "exp"},
-    {"Floor", "floor"},       {"HardSwish", "hardswish"},
-    {"IsNaN", "isnan"},       {"Log", "log"},
-    {"Mish", "mish"},         {"Neg", "neg"},
-    {"Not", "logical_not"},   {"Reciprocal", "reciprocal"},
-    {"Relu", "relu"},         {"Round", "round"},
-    {"Sigmoid", "sigmoid"},   {"Sign", "sign"},
-    {"Sin", "sin"},           {"Sinh", "sinh"},
-    {"Softplus", "softplus"}, {"Sqrt", "sqrt"},
-    {"Tan", "tan"},           {"Tanh", "tanh"},
+    {"Abs", "abs"},
+    {"Acos", "acos"},
+    {"Acosh", "acosh"},
+    {"Asin", "asin"},
+    {"Asinh", "asinh"},
+    {"Atan", "atan"},
+    {"Atanh", "atanh"},
+    {"Ceil", "ceil"},
+    {"Cos", "cos"},
+    {"Cosh", "cosh"},
+    {"Erf", "erf"},
+    {"Exp", "exp"},
+    {"Floor", "floor"},
+    {"HardSwish", "hardswish"},
+    {"IsNaN", "isnan"},
+    {"Log", "log"},
+    {"Mish", "mish"},
+    {"Neg", "neg"},
+    {"Not", "logical_not"},
+    {"Reciprocal", "reciprocal"},
+    {"Relu", "relu"},
+    {"Round", "round"},
+    {"Sigmoid", "sigmoid"},
+    {"Sign", "sign"},
+    {"Sin", "sin"},
+    {"Sinh", "sinh"},
+    {"Softplus", "softplus"},
+    {"Sqrt", "sqrt"},
+    {"BitwiseNot", "bitwise_not"},
+    {"Det", "linalg_det"},
+    {"Tan", "tan"},
+    {"Tanh", "tanh"},
 };
 
 /// Each folds its inputs from the left, however many there are.
 constexpr Pair kBinary[] = {
     {"Add", "add.Tensor"},
     {"And", "logical_and"},
+    {"BitwiseAnd", "bitwise_and.Tensor"},
+    {"BitwiseOr", "bitwise_or.Tensor"},
+    {"BitwiseXor", "bitwise_xor.Tensor"},
     {"Equal", "eq.Tensor"},
     {"Greater", "gt.Tensor"},
     {"GreaterOrEqual", "ge.Tensor"},
@@ -79,68 +98,50 @@ Tensor gemm(Op op) {
                      : ops::scaled(aten("mm", a, b), alpha.real());
 }
 
-Tensor cumulativeSum(Op op) {
-    const Shape axis{op.number(1).integer()};
-    const bool isReversed = op.attribute("reverse", 0).boolean();
-    const Tensor x = isReversed ? aten("flip", op[0], axis) : op[0];
-    Tensor sums = aten("cumsum", x, axis[0], x.dtype());
-    if (op.attribute("exclusive", 0).boolean()) {
-        sums = aten("sub.Tensor", sums, x);
+/// Before opset 13, the op runs over all the dimensions from the axis on.
+Tensor alongAxis(Op op, const std::function<Tensor(const Tensor&, Int)>& run) {
+    const Tensor x = op[0];
+    const Int axis = op.axis(op.opset < 13 ? 1 : -1);
+    if (op.opset >= 13 || axis == x.dim() - 1) {
+        return run(x, axis);
     }
-    return isReversed ? aten("flip", sums, axis) : sums;
+    return ops::reshape(run(aten("flatten.using_ints", x, axis, -1), axis), x.sizes());
 }
 
-using Reduce = Tensor (*)(const Tensor& x, const Shape& axes, bool keep);
+Tensor hardmax(const Tensor& x, Int axis) {
+    const Tensor largest = aten("argmax", x, axis, true);
+    return aten("scatter.value", ops::zerosLike(x), axis, largest, 1);
+}
 
-void addReduction(Lowerings& table, std::string_view name, Reduce reduce) {
-    const auto rule = [reduce](Op op) {
-        // The axes moved from an attribute to an input in opset 18, and in opset 13 for ReduceSum.
-        const Shape axes = op.has(1) ? op.integers(1) : op.attribute("axes").shape();
-        if (axes.empty() && op.attribute("noop_with_empty_axes", 0).boolean()) {
-            return op[0];
+Tensor shrunk(Op op) {
+    const Tensor x = op[0];
+    const Tensor isKept = ops::gt(aten("abs", x), op.attribute("lambd", 0.5));
+    return ops::to(ops::keptWhere(isKept, aten("sub.Tensor", x, aten("sign", x), op.attribute("bias", 0.0))),
+                   x.dtype());
+}
+
+void addRandomOps(Lowerings& table) {
+    const auto typeOf = [](Op op) {
+        if (const Value code = op.attribute("dtype"); !code.isNone()) {
+            return dtypeOf(code.integer());
         }
-        const Shape wrapped = axes.empty() ? ops::allDims(op[0].dim()) : ops::wrapDims(axes, op[0].dim());
-        return ops::to(reduce(op[0], wrapped, op.attribute("keepdims", 1).boolean()), op[0].dtype());
+        return op.has(0) ? op[0].dtype() : DType::Float32;
     };
-    table.add(name, rule, 1);
-}
-
-Tensor product(const Tensor& x, const Shape& axes, bool keep) {
-    Tensor result = x;
-    for (const Int axis : axes) {
-        result = aten("prod.dim_int", result, axis, true);
+    const auto blank = [=](Op op) {
+        return ops::zeros(op.has(0) ? op[0].sizes() : op.attribute("shape").shape(), typeOf(op));
+    };
+    for (const char* name : {"RandomNormal", "RandomNormalLike"}) {
+        table.add(
+            name,
+            [=](Op op) { return aten("normal_", blank(op), op.attribute("mean", 0.0), op.attribute("scale", 1.0)); },
+            0);
     }
-    return keep ? result : aten("squeeze.dims", result, axes);
-}
-
-void addReductions(Lowerings& table) {
-    using X = const Tensor&;
-    using Axes = const Shape&;
-    addReduction(table, "ReduceSum", ops::sum);
-    addReduction(table, "ReduceProd", product);
-    addReduction(table, "ReduceMean", [](X x, Axes axes, bool keep) { return aten("mean.dim", x, axes, keep); });
-    addReduction(table, "ReduceMax", [](X x, Axes axes, bool keep) { return aten("amax", x, axes, keep); });
-    addReduction(table, "ReduceMin", [](X x, Axes axes, bool keep) { return aten("amin", x, axes, keep); });
-    addReduction(table, "ReduceL1",
-                 [](X x, Axes axes, bool keep) { return aten("linalg_vector_norm", x, 1, axes, keep); });
-    addReduction(table, "ReduceL2",
-                 [](X x, Axes axes, bool keep) { return aten("linalg_vector_norm", x, 2, axes, keep); });
-    addReduction(table, "ReduceLogSumExp", [](X x, Axes axes, bool keep) { return aten("logsumexp", x, axes, keep); });
-    addReduction(table, "ReduceSumSquare",
-                 [](X x, Axes axes, bool keep) { return ops::sum(ops::pow(x, 2), axes, keep); });
-    for (const auto& [name, overload] : {Pair{"ArgMax", "argmax"}, Pair{"ArgMin", "argmin"}}) {
-        table.add(name, [overload](Op op) {
-            if (op.attribute("select_last_index", 0).boolean()) {
-                throw Unsupported("select_last_index");
-            }
-            return aten(overload, op[0], op.axis(0), op.attribute("keepdims", 1).boolean());
-        });
+    for (const char* name : {"RandomUniform", "RandomUniformLike"}) {
+        table.add(
+            name,
+            [=](Op op) { return aten("uniform_", blank(op), op.attribute("low", 0.0), op.attribute("high", 1.0)); }, 0);
     }
-    table.add("CumSum", cumulativeSum, 1);
-    table.add(
-        "TopK",
-        [](Op op) { return atenAll("topk", op[0], op.number(1), op.axis(-1), op.attribute("largest", 1).boolean()); },
-        1);
+    table.add("Bernoulli", [=](Op op) { return ops::to(aten("bernoulli", op[0]), typeOf(op)); });
 }
 
 void addActivations(Lowerings& table) {
@@ -152,8 +153,17 @@ void addActivations(Lowerings& table) {
     table.add("Gelu", [](Op op) { return aten("gelu", op[0], op.attribute("approximate", "none")); });
     table.add("LeakyRelu", [](Op op) { return aten("leaky_relu", op[0], op.attribute("alpha", 0.01)); });
     table.add("PRelu", [](Op op) { return aten("_prelu_kernel", op[0], op[1]); });
-    table.add("Softmax", [](Op op) { return aten("softmax.int", op[0], op.axis(-1)); });
-    table.add("LogSoftmax", [](Op op) { return aten("log_softmax.int", op[0], op.axis(-1)); });
+    for (const auto& [name, overload] : {Pair{"Softmax", "softmax.int"}, Pair{"LogSoftmax", "log_softmax.int"}}) {
+        table.add(name, [overload](Op op) {
+            return alongAxis(op, [overload](const Tensor& x, Int axis) { return aten(overload, x, axis); });
+        });
+    }
+    table.add("Hardmax", [](Op op) { return alongAxis(op, hardmax); });
+    table.add("Shrink", shrunk);
+    table.add("ThresholdedRelu", [](Op op) { return aten("threshold", op[0], op.attribute("alpha", 1.0), 0); });
+    table.add("Swish", [](Op op) {
+        return aten("mul.Tensor", op[0], aten("sigmoid", ops::scaled(op[0], op.attribute("alpha", 1.0).real())));
+    });
     table.add("Softsign", [](Op op) { return aten("div.Tensor", op[0], aten("add.Scalar", aten("abs", op[0]), 1)); });
     table.add("HardSigmoid", [](Op op) {
         const Tensor line =
@@ -189,9 +199,12 @@ void addMathOps(Lowerings& table) {
     table.add("Where", [](Op op) { return ops::where(op[0], op[1], op[2]); });
     table.add("Cast", [](Op op) { return ops::to(op[0], dtypeOf(op.attribute("to").integer())); });
     table.add("CastLike", [](Op op) { return ops::to(op[0], op[1].dtype()); }, 1);
+    table.add("BitShift", [](Op op) {
+        return folded(op, op.attribute("direction").string() == "LEFT" ? "__lshift__.Tensor" : "__rshift__.Tensor");
+    });
     table.add("Gemm", gemm);
     table.add("Einsum", [](Op op) { return aten("einsum", op.attribute("equation"), op.all()); });
-    addReductions(table);
+    addRandomOps(table);
     addActivations(table);
 }
 

@@ -1,9 +1,10 @@
 #include "core/load/exported/onnx/onnx_file.h"
 
+#include "core/load/exported/onnx/local_functions.h"
 #include "core/load/formats/files.h"
 
-#include <fmt/core.h>
-#include <google/protobuf/stubs/logging.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <onnx/onnx_pb.h>
 
 #include <algorithm>
@@ -19,8 +20,8 @@ namespace fs = std::filesystem;
 using ::onnx::AttributeProto;
 using ::onnx::TensorProto;
 
-constexpr std::int64_t kOldestOpset = 13;
-constexpr std::int64_t kNewestOpset = 20;
+constexpr std::int64_t kOldestOpset = 11;
+constexpr std::int64_t kNewestOpset = 27;
 /// Batch statistics need more than one sample.
 constexpr std::int64_t kUsualDynamicSize = 2;
 
@@ -122,9 +123,31 @@ Value valueOf(const AttributeProto& attribute) {
         return Value::Integers(attribute.ints().begin(), attribute.ints().end());
     case AttributeProto::FLOATS:
         return Value::Reals(attribute.floats().begin(), attribute.floats().end());
+    case AttributeProto::STRINGS:
+        return fmt::format("{}", fmt::join(attribute.strings(), " "));
     default:
         return {};
     }
+}
+
+Node nodeOf(const ::onnx::NodeProto& proto, const fs::path& model);
+
+std::shared_ptr<Graph> graphOf(const ::onnx::GraphProto& proto, const fs::path& model) {
+    auto graph = std::make_shared<Graph>();
+    for (const auto& input : proto.input()) {
+        graph->inputs.push_back(input.name());
+    }
+    for (const auto& output : proto.output()) {
+        graph->outputs.push_back(output.name());
+    }
+    for (const TensorProto& tensor : proto.initializer()) {
+        graph->nodes.push_back(
+            {.name = tensor.name(), .op = "Constant", .outputs = {tensor.name()}, .tensor = readValues(tensor, model)});
+    }
+    for (const auto& node : proto.node()) {
+        graph->nodes.push_back(nodeOf(node, model));
+    }
+    return graph;
 }
 
 Node nodeOf(const ::onnx::NodeProto& proto, const fs::path& model) {
@@ -138,6 +161,11 @@ Node nodeOf(const ::onnx::NodeProto& proto, const fs::path& model) {
     for (const AttributeProto& attribute : proto.attribute()) {
         if (attribute.has_t()) {
             node.tensor = readValues(attribute.t(), model);
+        } else if (attribute.has_g()) {
+            node.graphs[attribute.name()] = graphOf(attribute.g(), model);
+        } else if (attribute.has_sparse_tensor()) {
+            throw Unsupported(
+                fmt::format("node {} ({}) holds a sparse tensor, which is not supported", node.name, node.op));
         } else {
             node.attributes[attribute.name()] = valueOf(attribute);
         }
@@ -174,10 +202,14 @@ std::int64_t opsetOf(const ::onnx::ModelProto& model) {
         }
         if (opset.version() < kOldestOpset || opset.version() > kNewestOpset) {
             throw Unsupported(fmt::format(
-                "uses ONNX opset {}, and only opsets {} to {} are supported; export it again with opset_version={}",
-                opset.version(), kOldestOpset, kNewestOpset, kNewestOpset));
+                "uses ONNX opset {}, and only opsets {} to {} are supported; export it again with one of those",
+                opset.version(), kOldestOpset, kNewestOpset));
         }
         return opset.version();
+    }
+    if (!model.opset_import().empty()) {
+        // None of its ops is standard, and each is refused by name later.
+        return kNewestOpset;
     }
     throw Refusal("is truncated, or not an ONNX model: it names no opset");
 }
@@ -196,18 +228,24 @@ DType dtypeOf(std::int64_t code) {
             return dtype;
         }
     }
-    throw Unsupported(fmt::format(
-        "the model uses ONNX element type {} (string, complex, 8-bit float or wide unsigned), which is not supported",
-        code));
+    // The library may be older than the file, and not know the name.
+    constexpr std::pair<int, const char*> kOthers[] = {
+        {4, "UINT16"},      {8, "STRING"},          {12, "UINT32"},       {13, "UINT64"},
+        {14, "COMPLEX64"},  {15, "COMPLEX128"},     {17, "FLOAT8E4M3FN"}, {18, "FLOAT8E4M3FNUZ"},
+        {19, "FLOAT8E5M2"}, {20, "FLOAT8E5M2FNUZ"}, {21, "UINT4"},        {22, "INT4"},
+        {23, "FLOAT4E2M1"}, {24, "FLOAT8E8M0"},     {25, "UINT2"},        {26, "INT2"}};
+    const auto* other = std::ranges::find(kOthers, code, &std::pair<int, const char*>::first);
+    throw Unsupported(fmt::format("the model uses the ONNX element type {}, which is not supported",
+                                  other == std::end(kOthers) ? std::to_string(code) : other->second));
 }
 
-File readFile(const std::string& path) {
+File readFile(const std::string& path, const Limits& limits) {
     const auto model = std::make_shared<::onnx::ModelProto>();
-    const google::protobuf::LogSilencer silencer;
     // No protobuf message is longer, so this bounds what a mislabelled file can cost.
     if (!model->ParseFromString(retrograde::readFile(path, INT32_MAX)) || !model->has_graph()) {
         throw Refusal(model->has_ir_version() ? "is a truncated or corrupt ONNX model" : "is not an ONNX model");
     }
+    inlineLocalFunctions(*model, limits);
     File file{opsetOf(*model), {model->producer_name(), model->producer_version()}};
     std::set<std::string_view> initialized;
     for (const TensorProto& tensor : model->graph().initializer()) {
@@ -221,6 +259,9 @@ File readFile(const std::string& path) {
         }
     }
     for (const auto& output : model->graph().output()) {
+        if (output.type().has_sequence_type() || output.type().has_optional_type() || output.type().has_map_type()) {
+            throw Unsupported(fmt::format("the output '{}' is not a tensor", output.name()));
+        }
         file.interface.outputs.push_back(output.name());
     }
     for (const auto& node : model->graph().node()) {

@@ -1,12 +1,8 @@
-// Note [Constants]
-// An ONNX graph computes its shapes with ordinary ops. A node whose inputs are all constants runs on a scratch engine
-// and gives a constant, as does Shape. So that arithmetic stays out of the trace, and still has its values in a run
-// on shapes alone.
 #include "core/load/exported/onnx/onnx_model.h"
 
-#include "core/load/exported/onnx/lowering.h"
+#include "core/load/exported/onnx/interpreter.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <unordered_set>
@@ -16,87 +12,9 @@ namespace {
 
 using namespace onnx;
 
-/// A constant gets its tensor when a traced op first takes it.
-struct Binding {
-    std::optional<Array> constant;
-    Tensor tensor;
-};
-using Scope = std::unordered_map<std::string, Binding>;
-
-Binding& lookUp(Scope& scope, const std::string& name) {
-    const auto found = scope.find(name);
-    if (name.empty() || found == scope.end()) {
-        throw OpError(name.empty() ? "an input is missing" : fmt::format("'{}' is used before it is made", name));
-    }
-    return found->second;
-}
-
-const Tensor& tensorOf(Binding& binding) {
-    if (!binding.tensor) {
-        binding.tensor = constant(*binding.constant);
-    }
-    return binding.tensor;
-}
-
-class BoundCall : public Call {
-public:
-    /// `tracing` is null on a scratch engine.
-    BoundCall(const Node& called, Int version, Scope& scope, Engine* tracing)
-        : Call(called, version), scope_(scope), tracing_(tracing) {}
-
-    Tensor operator[](std::size_t input) const override {
-        return tracing_ ? tensorOf(binding(input)) : constant(*binding(input).constant);
-    }
-
-    Array values(std::size_t input) const override {
-        const Binding& bound = binding(input);
-        return bound.constant ? *bound.constant : tracing_->readValue(bound.tensor, Symbol(node.op));
-    }
-
-    Binding& binding(std::size_t input) const { return lookUp(scope_, has(input) ? node.inputs[input] : ""); }
-
-private:
-    Scope& scope_;
-    Engine* tracing_;
-};
-
-bool readsOnlyShape(const Node& node) {
-    return node.op == "Shape" || node.op == "Size";
-}
-
-Array shapeOf(const BoundCall& op) {
-    const Binding& input = op.binding(0);
-    const Shape& sizes = input.constant ? input.constant->sizes : input.tensor.sizes();
-    if (op.node.op == "Size") {
-        return Array::fromIntegers({}, DType::Int64, std::array{numel(sizes)});
-    }
-    const Int rank = std::ssize(sizes);
-    const auto bound = [&](const char* name, Int otherwise) {
-        const Int position = op.attribute(name, otherwise).integer();
-        return std::clamp<Int>(position < 0 ? position + rank : position, 0, rank);
-    };
-    const Int count = std::max<Int>(bound("end", rank) - bound("start", 0), 0);
-    return Array::fromIntegers({count}, DType::Int64, std::span(sizes.data() + bound("start", 0), count));
-}
-
-/// PyTorch names a node after its modules, as in "/layer1/layer1.0/conv1/Conv".
-Symbol moduleOf(std::string_view name) {
-    std::string path;
-    std::string_view parent;
-    for (std::size_t end = 0; name.starts_with('/') && (end = name.find('/', 1)) != std::string_view::npos;
-         name.remove_prefix(end)) {
-        const std::string_view part = name.substr(1, end - 1);
-        const bool repeatsParent =
-            !parent.empty() && part.starts_with(parent) && part.substr(parent.size()).starts_with('.');
-        path.append(repeatsParent || path.empty() ? "" : ".").append(part.substr(repeatsParent ? parent.size() : 0));
-        parent = part;
-    }
-    return path.empty() ? Symbol() : Symbol(path);
-}
-
 class OnnxModel : public Model {
 public:
-    explicit OnnxModel(const std::string& path) : file_(readFile(path)) {
+    OnnxModel(const std::string& path, const Limits& limits) : file_(readFile(path, limits)) {
         interface = file_.interface;
         versions.emplace_back("ONNX opset", std::to_string(file_.opset));
         if (!file_.producer.first.empty()) {
@@ -106,18 +24,7 @@ public:
         listing.add("# The initializers and inputs of the ONNX graph; its nodes follow.");
         UnsupportedOps unsupported;
         for (std::size_t i = 0; i < file_.nodes.size(); ++i) {
-            const Node& node = file_.nodes[i];
-            listing.add(fmt::format("{} = {}({})", commaSeparated(node.outputs), node.op, commaSeparated(node.inputs)));
-            const Lowering* lowering = Lowerings::find(node.op);
-            if (!lowering && !readsOnlyShape(node)) {
-                unsupported.add(node.op, node.name);
-            }
-            for (std::size_t input = 0; input < node.inputs.size(); ++input) {
-                lastUse_[node.inputs[input]] = i;
-                if (lowering && input < lowering->firstSetting) {
-                    usedAsData_.insert(node.inputs[input]);
-                }
-            }
+            survey(file_.nodes[i], i, 0, unsupported);
         }
         unsupported.refuseIfAny();
         for (const std::string& output : interface.outputs) {
@@ -143,21 +50,28 @@ public:
         Scope scope;
         auto weight = weights.begin();
         for (const Initializer& initializer : file_.initializers) {
-            scope[initializer.name] =
+            scope.values[initializer.name] =
                 isParameter(initializer) ? Binding{.tensor = *weight++} : Binding{initializer.read()};
         }
         for (std::size_t i = 0; i < inputs.size(); ++i) {
-            scope[interface.inputs[i].name] = {.tensor = inputs[i]};
+            scope.values[interface.inputs[i].name] = {.tensor = inputs[i]};
         }
+        std::vector<std::vector<std::string>> lastUsedBy(file_.nodes.size());
+        for (const auto& [name, position] : lastUse_) {
+            if (position < lastUsedBy.size()) {
+                lastUsedBy[position].push_back(name);
+            }
+        }
+        Interpreter interpreter(engine, listingFile, file_.opset);
         for (std::size_t i = 0; i < file_.nodes.size(); ++i) {
-            const int line = static_cast<int>(i) + 2;
-            engine.setStack(engine.sources().intern(
-                {listingFile, {.line = line, .endLine = line}, Symbol("<model>"), {}, moduleOf(file_.nodes[i].name)}));
-            step(engine, i, scope);
+            interpreter.run(file_.nodes[i], scope);
+            for (const std::string& name : lastUsedBy[i]) {
+                scope.values.erase(name);
+            }
         }
         std::vector<Tensor> outputs(interface.outputs.size());
         std::transform(interface.outputs.begin(), interface.outputs.end(), outputs.begin(),
-                       [&](const std::string& name) { return tensorOf(lookUp(scope, name)); });
+                       [&](const std::string& name) { return scope[name].traced(); });
         return outputs;
     }
 
@@ -185,57 +99,34 @@ private:
         });
     }
 
-    void step(Engine& engine, std::size_t index, Scope& scope) {
-        const Node& node = file_.nodes[index];
-        std::vector<Binding> results;
-        try {
-            results = evaluate(engine, node, scope);
-        } catch (const OpError& fault) {
-            throw OpError(fmt::format("node {} ({}): {}", node.name, node.op, fault.what()));
-        } catch (const Unsupported& refusal) {
-            throw Unsupported(fmt::format("node {} ({}) is not supported: {}", node.name, node.op, refusal.what()));
+    /// Lists a node, and notes what it uses. `position` is that of the node of the main graph that holds it.
+    void survey(Node& node, std::size_t position, std::size_t depth, UnsupportedOps& unsupported) {
+        const std::string indent(4 * depth, ' ');
+        node.line = listing.add(
+            fmt::format("{}{} = {}({})", indent, commaSeparated(node.outputs), node.op, commaSeparated(node.inputs)));
+        if (!Interpreter::knows(node.op)) {
+            unsupported.add(node.op, node.name);
         }
-        for (std::size_t i = 0; i < std::min(results.size(), node.outputs.size()); ++i) {
-            if (!node.outputs[i].empty() && lastUse_.contains(node.outputs[i])) {
-                scope[node.outputs[i]] = results[i];
+        const Lowering* lowering = Lowerings::find(node.op);
+        for (std::size_t input = 0; input < node.inputs.size(); ++input) {
+            lastUse_[node.inputs[input]] = position;
+            if (lowering ? input < lowering->firstSetting : !node.graphs.empty()) {
+                usedAsData_.insert(node.inputs[input]);
             }
         }
-        for (const std::string& input : node.inputs) {
-            if (lastUse_[input] == index) {
-                scope.erase(input);
+        for (const std::string& output : node.outputs) {
+            lastUse_[output] = position;
+        }
+        for (const auto& [name, graph] : node.graphs) {
+            listing.add(fmt::format("{}  # {}({}) -> {}", indent, name, commaSeparated(graph->inputs),
+                                    commaSeparated(graph->outputs)));
+            for (Node& inner : graph->nodes) {
+                survey(inner, position, depth + 1, unsupported);
             }
-        }
-    }
-
-    std::vector<Binding> evaluate(Engine& engine, const Node& node, Scope& scope) const {
-        engine.checkCancelled();
-        const BoundCall traced(node, file_.opset, scope, &engine);
-        if (readsOnlyShape(node)) {
-            return {Binding{shapeOf(traced)}};
-        }
-        const auto isConstant = [&](const std::string& input) {
-            return input.empty() || lookUp(scope, input).constant;
-        };
-        if (node.op != "Dropout" && std::all_of(node.inputs.begin(), node.inputs.end(), isConstant)) {
-            return fold(engine, node, scope);
-        }
-        const Tensors tensors = Lowerings::find(node.op)->run(traced);
-        std::vector<Binding> results(tensors.size());
-        std::transform(tensors.begin(), tensors.end(), results.begin(),
-                       [](const Tensor& tensor) { return Binding{.tensor = tensor}; });
-        return results;
-    }
-
-    std::vector<Binding> fold(Engine& engine, const Node& node, Scope& scope) const {
-        try {
-            const Engine scratch({.historyBytes = 0, .limits = engine.options().limits});
-            const Tensors tensors = Lowerings::find(node.op)->run(BoundCall(node, file_.opset, scope, nullptr));
-            std::vector<Binding> results(tensors.size());
-            std::transform(tensors.begin(), tensors.end(), results.begin(),
-                           [](const Tensor& tensor) { return Binding{tensor.array()}; });
-            return results;
-        } catch (const ModelError& error) {
-            engine.raise(error.exception, error.what());
+            for (const std::string& output : graph->outputs) {
+                lastUse_[output] = position;
+                usedAsData_.insert(output);
+            }
         }
     }
 
@@ -246,8 +137,8 @@ private:
 
 } // namespace
 
-std::unique_ptr<Model> readOnnx(const std::string& path) {
-    return std::make_unique<OnnxModel>(path);
+std::unique_ptr<Model> readOnnx(const std::string& path, const Limits& limits) {
+    return std::make_unique<OnnxModel>(path, limits);
 }
 
 } // namespace retrograde::exported

@@ -5,6 +5,6 @@
 namespace retrograde::exported {
 
 /// Throws InputError or Refusal.
-std::unique_ptr<Model> readOnnx(const std::string& path);
+std::unique_ptr<Model> readOnnx(const std::string& path, const Limits& limits);
 
 } // namespace retrograde::exported

@@ -1,4 +1,4 @@
-// Ops that make tensors or move their elements.
+// Ops that make tensors or change their shapes.
 #include "core/load/exported/onnx/lowering.h"
 #include "core/ops/support/strides.h"
 
@@ -15,6 +15,9 @@ Tensor constantOf(Op op) {
     const Value& value = op.node.attributes.begin()->second;
     if (value.isNumber()) {
         return aten("scalar_tensor", value, value.is<double>() ? DType::Float32 : DType::Int64);
+    }
+    if (op.node.attributes.begin()->first.starts_with("value_string")) {
+        throw Unsupported("strings");
     }
     if (value.is<Value::Reals>()) {
         return constant(Array::fromDoubles({std::ssize(value.reals())}, DType::Float32, value.reals()));
@@ -48,7 +51,7 @@ Tensor flattened(Op op) {
 
 Tensor unsqueezed(Op op) {
     Tensor x = op[0];
-    const Shape given = op.integers(1);
+    const Shape given = op.integers(1, "axes").shape();
     Shape axes = ops::wrapDims(given, x.dim() + std::ssize(given));
     std::sort(axes.begin(), axes.end());
     for (const Int axis : axes) {
@@ -63,75 +66,27 @@ Tensor transposed(Op op) {
     return aten("permute", op[0], op.attribute("perm", reversed));
 }
 
-Tensor slicedAlong(const Tensor& x, Int axis, Int start, Int end, Int step) {
-    if (step > 0) {
-        return aten("slice.Tensor", x, axis, start, end, step);
-    }
-    expect(step != 0 && step != INT64_MIN, "a step other than 0");
-    // Position i is position -1 - i of the flipped tensor.
-    return aten("slice.Tensor", aten("flip", x, Shape{axis}), axis, -1 - start, -1 - end, -step);
-}
-
-Tensor sliced(Op op) {
-    const Shape starts = op.integers(1);
-    const Shape ends = op.integers(2);
-    const Shape axes = op.has(3) ? op.integers(3) : ops::allDims(std::ssize(starts));
-    const Shape steps = op.has(4) ? op.integers(4) : Shape(starts.size(), 1);
-    expect(ends.size() == starts.size() && axes.size() == starts.size() && steps.size() == starts.size(),
-           "as many starts, ends, axes and steps");
-    Tensor x = op[0];
-    for (std::size_t i = 0; i < starts.size(); ++i) {
-        x = slicedAlong(x, axes[i], starts[i], ends[i], steps[i]);
-    }
-    return x;
-}
-
 Tensors split(Op op) {
-    if (op.has(1)) {
-        return atenAll("split_with_sizes", op[0], op.integers(1), op.axis(0));
+    if (const Value sizes = op.integers(1, "split"); !sizes.isNone()) {
+        return atenAll("split_with_sizes", op[0], sizes, op.axis(0));
     }
     return atenAll("chunk", op[0], op.node.outputs.size(), op.axis(0));
 }
 
-/// ONNX counts a negative index from the end.
-Tensor wrapped(const Tensor& indices, Int size) {
-    Tensor wide = ops::to(indices, DType::Int64);
-    if (wide.hasValues()) {
-        const std::vector<Int> values = wide.array().toIntegers();
-        if (std::any_of(values.begin(), values.end(), [](Int index) { return index < 0; })) {
-            return ops::where(ops::lt(wide, 0), aten("add.Scalar", wide, size), wide);
-        }
+/// Pads with copies of the tensor's own elements, along any axis and by any amount.
+Tensor paddedByCopies(const Tensor& x, Int axis, Int before, Int after, const std::string& mode) {
+    const Int size = x.size(axis);
+    expect(size > 0, "elements to pad with");
+    Tensor positions = aten("arange.start", -before, size + after);
+    if (mode == "edge" || size == 1) {
+        positions = aten("clamp", positions, 0, size - 1);
+    } else if (mode == "wrap") {
+        positions = aten("remainder.Scalar", positions, size);
+    } else {
+        positions = aten("remainder.Scalar", positions, 2 * (size - 1));
+        positions = aten("minimum", positions, aten("rsub.Scalar", positions, 2 * (size - 1)));
     }
-    return wide;
-}
-
-Tensor gathered(Op op) {
-    const Tensor x = op[0];
-    const Int axis = op.axis(0);
-    const Tensor indices = op[1];
-    if (indices.dim() == 0 && indices.hasValues()) {
-        return aten("select.int", x, axis, op.number(1));
-    }
-    if (axis == 0 && x.dim() == 2) {
-        return aten("embedding", x, wrapped(indices, x.size(0)));
-    }
-    std::vector<Tensor> positions(axis + 1);
-    positions.back() = ops::to(indices, DType::Int64);
-    return aten("index.Tensor", x, positions);
-}
-
-/// One index tensor for each leading dimension, from a tensor whose last dimension holds coordinates.
-std::vector<Tensor> coordinatesOf(const Tensor& indices) {
-    const Tensors parts = atenAll("unbind.int", indices, -1);
-    return {parts.begin(), parts.end()};
-}
-
-bool accumulates(Op op) {
-    const std::string reduction = op.attribute("reduction", "none").string();
-    if (reduction != "none" && reduction != "add") {
-        throw Unsupported("the reduction '" + reduction + "'");
-    }
-    return reduction == "add";
+    return aten("index_select", x, axis, positions);
 }
 
 Tensor padded(Op op) {
@@ -148,11 +103,13 @@ Tensor padded(Op op) {
     if (mode == "constant") {
         return aten("constant_pad_nd", x, pads, op.number(2, 0));
     }
-    // The other modes take pads for the spatial dimensions only.
-    while (std::ssize(pads) > 2 * std::max<Int>(x.dim() - 2, 1) && pads.back() == 0 && pads[pads.size() - 2] == 0) {
-        pads.resize(pads.size() - 2);
+    Tensor result = x;
+    for (std::size_t i = 0; i < axes.size(); ++i) {
+        if (given[i] != 0 || given[axes.size() + i] != 0) {
+            result = paddedByCopies(result, axes[i], given[i], given[axes.size() + i], mode);
+        }
     }
-    return aten("pad", x, pads, mode == "edge" ? "replicate" : mode == "wrap" ? "circular" : "reflect");
+    return result;
 }
 
 Tensor depthToSpace(Op op) {
@@ -165,31 +122,22 @@ Tensor depthToSpace(Op op) {
     return aten("pixel_shuffle", x, block);
 }
 
-void addIndexingOps(Lowerings& table) {
-    table.add("Slice", sliced, 1);
-    table.add("Gather", gathered, 1);
-    table.add(
-        "GatherElements",
-        [](Op op) { return aten("gather", op[0], op.axis(0), wrapped(op[1], op[0].size(op.axis(0)))); }, 1);
-    table.add(
-        "GatherND",
-        [](Op op) {
-            if (op.attribute("batch_dims", 0).integer() != 0) {
-                throw Unsupported("batch_dims");
-            }
-            return aten("index.Tensor", op[0], coordinatesOf(op[1]));
-        },
-        1);
-    table.add("ScatterElements", [](Op op) {
-        return aten(accumulates(op) ? "scatter_add" : "scatter.src", op[0], op.axis(0),
-                    wrapped(op[1], op[0].size(op.axis(0))), op[2]);
-    });
-    table.add("ScatterND",
-              [](Op op) { return aten("index_put", op[0], coordinatesOf(op[1]), op[2], accumulates(op)); });
-    table.add("NonZero", [](Op op) { return aten("t", aten("nonzero", op[0])); });
-    table.add(
-        "Trilu",
-        [](Op op) { return aten(op.attribute("upper", 1).boolean() ? "triu" : "tril", op[0], op.number(1, 0)); }, 1);
+Tensor spaceToDepth(Op op) {
+    const Tensor x = aten("pixel_unshuffle", op[0], op.attribute("blocksize"));
+    const Tensor split = ops::reshape(x, {x.size(0), op[0].size(1), -1, x.size(2), x.size(3)});
+    return ops::reshape(aten("transpose.int", split, 1, 2), x.sizes());
+}
+
+Tensor squeezed(Op op) {
+    const Value axes = op.integers(1, "axes");
+    return axes.isNone() ? aten("squeeze", op[0]) : aten("squeeze.dims", op[0], axes);
+}
+
+Tensor eyeLike(Op op) {
+    const Tensor x = op[0];
+    const Value code = op.attribute("dtype");
+    const Tensor rows = ops::unsqueeze(aten("add.Scalar", aten("arange", x.size(0)), op.attribute("k", 0)), 1);
+    return ops::to(ops::eq(rows, aten("arange", x.size(1))), code.isNone() ? x.dtype() : dtypeOf(code.integer()));
 }
 
 } // namespace
@@ -204,9 +152,7 @@ void addShapeOps(Lowerings& table) {
         0);
     table.add("Reshape", reshaped, 1);
     table.add("Flatten", flattened);
-    table.add(
-        "Squeeze",
-        [](Op op) { return op.has(1) ? aten("squeeze.dims", op[0], op.integers(1)) : aten("squeeze", op[0]); }, 1);
+    table.add("Squeeze", squeezed, 1);
     table.add("Unsqueeze", unsqueezed, 1);
     table.add("Transpose", transposed);
     table.add("Expand", [](Op op) { return ops::expand(op[0], broadcastShapes(op[0].sizes(), op.integers(1))); }, 1);
@@ -215,7 +161,8 @@ void addShapeOps(Lowerings& table) {
     table.add("Split", split, 1);
     table.add("Pad", padded, 1);
     table.add("DepthToSpace", depthToSpace);
-    addIndexingOps(table);
+    table.add("SpaceToDepth", spaceToDepth);
+    table.add("EyeLike", eyeLike, 0);
 }
 
 } // namespace retrograde::exported::onnx

@@ -1,6 +1,6 @@
 #include "core/load/exported/pt2/graph.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
@@ -50,6 +50,9 @@ Operand parseTagged(std::string_view tag, const Json& json, std::int64_t nesting
     }
     if (tag == "as_float") {
         return literal(parseReal(json));
+    }
+    if (tag == "as_complex") {
+        return literal(Value::Reals{parseReal(json["real"]), parseReal(json["imag"])});
     }
     if (tag == "as_bool") {
         return literal(json.flag());
@@ -147,6 +150,9 @@ std::string Operand::text() const {
     if (literal.isNumber()) {
         return literal.is<double>() ? fmt::format("{}", literal.real()) : std::to_string(literal.integer());
     }
+    if (literal.is<Value::Reals>()) {
+        return fmt::format("({}{:+}j)", literal.reals()[0], literal.reals()[1]);
+    }
     if (literal.is<DType>()) {
         return fmt::format("torch.{}", dtypeName(literal.dtype()));
     }
@@ -169,17 +175,18 @@ Graph parseGraph(const Json& json, std::int64_t nestingLeft) {
 }
 
 DType parseDType(const Json& code) {
-    constexpr std::pair<int, DType> kCodes[] = {
-        {1, DType::UInt8}, {2, DType::Int8},    {3, DType::Int16},   {4, DType::Int32}, {5, DType::Int64},
-        {6, DType::Half},  {7, DType::Float32}, {8, DType::Float64}, {12, DType::Bool}, {13, DType::BFloat16}};
+    constexpr std::pair<int, DType> kCodes[] = {{1, DType::UInt8},       {2, DType::Int8},    {3, DType::Int16},
+                                                {4, DType::Int32},       {5, DType::Int64},   {6, DType::Half},
+                                                {7, DType::Float32},     {8, DType::Float64}, {10, DType::Complex64},
+                                                {11, DType::Complex128}, {12, DType::Bool},   {13, DType::BFloat16}};
     for (const auto& [number, dtype] : kCodes) {
         if (code.integer() == number) {
             return dtype;
         }
     }
-    throw Unsupported(
-        fmt::format("the model uses element type {} (complex, 8-bit float or wide unsigned), which is not supported",
-                    code.integer()));
+    throw Unsupported(fmt::format(
+        "the model uses element type {} (half complex, 8-bit float or wide unsigned), which is not supported",
+        code.integer()));
 }
 
 Layout parseLayout(const Json& meta) {

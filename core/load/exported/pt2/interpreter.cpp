@@ -4,7 +4,7 @@
 #include "core/load/exported/pt2/tracebacks.h"
 #include "core/ops/ops.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -187,6 +187,9 @@ private:
         if (tensor.numel() != 1) {
             engine_.raise(Symbol("RuntimeError"),
                           fmt::format("a tensor of shape {} is not one number", shapeText(tensor.sizes())));
+        }
+        if (isComplex(tensor.dtype())) {
+            throw Unsupported("item() of a complex tensor");
         }
         const Array value = engine_.readValue(tensor, Symbol("item"));
         return isFloating(value.dtype) ? Value(value.at(0)) : Value(value.integerAt(0));

@@ -1,14 +1,12 @@
 #include "core/load/exported/pt2/signature.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>
 
 namespace retrograde::exported::pt2 {
 namespace {
-
-using Kind = InputSource::Kind;
 
 /// The integer in the "Integer(N)" that follows `opening`.
 std::optional<std::int64_t> integerAfter(std::string_view text, std::string_view opening) {
@@ -64,17 +62,17 @@ InputSource parseUserInput(const Json& argument, const Json& program, ModelInter
     meta["sizes"].forEach(
         [&](const Json& size) { input.sizes.push_back(parseSize(size, program["range_constraints"], interface)); });
     interface.inputs.push_back(std::move(input));
-    return {.kind = Kind::UserTensor};
+    return {.kind = InputSource::Kind::UserTensor};
 }
 
 InputSource parseSource(const Json& spec, const Json& program, ModelInterface& interface) {
     if (spec["parameter"]) {
-        return {Kind::Parameter, std::string(spec["parameter"]["parameter_name"].text())};
+        return {InputSource::Kind::Parameter, std::string(spec["parameter"]["parameter_name"].text())};
     }
     if (spec["buffer"] || spec["tensor_constant"]) {
         const Json name =
             spec["buffer"] ? spec["buffer"]["buffer_name"] : spec["tensor_constant"]["tensor_constant_name"];
-        return {Kind::OtherWeight, std::string(name.text())};
+        return {InputSource::Kind::OtherWeight, std::string(name.text())};
     }
     return parseUserInput(spec["user_input"]["arg"], program, interface);
 }
