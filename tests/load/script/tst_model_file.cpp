@@ -140,6 +140,8 @@ private Q_SLOTS:
         row("recursion", "def f(): f()\nf()", "--max-recursion");
         row("endless loop", "while True: pass", "--max-steps");
         row("endless loop that catches", "while True:\n try: 1 / 0\n except: pass", "--max-steps");
+        row("endless graph", "import torch\ny = torch.ones(1, requires_grad=True)\nwhile True: y = y * 1",
+            "--max-loop-nodes");
         row("endless built-in", "sum(range(10 ** 15))", "--max-steps");
         row("endless printing", "while True: print('x' * 1000)", "--max-steps");
         row("exponential comparison", "a = b = ()\nfor i in range(60): a, b = (a, a), (b, b)\na == b", "--max-steps");
@@ -156,6 +158,7 @@ private Q_SLOTS:
         RunOptions options;
         options.limits.fileBytes = 150'000;
         options.limits.steps = 50'000;
+        options.limits.loopNodes = 1000;
         options.limits.scriptBytes = 1 << 20;
         const Result result = run(text, options);
         QVERIFY2(result.refusal.contains(expected), qPrintable(result.refusal));

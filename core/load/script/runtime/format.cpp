@@ -4,7 +4,7 @@
 #include "core/load/script/runtime/operations.h"
 #include "core/python/text.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>
@@ -151,7 +151,7 @@ std::string formatNumber(const Value& number, const Spec& spec) {
     return pad(sign, digits, spec, '>');
 }
 
-std::string formatText(const std::string& text, const Spec& spec, char defaultAlign) {
+std::string padText(const std::string& text, const Spec& spec, char defaultAlign) {
     size_t size = text.size();
     if (spec.precision >= 0 && python::characterCount(text) > static_cast<size_t>(spec.precision)) {
         size = python::characters(text)[spec.precision].data() - text.data();
@@ -218,7 +218,7 @@ std::string formatPercentField(Reader& reader, const Value& value) {
     spec.width = reader.number(0);
     spec.precision = reader.oneOf(".") != 0 ? reader.number(0) : -1;
     if (const char type = reader.oneOf("sra"); type != 0) {
-        return formatText(type == 's' ? str(value) : repr(value), spec, '>');
+        return padText(type == 's' ? str(value) : repr(value), spec, '>');
     }
     spec.fill = spec.align == '=' ? "0" : " ";
     if (const char type = reader.oneOf("diuoxX"); type != 0) {
@@ -256,7 +256,7 @@ std::string formatValue(const Value& value, std::string_view spec, char conversi
 }
 
 std::string formatText(const std::string& text, std::string_view spec) {
-    return formatText(text, parseSpec(spec, "str"), '<');
+    return padText(text, parseSpec(spec, "str"), '<');
 }
 
 std::string formatFields(std::string_view pattern, const Arguments& arguments) {

@@ -21,6 +21,8 @@ public:
     virtual uint32_t internStack(std::optional<uint32_t> caller, const std::string& function, Span site) = 0;
     /// Called while a foreign C++ exception is handled. Returns it as a Python Exception, or throws.
     virtual Value adoptException() = 0;
+    /// For a `while` loop that begins: what to call at each pass. That throws Rejection once the loop looks endless.
+    virtual std::function<void()> watchLoop() = 0;
 };
 
 /// A module's variables in one run.

@@ -1,7 +1,7 @@
 #include "core/load/script/runtime/interpreter.h"
 #include "core/load/script/runtime/operations.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -181,7 +181,11 @@ Interpreter::Flow Interpreter::loop(Frame& frame, const Stmt& stmt) {
         }
         return item.isBound();
     };
+    const std::function<void()> watch = items ? nullptr : host_.watchLoop();
     while (items ? advance() : test(frame, *clause.test)) {
+        if (watch) {
+            watch();
+        }
         const Flow flow = execute(frame, clause.body);
         if (flow == Flow::Break || flow == Flow::Return) {
             return flow == Flow::Break ? Flow::Next : flow;

@@ -1,4 +1,5 @@
 #include "core/load/script/torch/bridge.h"
+#include "core/autograd/runtime.h"
 
 #include "core/load/script/runtime/builtins.h"
 #include "core/load/script/runtime/operations.h"
@@ -126,6 +127,20 @@ Value Bridge::importModule(const std::string& name) {
 
 Value Bridge::defineClass(const std::string& name, const Value& base, const std::function<Members()>& runBody) {
     return defineFunctionClass(name, base, runBody);
+}
+
+std::function<void()> Bridge::watchLoop() {
+    // The other limits would let such a loop fill gigabytes first.
+    return [&runtime = engine_.runtime(), before = engine_.runtime().livingNodeCount()] {
+        const int64_t limit = runtime.options.limits.loopNodes;
+        if (runtime.livingNodeCount() - before > limit) {
+            throw Rejection(
+                Limit::LoopNodes, {},
+                fmt::format("this loop grows the graph past the limit of {} nodes; if it does end, raise the "
+                            "limit with --max-loop-nodes",
+                            limit));
+        }
+    };
 }
 
 void Bridge::named(const std::string& name, const Value& value) {

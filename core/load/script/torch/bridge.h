@@ -38,6 +38,7 @@ public:
     void named(const std::string& name, const Value& value) override;
     uint32_t internStack(std::optional<uint32_t> caller, const std::string& function, Span site) override;
     Value adoptException() override;
+    std::function<void()> watchLoop() override;
 
 private:
     [[noreturn]] void raiseInEngine(const Value& exception);

@@ -2,7 +2,7 @@
 
 #include "core/load/script/torch/bindings.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
@@ -12,7 +12,14 @@ namespace {
 
 constexpr size_t kMaxDimensions = 64;
 
+void requireReal(DType dtype) {
+    if (isComplex(dtype)) {
+        refuse("a complex number outside a tensor");
+    }
+}
+
 Value elementOf(const Array& values, int64_t position, const Tensor& source) {
+    requireReal(values.dtype);
     const Value number = isFloating(values.dtype)      ? Value(values.at(position))
                          : values.dtype == DType::Bool ? Value(values.integerAt(position) != 0)
                                                        : Value(values.integerAt(position));
@@ -52,9 +59,6 @@ public:
 
 private:
     Array toArray(DType dtype) const {
-        if (isComplex(dtype)) {
-            refuse("a complex tensor");
-        }
         if (std::any_of(numbers_.begin(), numbers_.end(),
                         [](const Value& number) { return number.source() == Value::kUnknown; })) {
             return Array::shapeOnly(Layout::contiguous(sizes_, dtype));
@@ -69,7 +73,7 @@ private:
         std::vector<double> reals(numbers_.size());
         std::transform(numbers_.begin(), numbers_.end(), reals.begin(),
                        [](const Value& number) { return number.real(); });
-        return Array::fromDoubles(sizes_, dtype, reals);
+        return Array::fromDoubles(sizes_, isComplex(dtype) ? DType::Float64 : dtype, reals).packed(dtype);
     }
 
     void read(const Value& data, size_t depth) {
@@ -100,6 +104,7 @@ private:
                 raise("ValueError", "only one element tensors can be converted to Python scalars");
             }
             dtype = tensor.dtype();
+            requireReal(dtype);
             copiedFrom_.push_back(tensor);
             numbers_.push_back(!tensor.hasValues() ? Value(NAN).from(Value::kUnknown)
                                : isFloating(dtype) ? Value(tensor.array().at(0))

@@ -57,6 +57,19 @@ def tensordot(a, b, dims=2):
     left, right = (range(-dims, 0), range(dims)) if isinstance(dims, int) else dims
     return aten.tensordot(a, b, list(left), list(right))
 
+def unique(input, sorted=True, return_inverse=False, return_counts=False, dim=None):
+    if dim is None:
+        parts = aten._unique2(input, sorted, return_inverse, return_counts)
+    else:
+        parts = aten.unique_dim(input, dim, sorted, return_inverse, return_counts)
+    return _asked_for(parts, return_inverse, return_counts)
+
+def unique_consecutive(input, return_inverse=False, return_counts=False, dim=None):
+    return _asked_for(aten.unique_consecutive(input, return_inverse, return_counts, dim), return_inverse, return_counts)
+
+def _asked_for(parts, inverse, counts):
+    return tuple(part for part, asked in zip(parts, (True, inverse, counts)) if asked) if inverse or counts else parts[0]
+
 def equal(input, other):
     return input.shape == other.shape and bool((input == other).all())
 
@@ -117,6 +130,8 @@ def checkpoint__checkpoint_sequential(functions, segments, input, use_reentrant=
 constexpr const char* kTensor = R"py(
 def norm(self, *args, **options): return torch.norm(self, *args, **options)
 def nonzero(self, *, as_tuple=False): return torch.nonzero(self, as_tuple=as_tuple)
+def unique(self, *args, **options): return torch.unique(self, *args, **options)
+def unique_consecutive(self, *args, **options): return torch.unique_consecutive(self, *args, **options)
 def equal(self, other): return torch.equal(self, other)
 def allclose(self, *args, **options): return torch.allclose(self, *args, **options)
 def is_nonzero(self): return bool(self)
@@ -240,6 +255,30 @@ def unfold(input, kernel_size, dilation=1, padding=0, stride=1):
 def fold(input, output_size, kernel_size, dilation=1, padding=0, stride=1):
     return aten.col2im(input, output_size, kernel_size, dilation, padding, stride)
 
+def embedding_bag(input, weight, offsets=None, max_norm=None, norm_type=2, scale_grad_by_freq=False, mode="mean", sparse=False,
+                  per_sample_weights=None, include_last_offset=False, padding_idx=None):
+    if (input.dim() == 2) == (offsets is not None):
+        raise ValueError("embedding_bag() takes offsets with a flat input, and none with one bag a row")
+    if offsets is None:
+        offsets, input, include_last_offset = torch.arange(0, input.numel(), input.size(1)), input.view(-1), False
+        per_sample_weights = None if per_sample_weights is None else per_sample_weights.view(-1)
+    if max_norm is not None:
+        aten.embedding_renorm_(weight.detach(), input, max_norm, norm_type)
+    return aten.embedding_bag(weight, input, offsets, scale_grad_by_freq, ("sum", "mean", "max").index(mode), sparse,
+                              per_sample_weights, include_last_offset, padding_idx)[0]
+
+def grid_sample(input, grid, mode="bilinear", padding_mode="zeros", align_corners=None):
+    return aten.grid_sampler(input, grid, ("bilinear", "nearest", "bicubic").index(mode),
+                             ("zeros", "border", "reflection").index(padding_mode), bool(align_corners))
+
+def affine_grid(theta, size, align_corners=None):
+    return aten.affine_grid_generator(theta, size, bool(align_corners))
+
+def bilinear(input1, input2, weight, bias=None):
+    rows = [each.reshape(-1, each.size(-1)) for each in (input1, input2)]
+    output = aten._trilinear(rows[0], weight, rows[1], [1, 3], [0], [1, 2], [2, 3]).reshape(*input1.shape[:-1], len(weight))
+    return output if bias is None else output + bias
+
 def interpolate(input, size=None, scale_factor=None, mode="nearest", align_corners=None, recompute_scale_factor=None, antialias=False):
     rank = input.dim() - 2
     if (size is None) == (scale_factor is None):
@@ -302,6 +341,12 @@ def kl_div(input, target, size_average=None, reduce=None, reduction="mean", log_
         return aten.kl_div(input, target, _reduction(reduction, size_average, reduce), log_target=log_target)
     total = kl_div(input, target, reduction="sum", log_target=log_target)
     return total / len(input) if input.dim() else total
+
+def ctc_loss(log_probs, targets, input_lengths, target_lengths, blank=0, reduction="mean", zero_infinity=False):
+    return aten.ctc_loss(log_probs, targets, input_lengths, target_lengths, blank, _reduction(reduction), zero_infinity)
+
+def multi_margin_loss(input, target, p=1, margin=1.0, weight=None, size_average=None, reduce=None, reduction="mean"):
+    return aten.multi_margin_loss(input, target, p, margin, weight, _reduction(reduction, size_average, reduce))
 
 def soft_margin_loss(input, target, size_average=None, reduce=None, reduction="mean"):
     return aten.soft_margin_loss(input, target, _reduction(reduction, size_average, reduce))

@@ -96,8 +96,9 @@ Value floatInfo(Arguments& args) {
 }
 
 void defineConstants(Namespace& torch) {
-    for (const char* name : {"bool", "uint8", "int8", "int16", "short", "int32", "int", "int64", "long", "float16",
-                             "half", "bfloat16", "float32", "float", "float64", "double"}) {
+    for (const char* name : {"bool",    "uint8",  "int8",      "int16",  "short",      "int32",   "int",
+                             "int64",   "long",   "float16",   "half",   "bfloat16",   "float32", "float",
+                             "float64", "double", "complex64", "cfloat", "complex128", "cdouble"}) {
         torch.set(name, wrapDType(*dtypeNamed(name)));
     }
     for (const char* name : {"contiguous_format", "preserve_format", "channels_last"}) {
@@ -179,6 +180,7 @@ void defineSubmodules(Namespace& torch) {
 
     borrow(submodule(torch, "testing"), "assert_close");
     provide(submodule(torch, "linalg"), nullptr, {"linalg_"});
+    provide(submodule(torch, "fft"), nullptr, {"fft_"});
     Namespace& special = submodule(torch, "special");
     provide(special, nullptr, {"special_", ""});
     borrow(special, "expit");

@@ -2,10 +2,11 @@
 
 #include "core/load/script/torch/bindings.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
+#include <memory>
 
 namespace retrograde::script {
 namespace {
@@ -20,6 +21,11 @@ class ElementPrinter {
 public:
     explicit ElementPrinter(Array values)
         : values_(std::move(values)), abridged_(values_.numel() > kLargestUnabridged) {
+        if (isComplex(values_.dtype)) {
+            const Array resolved = values_.packed();
+            imaginary_ = std::make_unique<ElementPrinter>(resolved.part(1));
+            values_ = resolved.part(0);
+        }
         std::vector<int64_t> shown;
         collectShown(0, 0, shown);
         if (isFloating(values_.dtype)) {
@@ -36,12 +42,13 @@ public:
 
     std::string block(size_t dimension, int64_t prefix) const {
         if (dimension == values_.sizes.size()) {
-            return fmt::format("{:>{}}", element(prefix), width_);
+            return fmt::format("{:>{}}", element(prefix), width_) + imaginaryPart(prefix);
         }
         const size_t indent = kOpening.size() + dimension;
         const size_t blankLines = values_.sizes.size() - dimension - 1;
+        const size_t elementWidth = width_ + 2 + (imaginary_ ? imaginary_->width_ + 1 : 0);
         const size_t perLine =
-            blankLines > 0 ? 1 : std::max<size_t>(1, (kLineWidth - std::min(indent, kLineWidth)) / (width_ + 2));
+            blankLines > 0 ? 1 : std::max<size_t>(1, (kLineWidth - std::min(indent, kLineWidth)) / elementWidth);
         const std::string lineBreak =
             "," + std::string(std::max<size_t>(blankLines, 1), '\n') + std::string(indent + 1, ' ');
         std::string text;
@@ -114,7 +121,17 @@ private:
                                               : fmt::format("{:.4e}", real);
     }
 
+    std::string imaginaryPart(int64_t position) const {
+        if (!imaginary_) {
+            return {};
+        }
+        const std::string part = imaginary_->element(position);
+        return (part.starts_with('-') ? "" : "+") + part + "j";
+    }
+
+    /// Of a complex tensor, the real parts. Each part has a notation of its own.
     Array values_;
+    std::unique_ptr<ElementPrinter> imaginary_;
     bool abridged_;
     Notation notation_ = Notation::Whole;
     size_t width_ = 1;
@@ -127,7 +144,8 @@ std::vector<std::string> remarksOn(const Tensor& tensor) {
         remarks.push_back("size=" + repr(makeTuple(Items(tensor.sizes().begin(), tensor.sizes().end()))));
     }
     const DType dtype = tensor.dtype();
-    if (dtype != DType::Float32 && (!showsElements || (dtype != DType::Int64 && dtype != DType::Bool))) {
+    if (dtype != DType::Float32 &&
+        (!showsElements || (dtype != DType::Int64 && dtype != DType::Bool && dtype != DType::Complex64))) {
         remarks.push_back(fmt::format("dtype=torch.{}", dtypeName(dtype)));
     }
     try {

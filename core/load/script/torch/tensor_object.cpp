@@ -3,7 +3,7 @@
 #include "core/load/script/runtime/format.h"
 #include "core/load/script/torch/bindings.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <numeric>
 
@@ -81,6 +81,10 @@ Value swapLastDimensions(const Tensor& tensor) {
     return wrap(tensor.dim() == 0 ? tensor : runOp("transpose.int", {tensor, -2, -1}));
 }
 
+Value adjoint(const Tensor& tensor) {
+    return callOp("conj", {swapLastDimensions(tensor)});
+}
+
 using Property = Value (*)(const Tensor&);
 
 const std::unordered_map<std::string_view, Property>& properties() {
@@ -104,11 +108,12 @@ const std::unordered_map<std::string_view, Property>& properties() {
         {"data", [](const Tensor& t) { return wrap(engine().data(t)); }},
         {"_version", [](const Tensor& t) { return Value(t.version()); }},
         {"_base", [](const Tensor& t) { return wrap(t.base()); }},
-        {"real", [](const Tensor& t) { return wrap(t); }},
+        {"real", [](const Tensor& t) { return wrap(runOp("real", {t})); }},
+        {"imag", [](const Tensor& t) { return wrap(runOp("imag", {t})); }},
         {"T", reverseDimensions},
-        {"H", swapLastDimensions},
+        {"H", adjoint},
         {"mT", swapLastDimensions},
-        {"mH", swapLastDimensions},
+        {"mH", adjoint},
     };
     return kProperties;
 }
