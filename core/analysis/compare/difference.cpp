@@ -2,12 +2,13 @@
 
 #include "core/analysis/findings/wording.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 namespace retrograde {
 
@@ -18,8 +19,7 @@ Difference differenceOf(const Array& a, const Array& b, const Tolerance& toleran
     if (!a.hasValues() || !b.hasValues()) {
         return {Agreement::NoValues};
     }
-    const std::vector<double> left = a.toDoubles();
-    const std::vector<double> right = b.toDoubles();
+    const auto [left, right] = pairedDoubles(a, b);
     double magnitudes = 0;
     std::array<double, 3> squares{};
     for (std::size_t i = 0; i < left.size(); ++i) {
@@ -31,9 +31,11 @@ Difference differenceOf(const Array& a, const Array& b, const Tolerance& toleran
         }
     }
     const double usual = magnitudes / std::max<double>(left.size(), 1);
-    const bool exact = !isFloating(a.dtype) && !isFloating(b.dtype);
+    const bool exact = !isDifferentiable(a.dtype) && !isDifferentiable(b.dtype);
+    const std::size_t parts = isComplex(a.dtype) || isComplex(b.dtype) ? 2 : 1;
 
     Difference difference;
+    std::int64_t lastCounted = -1;
     difference.relative = squares[2] > 0 ? std::sqrt(squares[2] / std::max(squares[0], squares[1])) : 0;
     for (std::size_t i = 0; i < left.size(); ++i) {
         if (left[i] == right[i] || (std::isnan(left[i]) && std::isnan(right[i]))) {
@@ -42,10 +44,13 @@ Difference differenceOf(const Array& a, const Array& b, const Tolerance& toleran
         const bool finite = std::isfinite(left[i]) && std::isfinite(right[i]);
         const double distance = finite ? std::abs(left[i] - right[i]) : std::numeric_limits<double>::infinity();
         const double scale = std::max({std::abs(left[i]), std::abs(right[i]), usual});
-        difference.count += !finite || exact || distance > tolerance.absolute + tolerance.relative * scale ? 1 : 0;
+        const auto position = static_cast<std::int64_t>(i / parts);
+        if (!finite || exact || distance > tolerance.absolute + tolerance.relative * scale) {
+            difference.count += std::exchange(lastCounted, position) != position ? 1 : 0;
+        }
         if (distance > difference.largest) {
             difference.largest = distance;
-            difference.position = static_cast<std::int64_t>(i);
+            difference.position = position;
         }
     }
     difference.agreement = difference.count > 0 ? Agreement::Differs : Agreement::Same;
@@ -73,7 +78,7 @@ std::string describeDifference(const Difference& difference, const Array& a, con
     case Agreement::NoValues:
         return "the same shape; no values to compare";
     }
-    std::string values = fmt::format("{:.7g} against {:.7g}", a.at(difference.position), b.at(difference.position));
+    std::string values = elementText(a, difference.position, 7) + " against " + elementText(b, difference.position, 7);
     if (a.numel() == 1) {
         return values;
     }

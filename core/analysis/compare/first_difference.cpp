@@ -76,11 +76,11 @@ private:
         return packed.viewed(flat);
     }
 
-    /// The weights tell a tensor from its transpose and its negative.
+    /// The weights tell a tensor from its transpose and its negative. The real parts are enough for that.
     static Key keyOf(const Array& values) {
         double sum = 0;
         std::size_t position = 0;
-        for (const double value : values.toDoubles()) {
+        for (const double value : values.packed(DType::Float64).toDoubles()) {
             const double weight = 1 + static_cast<double>(position++ * 37 % 101) / 202;
             sum += std::isfinite(value) ? weight * (value < 0 ? -0.75 * value : value) : 0;
         }

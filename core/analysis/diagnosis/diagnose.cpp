@@ -2,13 +2,16 @@
 
 #include "core/analysis/diagnosis/acceptance.h"
 #include "core/analysis/diagnosis/consequences.h"
+#include "core/analysis/diagnosis/eager_comparison.h"
 #include "core/analysis/diagnosis/recurrence.h"
 #include "core/analysis/errors/errors.h"
 #include "core/analysis/findings/kinds.h"
 #include "core/analysis/findings/queries.h"
 #include "core/analysis/findings/wording.h"
+#include "core/analysis/ranks/verdict.h"
 #include "core/analysis/training/training.h"
 #include "core/analysis/warnings/warnings.h"
+#include "core/engine/compiled/eager_twin.h"
 
 #include <algorithm>
 #include <set>
@@ -62,6 +65,7 @@ std::vector<Finding> findWarnings(const Trace& trace, const AnalysisOptions& opt
     add(findDeadLossTerms(trace));
     add(findStaleWeights(trace));
     add(findAccidentalBroadcasts(trace));
+    add(findCompileMismatches(trace));
     add(findTrainingFaults(trace));
     if (options.gradcheck) {
         add(findWrongGradients(trace, options.engine));
@@ -69,9 +73,7 @@ std::vector<Finding> findWarnings(const Trace& trace, const AnalysisOptions& opt
     return warnings;
 }
 
-} // namespace
-
-std::vector<Finding> diagnose(const Trace& trace, const AnalysisOptions& options) {
+std::vector<Finding> diagnoseRun(const Trace& trace, const AnalysisOptions& options) {
     std::vector<Finding> findings = explainFailures(trace);
     std::vector<Finding> warnings = findWarnings(trace, options);
     for (std::vector<Finding>* some : {&findings, &warnings}) {
@@ -80,6 +82,17 @@ std::vector<Finding> diagnose(const Trace& trace, const AnalysisOptions& options
         }
     }
     addWarnings(trace, std::move(warnings), findings);
+    if (const TracePtr twin = eagerTwinOf(trace, options.engine)) {
+        compareWithEager(trace, findings, twin, diagnoseRun(*twin, {.engine = options.engine, .measure = false}));
+    }
+    return findings;
+}
+
+} // namespace
+
+std::vector<Finding> diagnose(const Trace& trace, const AnalysisOptions& options) {
+    const auto ofRun = [&](const Trace& run) { return diagnoseRun(run, options); };
+    std::vector<Finding> findings = trace.job ? ranks::judgeJob(trace, ofRun) : ofRun(trace);
     for (Finding& finding : findings) {
         acceptIfAsked(trace, options.ignored, finding);
     }

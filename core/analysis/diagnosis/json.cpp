@@ -1,8 +1,10 @@
 #include "core/analysis/diagnosis/json.h"
 
+#include "core/analysis/findings/retelling.h"
 #include "core/analysis/findings/wording.h"
+#include "core/trace/job.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <array>
@@ -46,6 +48,13 @@ Json triedJson(Tried tried) {
     return nullptr;
 }
 
+Json nodeJson(const Trace& trace, const Finding& finding) {
+    if (!finding.node && finding.original) {
+        return nodeJson(*finding.original->trace, finding.original->finding());
+    }
+    return finding.node ? Json(trace.nodes[finding.node].name.str()) : Json();
+}
+
 Json findingJson(const Trace& trace, const Finding& finding) {
     constexpr std::array kRoles{"made", "saved", "cause", "context", "failed"};
     Json story = Json::array();
@@ -53,6 +62,9 @@ Json findingJson(const Trace& trace, const Finding& finding) {
         story.push_back({{"role", kRoles[static_cast<std::size_t>(step.role)]},
                          {"label", step.label.text()},
                          {"at", locationJson(trace, step.stack)}});
+        if (step.rank) {
+            story.back()["rank"] = *step.rank;
+        }
     }
     Json fixes = Json::array();
     for (const Fix& fix : finding.fixes) {
@@ -68,9 +80,10 @@ Json findingJson(const Trace& trace, const Finding& finding) {
     }
     return {{"kind", kindId(finding.kind)},
             {"severity", severityName(finding.severity)},
-            {"node", finding.node ? Json(trace.nodes[finding.node].name.str()) : Json()},
+            {"node", nodeJson(trace, finding)},
             {"message", finding.message.text()},
             {"iteration", orNull(finding.iteration)},
+            {"rank", orNull(finding.rank)},
             {"raised_at", locationJson(trace, finding.raisedAt)},
             {"created_at", locationJson(trace, finding.createdAt)},
             {"caused_at", locationJson(trace, finding.causedAt)},
@@ -92,12 +105,13 @@ Json valuesJson(const Array& array) {
     if (!array.hasValues() || array.numel() > kMostValues) {
         return nullptr;
     }
-    if (!isFloating(array.dtype)) {
+    if (!isDifferentiable(array.dtype)) {
         return array.toIntegers();
     }
     Json values = Json::array();
     for (const double value : array.toDoubles()) {
-        values.push_back(numberJson(array.dtype == DType::Float64 ? value : shortest(static_cast<float>(value))));
+        values.push_back(
+            numberJson(realTypeOf(array.dtype) == DType::Float64 ? value : shortest(static_cast<float>(value))));
     }
     return values;
 }
@@ -145,13 +159,19 @@ Json findingsJson(const Trace& trace, const std::vector<Finding>& findings) {
         json["coverage"]["gaps"].push_back(gap.sentence.text());
     }
     if (const auto& replay = trace.replay) {
-        const bool measured = replay->gradientError && std::isfinite(*replay->gradientError);
         json["replay"] = {{"agrees", replay->agrees},
                           {"opaque_ops", replay->opaqueOps},
-                          {"gradient_error", measured ? Json(*replay->gradientError) : Json()}};
+                          {"gradient_error", orNull(replay->gradientError)},
+                          {"worst_gradient_error", orNull(replay->worstGradientError)}};
         if (!replay->agrees) {
             json["replay"]["first_difference"] = {{"message", replay->firstDifference},
                                                   {"at", locationJson(trace, replay->firstDifferenceAt)}};
+        }
+    }
+    if (trace.job) {
+        json["job"] = {{"world_size", trace.job->worldSize}, {"files", Json::array()}};
+        for (const auto& process : trace.job->processes) {
+            json["job"]["files"].push_back({{"rank", orNull(process->rank)}, {"path", process->path}});
         }
     }
     json["remarks"] = trace.remarks;

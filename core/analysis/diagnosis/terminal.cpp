@@ -3,6 +3,7 @@
 #include "core/analysis/findings/source_text.h"
 #include "core/analysis/findings/wording.h"
 #include "core/python/text.h"
+#include "core/trace/job.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -141,6 +142,11 @@ public:
                                        [](const OpRecord& op) { return op.phase == Phase::Program; });
         const bool clean = coverage.complete() && (findings.empty() || findings.front().severity == Severity::Note);
         text_ += paint(clean ? kGreen : kBold, summarize(findings, coverage));
+        if (trace_.job && trace_.job->processes.size() > 1) {
+            text_ += fmt::format(" in the job of {} ({}).\n", printable(trace_.path),
+                                 counted(trace_.job->processes.size(), "file"));
+            return;
+        }
         text_ += fmt::format(" in {} ({}, {}).\n", printable(trace_.path), counted(ops, "op"),
                              outermost == 0 ? "no backward call" : counted(outermost, "backward call"));
     }

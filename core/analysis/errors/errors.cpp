@@ -20,6 +20,12 @@ stories::Teller* tellerOf(const Failure& failure) {
     if (failure.detail == FaultDetail::OutOfMemory) {
         return outOfMemory;
     }
+    if (failure.detail == FaultDetail::DonatedBuffer) {
+        return donatedBuffer;
+    }
+    if (failure.detail == FaultDetail::ReducedTwice) {
+        return reducedTwice;
+    }
     switch (failure.kind) {
     case FaultKind::SavedTensorModified:
         return savedTensorModified;

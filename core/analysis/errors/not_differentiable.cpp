@@ -22,7 +22,8 @@ void noSecondDerivative(const Trace& trace, const Failure& failure, NodeId first
     story.say("{} at {} can be differentiated only once, but backward goes through its gradient",
               makerName(trace, first), describePlace(trace, node.stack));
     if (failure.detail == FaultDetail::CompiledOnce) {
-        story.note("`torch.compile` compiles a backward pass that has no derivative of its own");
+        story.note("`torch.compile` compiles a backward pass that has no derivative of its own. Eager mode would "
+                   "differ: there each op's derivative can be differentiated again");
     } else if (node.function) {
         story.note("its backward is marked with `@once_differentiable`");
     } else {

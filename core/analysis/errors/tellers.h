@@ -11,7 +11,8 @@ using Teller = Evidence(const Trace& trace, const Failure& failure, Story& story
 
 Teller savedTensorModified, graphFreed, savedTensorDetached, markDirtyMisuse, nonScalarRoot, seedShapeMismatch,
     noGradPath, unusedInput, leafModified, viewModified, overlappingWrite, invalidGradient, dtypeMismatch, nonLeafUse,
-    notDifferentiable, checkpointMismatch, inferenceTensor, outOfMemory, backwardRaised, forwardRaised;
+    notDifferentiable, checkpointMismatch, inferenceTensor, outOfMemory, donatedBuffer, reducedTwice, backwardRaised,
+    forwardRaised;
 
 // What they share.
 

@@ -26,8 +26,11 @@ Message describeGap(const Trace& trace, const Gap& gap) {
     case GapKind::EarlierGraph:
         return compose("backward goes through a graph whose forward pass is not in the recording{}{}", named(gap), at);
     case GapKind::CompiledRegion:
-        return compose("the ops inside a compiled region{} were not examined; `record --eager` runs them uncompiled",
-                       at);
+        return compose("the ops inside a compiled region{} were not examined{}; `record --eager` runs them uncompiled",
+                       at, detail.empty() ? "" : ", because of " + detail);
+    case GapKind::UncheckedRegion:
+        return compose("the results of a compiled region{} were not compared with those of its source, because of {}",
+                       at, detail);
     case GapKind::ReplayDiffers:
         return compose("the replay differs from what PyTorch did{}, so a silent fault after that may be missed: {}", at,
                        detail);
@@ -57,6 +60,12 @@ Message describeGap(const Trace& trace, const Gap& gap) {
                        gap.detail);
     case GapKind::UnlikeIterations:
         return compose("{} dropped iterations ran known ops in an order that no kept one has", detail);
+    case GapKind::MissingRanks:
+        return compose("no file of {} was given, so a fault there may be missed", gap.detail);
+    case GapKind::UnreplayedRanks:
+        return compose("of {} ranks only the collectives, replicas, non-finite numbers and errors were examined; "
+                       "`check` on a rank's own file examines its ops",
+                       gap.detail);
     }
     return {};
 }

@@ -19,6 +19,7 @@ enum class CutKind : std::uint8_t {
     NonDifferentiable, ///< `mark_non_differentiable`
     NoneReturned,      ///< A custom backward gave None for it.
     NoCreateGraph,     ///< A gradient that was computed without `create_graph`.
+    Collective,        ///< A collective that has no derivative.
 };
 
 struct Cut {

@@ -31,6 +31,8 @@ Message cutLabel(const Cut& cut) {
         return "its gradient is returned as `None` here";
     case CutKind::NoCreateGraph:
         return "the gradient is computed here, without `create_graph=True`";
+    case CutKind::Collective:
+        return "this collective copies the values, without their graph";
     case CutKind::NoDerivative:
     case CutKind::None:
         break;
@@ -65,6 +67,8 @@ Message explainCut(const Cut& cut) {
         return "Autograd takes `None` from a custom backward to mean that the input has no gradient.";
     case CutKind::NoCreateGraph:
         return "Without `create_graph=True` a gradient is a plain tensor, which cannot be differentiated again.";
+    case CutKind::Collective:
+        return "The collectives of `torch.distributed` have no derivative, even for a rank's own part of the result.";
     case CutKind::NoDerivative:
     case CutKind::None:
         break;
@@ -101,6 +105,8 @@ Message describeCut(const Trace& trace, const Cut& cut) {
         return "the backward of " + name + " returns `None` for " + tensor;
     case CutKind::NoCreateGraph:
         return "a gradient is computed without `create_graph=True`";
+    case CutKind::Collective:
+        return "a collective sends " + tensor + " on without its graph";
     case CutKind::NoDerivative:
     case CutKind::None:
         break;

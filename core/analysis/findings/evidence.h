@@ -166,6 +166,33 @@ struct OutOfMemory {
     bool isMostlySaved = false;
 };
 
+struct DonatedBuffer {
+    static constexpr FindingKind kKind = FindingKind::DonatedBuffer;
+    FunctionId region;
+    CallId call;
+};
+
+struct ReductionUnfinished {
+    static constexpr FindingKind kKind = FindingKind::ReductionUnfinished;
+    /// Where DistributedDataParallel was built.
+    StackId wrapper;
+};
+
+struct ReducedTwice {
+    static constexpr FindingKind kKind = FindingKind::ReducedTwice;
+    /// The reentrant checkpoint that makes the second use, if one does.
+    FunctionId checkpoint;
+};
+
+struct CollectiveMismatch {
+    static constexpr FindingKind kKind = FindingKind::CollectiveMismatch;
+    /// The ranks issue the same collectives, in other orders.
+    bool isOrder = false;
+    bool isInBackward = false;
+    /// A collective broke, and no file shows why.
+    bool isUnexplained = false;
+};
+
 struct BackwardRaised {
     static constexpr FindingKind kKind = FindingKind::BackwardRaised;
     /// Set if the failure is in the calling of this Function's backward, and not on a line of it.
@@ -190,10 +217,13 @@ struct NonFiniteBirth {
         Spread,
         HalfOverflow,
         Overflow,
+        OtherRank, ///< It comes from a rank whose file was not given.
     };
     /// In whose result or derivative it is born.
     OpId op;
     Cause cause = Cause::Unknown;
+    /// The result of a compiled region that nothing uses, and whose zeros lead to it.
+    TensorId unusedOutput;
 };
 
 struct NonFiniteGradient {
@@ -255,6 +285,24 @@ struct NonFiniteLoss {
     NonFiniteBirth birth;
 };
 
+struct CompileMismatch {
+    static constexpr FindingKind kKind = FindingKind::CompileMismatch;
+    FunctionId region;
+};
+
+struct ReplicaDrift {
+    static constexpr FindingKind kKind = FindingKind::ReplicaDrift;
+    enum class Cause : std::uint8_t {
+        Start,  ///< They never were equal.
+        Bypass, ///< Forward calls the module inside DistributedDataParallel.
+        NotReduced,
+        GradientsChanged,
+        Update,
+        Write,
+    };
+    Cause cause = Cause::Update;
+};
+
 struct GradientUnchecked {
     static constexpr FindingKind kKind = FindingKind::GradientUnchecked;
 };
@@ -263,10 +311,11 @@ using AnyKind =
     std::variant<SavedTensorModified, GraphFreed, SavedTensorDetached, MarkDirtyMisuse, NonScalarRoot,
                  SeedShapeMismatch, NoGradPath, UnusedInput, LeafModified, ViewModified, OverlappingWrite,
                  InvalidGradient, DtypeMismatch, NonLeafUse, NotDifferentiable, CheckpointMismatch, InferenceTensor,
-                 InvalidPartition, OutOfMemory, BackwardRaised, ForwardRaised, NonFiniteGradient, SilentMutation,
-                 DisconnectedParameter, GraphLeak, WrongGradient, ZeroGradient, DeadLossTerm, StaleWeights,
-                 AccidentalBroadcast, NonFiniteLoss, UnsteppedParameter, DiscardedGradient, StaleGradient,
-                 MissingBackward, MisplacedClip, LostUpdate, Divergence, NonFiniteUpdate, GradientUnchecked>;
+                 InvalidPartition, OutOfMemory, DonatedBuffer, ReductionUnfinished, ReducedTwice, CollectiveMismatch,
+                 BackwardRaised, ForwardRaised, NonFiniteGradient, SilentMutation, DisconnectedParameter, GraphLeak,
+                 WrongGradient, ZeroGradient, DeadLossTerm, StaleWeights, AccidentalBroadcast, NonFiniteLoss,
+                 CompileMismatch, ReplicaDrift, UnsteppedParameter, DiscardedGradient, StaleGradient, MissingBackward,
+                 MisplacedClip, LostUpdate, Divergence, NonFiniteUpdate, GradientUnchecked>;
 
 } // namespace evidence
 

@@ -14,6 +14,8 @@ namespace retrograde {
 enum class FindingKind : std::uint8_t;
 /// Listed in evidence.h.
 struct Evidence;
+/// In retelling.h.
+struct Original;
 
 /// Such as "saved-tensor-modified".
 std::string_view kindId(FindingKind kind);
@@ -32,6 +34,8 @@ struct StoryStep {
     StepId step;
     NodeId node;
     TensorId tensor;
+    /// Set in a story that spans ranks.
+    std::optional<int> rank;
 };
 
 /// What a fix was tried on.
@@ -99,6 +103,10 @@ struct Finding {
     StepId step;
     /// The pass of the training loop in which it first happens, from 0.
     std::optional<std::int64_t> iteration;
+    /// The rank on which it is caused. None for one process, or if no single rank is at fault.
+    std::optional<int> rank;
+    /// Set if it was found in another run, such as another rank's. Its evidence is about that run.
+    std::shared_ptr<const Original> original;
 
     // What the views show beside it, where that applies.
     FailureId failure;

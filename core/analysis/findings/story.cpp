@@ -1,5 +1,6 @@
 #include "core/analysis/findings/story.h"
 #include "core/analysis/findings/queries.h"
+#include "core/analysis/findings/regions.h"
 #include "core/analysis/findings/source_text.h"
 
 #include <algorithm>
@@ -72,6 +73,9 @@ Message makerName(const Trace& trace, NodeId node) {
         return "an op";
     }
     const NodeRecord& record = trace.nodes[trace.nodes[node].wrapped ? trace.nodes[node].wrapped : node];
+    if (const Region* region = regionOf(trace, record.function)) {
+        return region->name.empty() ? "the compiled region" : "the compiled " + asCode(region->name.str());
+    }
     if (record.function) {
         return asCode(trace.functions[record.function].name.str());
     }

@@ -1,5 +1,6 @@
 #include "core/analysis/findings/write_steps.h"
 #include "core/analysis/findings/queries.h"
+#include "core/analysis/findings/regions.h"
 
 namespace retrograde {
 namespace {
@@ -46,6 +47,13 @@ void addSave(const Trace& trace, SlotId id, Story& story, bool withVersion) {
     const Message what =
         slot.isOutput && tensorName(trace, slot.tensor).empty() ? "its result" : describeTensor(trace, slot.tensor);
     const Message version = withVersion ? compose(" at version {}", slot.version) : "";
+    if (const StackId reader = readerOf(trace, id)) {
+        story.add(Role::Saved,
+                  compose("saved{}: the compiled region keeps {} for this line's backward", version,
+                          describeTensor(trace, namedAlias(trace, slot.tensor))),
+                  reader, slot.saved, node, slot.tensor);
+        return;
+    }
     story.add(Role::Saved, compose("saved here{}: {} keeps {} for backward", version, makerName(trace, node), what),
               trace.nodes[node].stack, slot.saved, node, slot.tensor);
 }

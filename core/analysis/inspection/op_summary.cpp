@@ -4,6 +4,7 @@
 #include "core/ops/ops.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace retrograde {
 namespace {

@@ -21,8 +21,7 @@ std::optional<bool> sameValues(const Array& a, const Array& b) {
     if (a.buffer == b.buffer && a.layout() == b.layout()) {
         return true;
     }
-    const std::vector<double> left = a.toDoubles();
-    const std::vector<double> right = b.toDoubles();
+    const auto [left, right] = pairedDoubles(a, b);
     return std::equal(left.begin(), left.end(), right.begin(), right.end(),
                       [](double x, double y) { return x == y || (std::isnan(x) && std::isnan(y)); });
 }

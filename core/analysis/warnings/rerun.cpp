@@ -4,6 +4,16 @@
 #include "core/analysis/findings/wording.h"
 
 namespace retrograde {
+namespace {
+
+DType widened(DType dtype) {
+    if (isComplex(dtype)) {
+        return DType::Complex128;
+    }
+    return isFloating(dtype) ? DType::Float64 : dtype;
+}
+
+} // namespace
 
 void Rerun::set(TensorId tensor, const Array& values) {
     tensors_[tensor] = engine_.input(values);
@@ -34,7 +44,7 @@ Tensor Rerun::load(TensorId tensor, EventId event) {
     if (!values.hasValues()) {
         throw NeedsValues("the run has no values for it");
     }
-    return engine_.input(values.packed(isFloating(values.dtype) ? DType::Float64 : values.dtype).clone());
+    return engine_.input(values.packed(widened(values.dtype)).clone());
 }
 
 void Rerun::runOp(OpId id) {
@@ -53,17 +63,16 @@ void Rerun::runOp(OpId id) {
     } else {
         Values arguments;
         for (const Argument& argument : trace_.argumentsOf(id)) {
-            const bool narrows = argument.is<DType>() && isFloating(argument.dtype());
-            arguments.push_back(narrows ? Value(DType::Float64) : argument.map<Tensor>([&](TensorId input) {
-                return lookUp(input, op.start);
-            }));
+            arguments.push_back(argument.is<DType>()
+                                    ? Value(widened(argument.dtype()))
+                                    : argument.map<Tensor>([&](TensorId input) { return lookUp(input, op.start); }));
         }
         results = engine_.call(*definition, std::move(arguments));
     }
     for (std::size_t i = 0; i < std::min(outputs.size(), results.size()); ++i) {
         if (outputs[i] && results[i]) {
-            const bool narrow = isFloating(results[i].dtype()) && results[i].dtype() != DType::Float64;
-            tensors_[outputs[i]] = narrow ? call("_to_copy", {results[i], DType::Float64}) : results[i];
+            const DType wide = widened(results[i].dtype());
+            tensors_[outputs[i]] = wide != results[i].dtype() ? call("_to_copy", {results[i], wide}) : results[i];
         }
     }
 }

@@ -1,4 +1,5 @@
 #include "core/analysis/findings/queries.h"
+#include "core/analysis/findings/regions.h"
 #include "core/analysis/findings/write_steps.h"
 #include "core/analysis/warnings/mutation.h"
 #include "core/analysis/warnings/warnings.h"
@@ -23,6 +24,9 @@ Message whyUnnoticed(const Trace& trace, const Mutation& mutation) {
     }
     if (!mutation.slot) {
         return "a tensor kept as an attribute of `ctx` is not version-checked; one given to `save_for_backward` is";
+    }
+    if (const RegionSlot* saved = regionSlotOf(trace, mutation.slot); saved != nullptr && !saved->isChecked) {
+        return "the compiled region saves a view that has a version counter of its own, so PyTorch raises no error";
     }
     if (mutation.swap) {
         return "assigning to `.data` swaps a tensor's memory and bumps no version, so PyTorch raises no error";

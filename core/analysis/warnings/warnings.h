@@ -25,6 +25,7 @@ std::vector<Finding> findZeroGradients(const Trace& trace);
 std::vector<Finding> findDeadLossTerms(const Trace& trace);
 std::vector<Finding> findStaleWeights(const Trace& trace);
 std::vector<Finding> findAccidentalBroadcasts(const Trace& trace);
+std::vector<Finding> findCompileMismatches(const Trace& trace);
 
 /// A Function that cannot be checked gives a note that says why.
 std::vector<Finding> findWrongGradients(const Trace& trace, const EngineOptions& options);

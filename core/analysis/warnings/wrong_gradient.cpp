@@ -98,7 +98,10 @@ private:
     double uniform(double low, double high) { return low + (high - low) * (static_cast<double>(random_()) / 0x1p32); }
 
     Array asArray(TensorId tensor, const Vector& values) const {
-        return Array::fromDoubles(trace_.valueAt(tensor, function_.start).sizes, DType::Float64, values);
+        // The gradient of a complex number is that of its two parts, so the check is the same.
+        const Layout layout = trace_.valueAt(tensor, function_.start).layout();
+        const Array parts = Array::fromDoubles(layout.asPairs().sizes, DType::Float64, values);
+        return isComplex(layout.dtype) ? parts.viewed(Layout::contiguous(layout.sizes, DType::Complex128)) : parts;
     }
 
     /// Calls `visit(input, edge)` for each argument that needs a gradient.
@@ -128,7 +131,7 @@ private:
         const auto incoming = trace_.incomingOf(id_);
         for (std::size_t port = 0; port < std::min(incoming.size(), function_.outputs.size()); ++port) {
             if (incoming[port] && !seeds_.contains(incoming[port])) {
-                seeds_[incoming[port]] = randomVector(trace_.layoutOf(incoming[port]).numel());
+                seeds_[incoming[port]] = randomVector(trace_.layoutOf(incoming[port]).asPairs().numel());
             }
         }
     }

@@ -38,7 +38,8 @@ std::set<TensorId> dataBehind(const Trace& trace, OpId start) {
 Message describeData(const Trace& trace, TensorId tensor, EventId event) {
     Message what = compose("{} is {}", describeTensor(trace, tensor), typeText(trace.layoutOf(tensor)));
     const Array array = trace.valueAt(tensor, event);
-    std::vector<double> values = array.hasValues() ? array.toDoubles() : std::vector<double>();
+    std::vector<double> values =
+        array.hasValues() && !isComplex(array.dtype) ? array.toDoubles() : std::vector<double>();
     std::erase_if(values, [](double value) { return !std::isfinite(value); });
     if (values.empty()) {
         return what;

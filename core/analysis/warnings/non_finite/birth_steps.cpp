@@ -1,4 +1,5 @@
 #include "core/analysis/findings/queries.h"
+#include "core/analysis/findings/regions.h"
 #include "core/analysis/warnings/non_finite/elements.h"
 #include "core/analysis/warnings/non_finite/explanation.h"
 
@@ -91,12 +92,21 @@ Message blameBirth(const Trace& trace, const BirthFinder& finder, const Birth& b
     const Message place = describePlace(trace, stackOf(trace, birth));
     if (birth.run) {
         const NodeId node = trace.runs[birth.run].node;
+        if (regionOf(trace, node) != nullptr) {
+            story.note(
+                "the recording has no values inside this region, so I cannot tell which of its lines is the cause");
+        }
         story.blameNode(compose("its derivative gives {}{}", shown, circumstances(trace, trace.nodes[node].op, bad)),
                         node);
         return compose("the derivative of {} at {} gives {}", makerName(trace, node), place, shown);
     }
     if (birth.op) {
         const OpRecord& op = trace.ops[birth.op];
+        if (const RegionOp compiled = regionOpOf(trace, birth.op); compiled && compiled.op->isDerivative) {
+            story.blame(compose("its derivative gives {}, in the compiled `{}`", shown, opName(op.name)), op.stack,
+                        op.end, op.instruction, birth.value);
+            return compose("the derivative of {} at {} gives {}", codeOr(trace, op.stack, "the code"), place, shown);
+        }
         story.blame(compose("gives {}{}", shown, circumstances(trace, birth.op, bad)), op.stack, op.end, op.instruction,
                     birth.value);
         return compose("`{}` at {} gives {}{}", opName(op.name), place, shown, op.run ? "" : " in forward");

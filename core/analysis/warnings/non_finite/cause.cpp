@@ -1,4 +1,5 @@
 #include "core/analysis/findings/queries.h"
+#include "core/analysis/findings/regions.h"
 #include "core/analysis/warnings/non_finite/elements.h"
 #include "core/analysis/warnings/non_finite/explanation.h"
 #include "core/ops/ops.h"
@@ -187,6 +188,7 @@ void noteCause(const Trace& trace, const evidence::NonFiniteBirth& found, const 
         break;
     case Cause::Data:
     case Cause::NotRecorded:
+    case Cause::OtherRank:
     case Cause::Domain:
     case Cause::Unknown:
         break;
@@ -197,6 +199,10 @@ void noteCause(const Trace& trace, const evidence::NonFiniteBirth& found, const 
 
 evidence::NonFiniteBirth explainCause(const Trace& trace, const BirthFinder& finder, const Birth& birth, Story& story) {
     evidence::NonFiniteBirth found{.op = birth.run ? trace.nodes[trace.runs[birth.run].node].op : birth.op};
+    // A piece of a compiled derivative is no op that the user wrote.
+    if (const RegionOp compiled = regionOpOf(trace, found.op); compiled && compiled.op->isDerivative) {
+        return {};
+    }
     found.cause = causeOf(trace, birth, found.op, finder.flagsAt(birth.value, birth.event));
     if (birth.mask) {
         addMask(trace, birth, story);

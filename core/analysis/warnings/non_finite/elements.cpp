@@ -15,13 +15,17 @@ BadElement firstBadElement(const Trace& trace, TensorId tensor, EventId event) {
     if (found == values.end()) {
         found = std::find_if(values.begin(), values.end(), [](double value) { return std::isinf(value); });
     }
-    return found == values.end() ? BadElement() : BadElement{found - values.begin(), *found, array.sizes};
+    const std::int64_t parts = isComplex(array.dtype) ? 2 : 1;
+    return found == values.end() ? BadElement() : BadElement{(found - values.begin()) / parts, *found, array.sizes};
 }
 
 std::optional<double> elementAt(const Trace& trace, TensorId tensor, EventId event, const BadElement& place) {
     const Array array = tensor ? trace.valueAt(tensor, event) : Array();
-    return place && array.hasValues() && array.sizes == place.sizes ? std::optional(array.at(place.position))
-                                                                    : std::nullopt;
+    if (!place || !array.hasValues() || array.sizes != place.sizes) {
+        return std::nullopt;
+    }
+    const std::complex<double> element = array.complexAt(place.position);
+    return element.imag() == 0 ? std::optional(element.real()) : std::nullopt;
 }
 
 } // namespace retrograde

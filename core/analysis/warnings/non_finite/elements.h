@@ -16,7 +16,7 @@ struct BadElement {
 /// Empty without values.
 BadElement firstBadElement(const Trace& trace, TensorId tensor, EventId event);
 
-/// A tensor's element at the same place, if it has the same shape.
+/// A tensor's element at the same place, if it has the same shape and the element is real.
 std::optional<double> elementAt(const Trace& trace, TensorId tensor, EventId event, const BadElement& place);
 
 } // namespace retrograde

@@ -42,6 +42,7 @@ BirthFinder::BirthFinder(const Trace& trace)
             lastBad_[id.index] = id;
         }
     }
+    findWrappedValues();
     for (const RunRecord& run : trace.runs) {
         const RunId id = trace.runs.idOf(run);
         const auto outgoing = trace.outgoingOf(id);
@@ -73,6 +74,27 @@ BirthFinder::BirthFinder(const Trace& trace)
             savedFor_[unpack.run].push_back({unpack.result, unpack.event});
         }
     }
+}
+
+/// A Function of PyTorch's own wraps a shard in a DTensor, or takes one out, with no op between the two.
+void BirthFinder::findWrappedValues() {
+    const auto link = [&](TensorId tensor, FunctionId id) {
+        const FunctionRecord& function = trace_.functions[id];
+        if (tensor && !function.inputs.empty() && function.inputs[0] && function.inputs[0] < tensor &&
+            passesThrough(trace_, function.stack, "torch/distributed/tensor/_api.py")) {
+            wrapped_.emplace(tensor, function.inputs[0]);
+        }
+    };
+    for (const FunctionRecord& function : trace_.functions) {
+        for (const TensorId output : function.outputs) {
+            link(output, trace_.functions.idOf(function));
+        }
+    }
+}
+
+TensorId BirthFinder::sourceOf(TensorId tensor) const {
+    const auto wrapped = wrapped_.find(tensor);
+    return wrapped != wrapped_.end() ? wrapped->second : trace_.tensors[tensor].source;
 }
 
 WriteId BirthFinder::lastBadWrite(TensorId tensor, EventId event) const {
@@ -109,8 +131,8 @@ std::uint8_t BirthFinder::flagsAt(TensorId tensor, EventId event) const {
 
 std::uint8_t BirthFinder::possibleFlagsAt(TensorId tensor, EventId event) const {
     std::uint8_t flags = flagsAt(tensor, event);
-    while (flags == kFinite && trace_.tensors[tensor].source && !trace_.valueAt(tensor, event).hasValues()) {
-        tensor = trace_.tensors[tensor].source;
+    while (flags == kFinite && sourceOf(tensor) && !trace_.valueAt(tensor, event).hasValues()) {
+        tensor = sourceOf(tensor);
         flags = flagsAt(tensor, event);
     }
     return flags;
@@ -283,6 +305,10 @@ BirthFinder::Next BirthFinder::stepFrom(Value value, Birth& birth) const {
     if (const StorageId storage = trace_.placementAt(value.tensor, value.event).storage;
         !write && storage != record.storage) {
         return Value{trace_.storages[storage].firstTensor, value.event};
+    }
+    if (const TensorId whole = sourceOf(value.tensor);
+        whole != record.source && possibleFlagsAt(whole, record.born) != kFinite) {
+        return Value{whole, record.born};
     }
     if (!write && record.source) {
         return Value{record.source, record.born};

@@ -59,6 +59,9 @@ private:
     /// Where a walk goes next; nothing once it has found the birth.
     using Next = std::variant<std::monostate, RunId, Value>;
 
+    void findWrappedValues();
+    /// What it views, wraps or was taken out of.
+    TensorId sourceOf(TensorId tensor) const;
     std::size_t follow(Next start);
     std::vector<NodeId> sendersTo(RunId run) const;
     WriteId lastBadWrite(TensorId tensor, EventId event) const;
@@ -80,6 +83,7 @@ private:
     std::unordered_map<std::uint64_t, RunId> mayHaveSentTo_;
     std::unordered_map<RunId, std::vector<Value>> savedFor_;
     std::unordered_map<std::uint64_t, std::size_t> seen_;
+    std::unordered_map<TensorId, TensorId> wrapped_;
     std::vector<Birth> births_;
 };
 
