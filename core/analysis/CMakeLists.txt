@@ -1,1 +1,1 @@
-retrograde_add_folders(findings errors warnings training diagnosis compare fixes shrink partition stats inspection)
+retrograde_add_folders(findings errors warnings training ranks diagnosis compare fixes shrink partition stats inspection)

@@ -16,6 +16,8 @@ A key is a script and its arguments. Its `finding` is null for a correct program
     record            the recorder's options
     or_gap            a gap in the coverage excuses a missed fault or a replay that disagrees, never a wrong finding
     output_varies     what it prints differs from run to run
+
+`judge_job` is for programs of several processes. `ranks` is how many torchrun starts, and `finding` may have a `rank`.
 """
 
 import json
@@ -49,9 +51,9 @@ def _as_list(value):
     return value if isinstance(value, list) else [value]
 
 
-def _check(run_retrograde, case, recording):
+def _check(run_retrograde, case, *recordings):
     """The report, and its errors and warnings."""
-    result = run_retrograde("check", "--json", *case.label.get("flags", []), recording)
+    result = run_retrograde("check", "--json", *case.label.get("flags", []), *recordings)
     assert result.returncode in (0, 1), result.stderr
     report = json.loads(result.stdout)
     problems = [finding for finding in report["findings"] if finding["severity"] != "note"]
@@ -100,8 +102,7 @@ def _assert_blames(finding, wanted, script):
 
 
 def judge_program(case, runs, run_retrograde, device=None):
-    label, wanted = case.label, case.label["finding"]
-    assert "ranks" not in label, "a job of several ranks needs a launcher"
+    label = case.label
     libraries = tuple(case.script.parent.glob("site-packages"))
     program = Program(
         case.script, case.arguments, tuple(label.get("record", [])), libraries, is_copied=True, device=device
@@ -111,6 +112,17 @@ def judge_program(case, runs, run_retrograde, device=None):
     assert recorded.stdout == plain.stdout or label.get("output_varies"), "recording changed the output"
 
     report, problems = _check(run_retrograde, case, runs.recording(program))
+    _assert_verdict(case, report, problems)
+    assert not problems or problems[0]["severity"] == "error" or plain.status == 0, "it fails, with no error found"
+
+
+def judge_job(case, runs, run_retrograde):
+    recordings = runs.job(Program(case.script, case.arguments), case.label.get("ranks"))
+    _assert_verdict(case, *_check(run_retrograde, case, *recordings))
+
+
+def _assert_verdict(case, report, problems):
+    label, wanted = case.label, case.label["finding"]
     coverage = report.get("coverage", {})
     is_excused = label.get("or_gap") and coverage.get("complete") is False
     if wanted is None:
@@ -124,8 +136,7 @@ def judge_program(case, runs, run_retrograde, device=None):
 
     first = problems[0]
     assert first["kind"] in _as_list(wanted["kind"]), first["message"]
-    assert first["severity"] == "error" or plain.status == 0, "the program fails, and the finding is no error"
-    if "iteration" in wanted:
-        assert first.get("iteration") == wanted["iteration"]
+    for key in wanted.keys() & {"iteration", "rank"}:
+        assert first.get(key) == wanted[key], first["message"]
     for finding in problems:
         _assert_blames(finding, wanted, case.script)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from support import pretend_device
 from support.forked_runs import SERVER, Outcome, run_forked
+from support.jobs import record_job
 from support.paths import PACKAGE
 
 
@@ -59,6 +60,19 @@ class RunStore:
         path = self._entry(program) / "work/run.rgz"
         assert path.exists(), f"{program.script} left no recording: {outcome}"
         return path
+
+    def job(self, program, ranks):
+        """The recordings of all the processes of a job."""
+        work = self._entry(program) / f"job{ranks}"
+        work.mkdir(parents=True, exist_ok=True)
+        with open(work / "lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (work / "log").exists():
+                result = record_job(work, Path(shutil.copy(program.script, work)).name, *program.arguments, ranks=ranks)
+                (work / "log").write_text(result.stdout + result.stderr)
+        recordings = sorted(work.glob("run*.rgz"))
+        assert recordings, (work / "log").read_text()
+        return recordings
 
     def _entry(self, program):
         sources = [_digest(path) for path in (program.script, *program.libraries)]

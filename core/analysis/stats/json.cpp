@@ -1,6 +1,7 @@
 #include "core/analysis/stats/render.h"
+#include "core/trace/job.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <cmath>
@@ -86,7 +87,17 @@ std::string rowText(const Ledger& ledger, const LedgerRow& row, std::int64_t num
 
 void writeStatsJson(const Stats& stats, const std::function<void(std::string_view)>& write) {
     const Table<LeafId, std::string> keys = keysOf(stats);
-    write("{\n  \"schema\": 1,\n  \"iterations\": [");
+    write("{\n  \"schema\": 1,\n");
+    if (stats.job) {
+        write(fmt::format("  \"rank\": {},\n  \"ranks\": [", countText(stats.job->own->rank)));
+        for (const auto& process : stats.job->processes) {
+            write(fmt::format(R"({}{{"rank": {}, "iterations": {}, "collectives": {}, "ending": "{}"}})",
+                              process == stats.job->processes.front() ? "\n    " : ",\n    ", countText(process->rank),
+                              process->iterations, process->collectiveCount(), endingName(process->ending)));
+        }
+        write("\n  ],\n");
+    }
+    write("  \"iterations\": [");
     for (std::size_t i = 0; i < stats.rows.size(); ++i) {
         const LedgerRow& row = *stats.rows[i];
         write(i == 0 ? "\n    " : ",\n    ");

@@ -246,7 +246,7 @@ bool isTraining(const Trace& trace) {
 }
 
 Stats statsOf(const Trace& trace) {
-    Stats stats{.ledger = ledgerOf(trace), .memory = peakMemory(trace)};
+    Stats stats{.ledger = ledgerOf(trace), .memory = peakMemory(trace), .job = trace.job};
     const Ledger& ledger = *stats.ledger;
     const bool hasLoop = std::ranges::any_of(ledger.rows, &LedgerRow::isInLoop);
     for (const LedgerRow& row : ledger.rows) {

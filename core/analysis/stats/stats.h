@@ -44,6 +44,8 @@ struct Stats {
     Line whole;
     Trend loss;
     PeakMemory memory;
+    /// Null for a lone process. All else is of its own rank.
+    std::shared_ptr<const Job> job;
 };
 
 Stats statsOf(const Trace& trace);

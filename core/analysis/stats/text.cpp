@@ -1,8 +1,9 @@
 #include "core/analysis/findings/wording.h"
 #include "core/analysis/stats/render.h"
 #include "core/trace/iterations.h"
+#include "core/trace/job.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
@@ -240,6 +241,30 @@ std::string memoryText(const Trace& trace, const Stats& stats, bool listsAll) {
     return text;
 }
 
+/// Ranks that got as far and ended alike share a line.
+std::string jobText(const Stats& stats) {
+    if (!stats.job || !stats.job->own->rank) {
+        return {};
+    }
+    std::map<std::tuple<std::int64_t, std::int64_t, Process::Ending>, std::vector<int>> alike;
+    for (const auto& process : stats.job->processes) {
+        if (process->rank) {
+            alike[{process->iterations, process->collectiveCount(), process->ending}].push_back(*process->rank);
+        }
+    }
+    std::string text;
+    for (const auto& [how, ranks] : alike) {
+        const auto [iterations, collectives, ending] = how;
+        text += fmt::format("{}: {}, {}, {}.\n", capitalized(ranksText(ranks)), counted(iterations, "iteration"),
+                            counted(collectives, "collective"), endingName(ending));
+    }
+    if (const std::vector<int> missing = stats.job->missingRanks(); !missing.empty()) {
+        text += fmt::format("No file of {} was given.\n", ranksText(missing));
+    }
+    return text +
+           fmt::format("The figures are those of rank {}; --rank picks another.\n\n", stats.job->own->rank.value_or(0));
+}
+
 } // namespace
 
 std::string sparkline(const Trend& trend) {
@@ -299,9 +324,9 @@ std::string marksText(const Line& line) {
 
 std::string statsText(const Trace& trace, const Stats& stats, bool listsAll) {
     if (stats.lines.empty()) {
-        return "No parameter got a gradient.\n\n" + memoryText(trace, stats, listsAll);
+        return jobText(stats) + "No parameter got a gradient.\n\n" + memoryText(trace, stats, listsAll);
     }
-    std::string text = overview(stats);
+    std::string text = jobText(stats) + overview(stats);
     std::string marked;
     for (const Mark mark :
          {Mark::Smallest, Mark::Largest, Mark::Zero, Mark::Growing, Mark::NoGradient, Mark::NotUpdated}) {

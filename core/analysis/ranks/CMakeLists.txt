@@ -1,0 +1,1 @@
+retrograde_add_library(ranks PUBLIC retrograde::findings PRIVATE retrograde::ops)
