@@ -164,8 +164,9 @@ std::int64_t HeldRun::iterations() const {
 
 std::vector<std::string> HeldRun::recordings() const {
     QFileInfoList files = QDir(folder_.filePath(u"recordings"_s)).entryInfoList({u"*.rgz"_s}, QDir::Files);
-    // Each is named by the number of its process.
-    std::ranges::sort(files, {}, [](const QFileInfo& file) { return file.baseName().toLongLong(); });
+    // Each has the number of its process in its name.
+    std::ranges::sort(files, {},
+                      [](const QFileInfo& file) { return file.fileName().section(u'.', 1, 1).toLongLong(); });
     std::vector<std::string> paths;
     for (const QFileInfo& file : files) {
         paths.push_back(encoded(file.filePath()));

@@ -30,6 +30,7 @@ RecordedJob recordedJob(const Trace& trace) {
         if (manifest.value("module", false)) {
             recorded.job.start = Job::Start::Module;
         }
+        recorded.needsLauncher = manifest.contains("job") && manifest["job"].value("launched", false);
         if (manifest.contains("seconds")) {
             recorded.seconds = manifest["seconds"].get<double>();
         }

@@ -35,6 +35,8 @@ struct RecordedJob {
     /// The command may be empty, and its secrets are masked.
     Job job;
     std::optional<double> seconds;
+    /// The command is that of one rank, which a launcher started.
+    bool needsLauncher = false;
 };
 
 /// Of a trace that was read from a recording. What cannot be read is left empty.

@@ -8,9 +8,10 @@
 #include "core/load/recording/recording.h"
 #include "core/trace/iterations.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 namespace retrograde::trial {
 namespace {
@@ -118,9 +119,16 @@ bool Trials::await(HeldRun& run, std::int64_t iterations, const std::function<bo
 /// A launcher and the workers that load data leave recordings too, which say nothing about the training.
 std::vector<CheckedRun> Trials::check(const HeldRun& run) const {
     std::vector<CheckedRun> runs;
+    std::set<std::string> joined;
     for (const std::string& path : run.recordings()) {
+        if (joined.contains(path)) {
+            continue;
+        }
         try {
-            const std::shared_ptr<Trace> trace = runRecording(path, options_);
+            RunOptions options = options_;
+            options.otherFiles = otherFilesOfJob(path, options_);
+            joined.insert(options.otherFiles.begin(), options.otherFiles.end());
+            const std::shared_ptr<Trace> trace = runRecording(path, options);
             trace->path = job_.command.front(); // The file is gone before the user could open it.
             runs.push_back({trace, diagnose(*trace, analysis_)});
         } catch (const InputError& error) {

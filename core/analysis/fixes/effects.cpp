@@ -21,8 +21,7 @@ bool differ(const Array& a, const Array& b) {
     if (!a.hasValues() || !b.hasValues() || a.sizes != b.sizes) {
         return false;
     }
-    const std::vector<double> left = a.toDoubles();
-    const std::vector<double> right = b.toDoubles();
+    const auto [left, right] = pairedDoubles(a, b);
     // A value that was not finite is part of the fault, and is free to change.
     const auto close = [](double x, double y) {
         return !std::isfinite(x) || std::abs(x - y) <= 1e-5 + 1e-4 * std::abs(x);
@@ -99,8 +98,7 @@ std::optional<double> gradientDistance(const Trace& reference, const Trace& othe
         if (!gradient.hasValues() || !rival.hasValues() || rival.sizes != gradient.sizes) {
             return std::nullopt;
         }
-        const std::vector<double> left = gradient.toDoubles();
-        const std::vector<double> right = rival.toDoubles();
+        const auto [left, right] = pairedDoubles(gradient, rival);
         for (std::size_t i = 0; i < left.size(); ++i) {
             distance += (left[i] - right[i]) * (left[i] - right[i]);
             size += left[i] * left[i];

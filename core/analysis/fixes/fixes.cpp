@@ -5,6 +5,8 @@
 
 #include "core/analysis/findings/kinds.h"
 #include "core/analysis/findings/queries.h"
+#include "core/analysis/findings/regions.h"
+#include "core/analysis/findings/retelling.h"
 #include "core/analysis/findings/wording.h"
 #include "core/analysis/fixes/candidate.h"
 #include "core/analysis/fixes/diff.h"
@@ -43,7 +45,7 @@ const std::string& sourceOf(const Trace& trace) {
 
 /// Whether a run was refused for going on too long.
 bool isAboutLength(std::optional<Limit> limit) {
-    return limit == Limit::Ops || limit == Limit::Steps || limit == Limit::TraceBytes;
+    return limit == Limit::Ops || limit == Limit::Steps || limit == Limit::TraceBytes || limit == Limit::LoopNodes;
 }
 
 /// A replay has no ledger, so it cannot judge what became of the gradients.
@@ -55,6 +57,12 @@ bool needsLedger(FindingKind kind) {
 bool canReplay(const Trace& trace, const Finding& finding, const Remedy& remedy) {
     // It does not raise an error that it took on PyTorch's word, and without values it meets no NaN.
     const bool isAdopted = finding.failure && trace.failures[finding.failure].isQuoted;
+    // After an edit inside a region the compiler would make other graphs.
+    if (std::ranges::any_of(remedy.edits, [&](const Edit& edit) {
+            return regionOpOf(trace, edit.op) || regionOf(trace, edit.function) != nullptr;
+        })) {
+        return false;
+    }
     return !isAdopted && std::ranges::none_of(remedy.edits, [&](const Edit& edit) {
         if (edit.kind == EditKind::ClampOperand) {
             return !trace.valueAt(edit.tensor, trace.ops[edit.op].start).hasValues();
@@ -332,7 +340,12 @@ private:
 void proposeFixes(const Trace& trace, std::vector<Finding>& findings, const AnalysisOptions& options) {
     fixes::Fixer fixer(trace, findings, options);
     for (Finding& finding : findings) {
-        if (finding.severity != Severity::Note) {
+        if (finding.severity == Severity::Note) {
+            continue;
+        }
+        if (const Original* original = finding.original.get()) {
+            finding.fixes = fixes::Fixer(*original->trace, *original->findings, options).fixesFor(original->finding());
+        } else {
             finding.fixes = fixer.fixesFor(finding);
         }
     }

@@ -62,6 +62,11 @@ enum class EditKind : std::uint8_t {
     DisableCudnn,
     FiniteMask,      ///< The `-inf` that goes into `tensor` at `stack` becomes the least finite number.
     StraightThrough, ///< The rounding at `stack` passes its gradient on.
+    KeepBuffers,     ///< The file of `stack` switches donated buffers off.
+    Uncompile,       ///< The `torch.compile` that made the region at `stack` goes.
+    FindUnused,      ///< The DistributedDataParallel that is built at `stack` looks for unused parameters.
+    CallWrapper,     ///< The `model.module(x)` at `stack` becomes `model(x)`.
+    GatherWithGrad,  ///< The `all_gather` at `stack` becomes one with a derivative.
 };
 
 inline bool isOnlyText(EditKind kind) {

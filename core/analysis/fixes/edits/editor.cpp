@@ -76,6 +76,11 @@ bool Editor::apply(const Edit& edit) {
     case EditKind::DisableCudnn:
     case EditKind::FiniteMask:
     case EditKind::StraightThrough:
+    case EditKind::KeepBuffers:
+    case EditKind::Uncompile:
+    case EditKind::FindUnused:
+    case EditKind::CallWrapper:
+    case EditKind::GatherWithGrad:
         break;
     }
     return false;

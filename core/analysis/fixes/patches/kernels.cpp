@@ -4,18 +4,13 @@
 #include "core/analysis/fixes/patches/rewrites.h"
 #include "core/python/walk.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cctype>
 
 namespace retrograde::fixes {
 namespace {
-
-Ways passKeyword(const SourceMap& map, const Expr& call, const std::string& name, const std::string& value) {
-    const Expr* given = keywordOf(call, name);
-    return {{{given != nullptr ? Replacement{(*given)[0].outer, value} : map.addArgument(call, name + "=" + value)}}};
-}
 
 /// Null if the file has none, or several.
 const Expr* onlyCallOf(const SourceMap& map, std::string_view name) {
@@ -65,6 +60,11 @@ Ways runUnder(const Scene& scene, const char* context, std::initializer_list<con
 }
 
 } // namespace
+
+Ways passKeyword(const SourceMap& map, const Expr& call, const std::string& name, const std::string& value) {
+    const Expr* given = keywordOf(call, name);
+    return {{{given != nullptr ? Replacement{(*given)[0].outer, value} : map.addArgument(call, name + "=" + value)}}};
+}
 
 Ways dropInplaceFlag(const Scene& scene) {
     const Sources& sources = scene.trace.sources();

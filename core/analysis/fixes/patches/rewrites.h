@@ -51,7 +51,15 @@ Ways registerContainer(const Scene& scene);
 Ways makeParameter(const Scene& scene);
 Ways saveForBackward(const Scene& scene);
 
+// wrappers.cpp
+Ways uncompile(const Scene& scene);
+Ways keepBuffers(const Scene& scene);
+Ways findUnused(const Scene& scene);
+Ways callWrapper(const Scene& scene);
+Ways gatherWithGrad(const Scene& scene);
+
 // kernels.cpp
+Ways passKeyword(const SourceMap& map, const Expr& call, const std::string& name, const std::string& value);
 Ways dropInplaceFlag(const Scene& scene);
 Ways passZeroInfinity(const Scene& scene);
 Ways disableAutocastCache(const Scene& scene);

@@ -111,6 +111,16 @@ void Writer::write() {
         return rewrite(useFiniteMask);
     case EditKind::StraightThrough:
         return rewrite(passStraightThrough);
+    case EditKind::KeepBuffers:
+        return rewrite(keepBuffers);
+    case EditKind::Uncompile:
+        return rewrite(uncompile);
+    case EditKind::FindUnused:
+        return rewrite(findUnused);
+    case EditKind::CallWrapper:
+        return rewrite(callWrapper);
+    case EditKind::GatherWithGrad:
+        return rewrite(gatherWithGrad);
     }
 }
 

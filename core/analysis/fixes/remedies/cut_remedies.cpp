@@ -152,6 +152,11 @@ void reconnect(Proposer& out, const Cut& cut) {
                         "stand in for an argmax, and a sigmoid for a threshold",
                         out.describe(cut.tensor), at));
         break;
+    case CutKind::Collective:
+        out.addRewrite(compose("Use a collective with a derivative at {}, from `torch.distributed.nn.functional`", at),
+                       EditKind::GatherWithGrad, cut.stack, {},
+                       "Backward then issues a collective too, so every rank must go through it.");
+        break;
     case CutKind::NoCreateGraph:
         createGraph(out, cut);
         break;

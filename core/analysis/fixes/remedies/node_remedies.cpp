@@ -70,10 +70,10 @@ void propose(Proposer& out, const evidence::InvalidGradient& found) {
 
 void propose(Proposer& out, const evidence::NotDifferentiable& found) {
     const OpId op = found.node ? out.trace.nodes[found.node].op : OpId();
-    if (found.isSecondDerivative && !op) {
-        out.add(found.isCompiled
-                    ? "Leave `torch.compile` off the code whose gradient is differentiated"
-                    : "Drop `@once_differentiable`, and write that backward in ops that autograd can follow");
+    if (found.isCompiled) {
+        out.uncompile(out.finding.causedAt);
+    } else if (found.isSecondDerivative && !op) {
+        out.add("Drop `@once_differentiable`, and write that backward in ops that autograd can follow");
     }
     if (!op) {
         return;

@@ -18,7 +18,7 @@ bool clampOperand(Proposer& out, OpId op, std::optional<double> low = std::nullo
     const Symbol name = out.trace.ops[op].name;
     const std::optional<Domain>& domain = factsOf(name).domain;
     const TensorId operand = domain ? tensorArgument(out.trace, op, domain->argument) : TensorId();
-    if (!operand) {
+    if (!operand || isComplex(out.trace.layoutOf(operand).dtype)) {
         return false;
     }
     Edit edit = out.onOp(EditKind::ClampOperand, op, operand);
@@ -75,7 +75,15 @@ void unmaskRow(Proposer& out, OpId softmax) {
 void keepFinite(Proposer& out, const evidence::NonFiniteBirth& birth) {
     using Cause = evidence::NonFiniteBirth::Cause;
     const Message at = out.place(out.finding.causedAt);
+    if (const OpId maker = birth.unusedOutput ? out.trace.tensors[birth.unusedOutput].op : OpId()) {
+        Edit edit = out.onOp(EditKind::ConvertResult, maker, birth.unusedOutput);
+        edit.suffix = ".detach()";
+        out.add(compose("Detach the unused result inside the compiled code, at {}", out.place(edit.stack)), {edit});
+    }
     switch (birth.cause) {
+    case Cause::OtherRank:
+        out.add("Check the files of all ranks together");
+        return;
     case Cause::NotRecorded:
         out.add(compose("Record that iteration, with `retrograde record --iterations {}:{}`",
                         out.finding.iteration.value_or(0), out.finding.iteration.value_or(0) + 1));

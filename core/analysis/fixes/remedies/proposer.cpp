@@ -78,6 +78,13 @@ void Proposer::cloneResult(TensorId tensor) {
         {edit});
 }
 
+void Proposer::uncompile(StackId region) {
+    const Message summary = compose("Leave `torch.compile` off the code that is called at {}", place(region));
+    for (const StackId frame : frameInEachFile(region)) {
+        addRewrite(summary, EditKind::Uncompile, frame, {}, "That code then runs at the speed of eager mode.");
+    }
+}
+
 Message Proposer::place(StackId stack) const {
     const bool isOneFile = trace.inputKind == InputKind::ModelFile && stack;
     return isOneFile ? compose("line {}", locate(trace, stack).span.line) : describePlace(trace, stack);

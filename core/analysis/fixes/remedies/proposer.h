@@ -24,6 +24,8 @@ public:
     /// One frame for each of the user's files that a stack goes through.
     std::vector<StackId> frameInEachFile(StackId stack) const;
     void cloneResult(TensorId tensor);
+    /// For the region that is called at a stack.
+    void uncompile(StackId region);
 
     /// "line 12" in a model file, else "train.py:12".
     Message place(StackId stack) const;
@@ -98,6 +100,16 @@ void propose(Proposer& out, const evidence::MisplacedClip& found);
 void propose(Proposer& out, const evidence::LostUpdate& found);
 void propose(Proposer& out, const evidence::Divergence& found);
 void propose(Proposer& out, const evidence::NonFiniteUpdate& found);
+
+// compiled_remedies.cpp
+void propose(Proposer& out, const evidence::DonatedBuffer& found);
+void propose(Proposer& out, const evidence::CompileMismatch& found);
+
+// rank_remedies.cpp
+void propose(Proposer& out, const evidence::ReductionUnfinished& found);
+void propose(Proposer& out, const evidence::ReducedTwice& found);
+void propose(Proposer& out, const evidence::CollectiveMismatch& found);
+void propose(Proposer& out, const evidence::ReplicaDrift& found);
 
 // These say all that there is to say in their stories.
 inline void propose(Proposer&, const evidence::ForwardRaised&) {}
