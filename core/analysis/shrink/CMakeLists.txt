@@ -1,4 +1,4 @@
 retrograde_add_library(shrink
     PUBLIC retrograde::findings
-    PRIVATE retrograde::diagnosis retrograde::errors retrograde::ops retrograde::script fmt::fmt
+    PRIVATE retrograde::diagnosis retrograde::engine retrograde::errors retrograde::ops retrograde::script fmt::fmt
 )

@@ -8,6 +8,20 @@
 #include <algorithm>
 
 namespace retrograde::shrinking {
+namespace {
+
+/// The node of an opaque op also takes in any results before its first differentiable one, such as the pivots of `lu`.
+Register differentiableResult(const Instruction& maker, Register first) {
+    if (maker.opcode != Opcode::Op || !maker.observation || maker.outputs.size() < 2) {
+        return first;
+    }
+    const auto& seen = maker.observation->outputs;
+    const std::size_t position = std::ranges::find(seen, true, &ObservedTensor::requiresGrad) - seen.begin();
+    const bool isLater = position < std::min(seen.size(), maker.outputs.size()) && first == maker.outputs[0];
+    return isLater ? maker.outputs[position] : first;
+}
+
+} // namespace
 
 Extractor::Extractor(const Trace& trace, Fault fault)
     : trace_(trace), program_(*trace.program), index_(trace), fault_(std::move(fault)) {
@@ -24,10 +38,11 @@ Extractor::Extractor(const Trace& trace, Fault fault)
 
 void Extractor::findAnchors() {
     const auto anchorAt = [&](InstructionId call, NodeId node) {
-        if (const TensorId tensor = trace_.nodes[node].tensor;
-            call && tensor && trace_.tensors[tensor].reg && index_.makerOf(node)) {
-            fault_.anchors[call] = {index_.makerOf(node), trace_.tensors[tensor].reg};
-            addWithOwners(index_.makerOf(node), pinned_);
+        const TensorId tensor = trace_.nodes[node].tensor;
+        const Register result = call && tensor ? trace_.tensors[tensor].reg : Register();
+        if (const InstructionId maker = result ? index_.makerOf(node) : InstructionId()) {
+            fault_.anchors[call] = {maker, differentiableResult(program_.instructions[maker], result)};
+            addWithOwners(maker, pinned_);
         }
         addWithOwners(call, pinned_);
     };

@@ -46,7 +46,7 @@ double likeliestElement(const Array& operand) {
 std::map<Register, double> fillsFor(const Trace& trace, OpId op, TensorId bad) {
     const OpRecord& record = trace.ops[op];
     const Array result = trace.valueAt(bad, std::max(record.end, trace.tensors[bad].born));
-    const auto position = result.hasValues() ? firstBad(result.toDoubles()) : std::nullopt;
+    const auto position = result.hasValues() && !isComplex(result.dtype) ? firstBad(result.toDoubles()) : std::nullopt;
     std::map<Register, double> fills;
     forEachInput(trace, op, [&](std::size_t, TensorId input) {
         const Register reg = trace.tensors[input].reg;

@@ -3,7 +3,7 @@
 #include "core/ops/ops.h"
 #include "core/program/operands.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
@@ -68,14 +68,29 @@ std::vector<std::string> spellArguments(const Schema& schema, const std::vector<
     return {arguments.rbegin(), arguments.rend()};
 }
 
+/// A name comes from a file that may be a stranger's, and the user is going to run this script.
+std::string dottedName(std::string name) {
+    std::erase_if(name,
+                  [](char c) { return std::isalnum(static_cast<unsigned char>(c)) == 0 && c != '_' && c != '.'; });
+    return name;
+}
+
 std::string overloadPath(const std::string& name) {
     const std::size_t colons = name.find("::");
-    std::string path =
+    const std::string path =
         colons == std::string::npos ? "aten." + name : name.substr(0, colons) + "." + name.substr(colons + 2);
-    // The name comes from a file that may be a stranger's, and the user is going to run this script.
-    std::erase_if(path,
-                  [](char c) { return std::isalnum(static_cast<unsigned char>(c)) == 0 && c != '_' && c != '.'; });
-    return "torch.ops." + path + (name.find('.') == std::string::npos ? ".default" : "");
+    return "torch.ops." + dottedName(path) + (name.find('.') == std::string::npos ? ".default" : "");
+}
+
+std::string spellOpaqueOp(const Statement& statement, const Namer& nameOf) {
+    const std::vector<Operand>& operands = statement.operands;
+    const std::size_t positional = operands.size() - std::min(operands.size(), statement.keywords.size());
+    std::vector<std::string> arguments;
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+        const std::string keyword = i < positional ? "" : dottedName(statement.keywords[i - positional].str()) + "=";
+        arguments.push_back(keyword + spellOperand(operands[i], nameOf));
+    }
+    return fmt::format("{}({})", overloadPath(statement.name.str()), joined(arguments));
 }
 
 std::string spellSlice(const Schema& schema, const std::vector<Operand>& operands, const std::string& tensor) {
@@ -161,13 +176,7 @@ std::string spellOp(const Statement& statement, const Namer& nameOf) {
     const std::string& overload = statement.name.str();
     const OpDef* op = builtinOps().find(overload);
     if (op == nullptr) {
-        std::vector<std::string> arguments(statement.operands.size());
-        std::transform(statement.operands.begin(), statement.operands.end(), arguments.begin(),
-                       [&](const Operand& operand) { return spellOperand(operand, nameOf); });
-        while (!arguments.empty() && arguments.back() == "None") {
-            arguments.pop_back();
-        }
-        return fmt::format("{}({})", overloadPath(overload), joined(arguments));
+        return spellOpaqueOp(statement, nameOf);
     }
     const std::string& name = op->schema.name;
     const std::vector<std::string> arguments = spellArguments(op->schema, statement.operands, nameOf);

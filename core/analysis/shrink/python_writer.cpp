@@ -6,7 +6,7 @@
 #include "core/ops/ops.h"
 #include "core/program/operands.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <set>
@@ -154,9 +154,6 @@ private:
             }
             const std::string code = expression(statement);
             line(targetsOf(statement) + code, statement.roles, statement.stack);
-            if (statement.standsFor) {
-                script_.standIns.emplace(lines_, *statement.standsFor);
-            }
         }
         indent_ -= mode != body.mode ? 1 : 0;
     }

@@ -11,8 +11,6 @@ struct Script {
     /// Counted from 1; 0 if the script has no such line.
     int culpritLine = 0;
     int failingLine = 0;
-    /// By the line that calls the stand-in.
-    std::map<int, OpaqueOp> standIns;
 };
 
 /// `trace` is the original run, whose lines the comments cite unless the script is anonymous.

@@ -10,12 +10,13 @@
 #include "core/analysis/shrink/python_writer.h"
 #include "core/analysis/shrink/sizes.h"
 #include "core/analysis/shrink/stand_ins.h"
+#include "core/engine/compiled/eager_twin.h"
 #include "core/load/input_error.h"
 #include "core/load/script/model_file.h"
 #include "core/ops/devices/device_ops.h"
 #include "core/ops/ops.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -37,6 +38,10 @@ std::string wordsOf(std::string text) {
     return text;
 }
 
+bool needsSparseTensor(const std::string& op) {
+    return op.starts_with("_sparse_") || op.starts_with("sparse_");
+}
+
 class Shrinker {
 public:
     Shrinker(const Trace& trace, const ShrinkOptions& options)
@@ -55,12 +60,16 @@ public:
         natural.sumsLate = true;
         adopt(std::move(natural));
         Sketch sketch = extractor_.extract(selection_);
-        if (canResize(sketch)) {
+        Repro repro{.severity = isWarning() ? Severity::Warning : Severity::Error, .opaqueOps = opaqueOpsOf(sketch)};
+        if (const auto sparse = std::ranges::find_if(repro.opaqueOps, needsSparseTensor);
+            sparse != repro.opaqueOps.end()) {
+            throw CannotShrink(fmt::format("it needs {}, and a repro has no sparse tensors", *sparse));
+        }
+        // A stand-in takes any sizes, so only those of the run are sure to fit its op.
+        if (repro.opaqueOps.empty()) {
             work_ = 0;
-            isResizing_ = true;
             shrinkSizes(sketch, [&](const Sketch& candidate) { return stillFails(candidate); });
         }
-        Repro repro{.severity = isWarning() ? Severity::Warning : Severity::Error, .opaqueOps = opaqueOpsOf(sketch)};
         restoreOpaqueOps(sketch);
         const Script script = writePython(sketch, trace_, options_.anonymous);
         const char* caveat = sketch.hasKernelStandIn ? "# A Function stands in for an op that only a GPU has.\n" : "";
@@ -72,16 +81,18 @@ public:
 private:
     bool isWarning() const { return fault_.failure == nullptr; }
     NodeId shownNode() const { return isWarning() ? fault_.node : fault_.failure->node; }
+    OpId shownOp() const { return shownNode() ? trace_.nodes[shownNode()].op : OpId(); }
 
-    /// Whether the node is of a GPU's kernel, or of a composite that a GPU runs as one. The CPU makes other nodes.
-    bool isOfDevice(NodeId node) const {
-        const OpId op = node ? trace_.nodes[node].op : OpId();
+    /// Whether the shown node is of a GPU's kernel, or of a composite that a GPU runs as one. The CPU makes other
+    /// nodes.
+    bool isOfDevice() const {
+        const OpId op = shownOp();
         const Symbol name = op ? trace_.ops[op].name : Symbol();
         return factsOf(name).has(kDeviceOnly) || devices::ownKernels().find(name.str()) != nullptr;
     }
 
     std::string heading() const {
-        const NodeId node = isOfDevice(shownNode()) ? NodeId() : shownNode();
+        const NodeId node = isOfDevice() ? NodeId() : shownNode();
         const bool isNamed = node && (trace_.nodes[node].kind == NodeKind::Op || !options_.anonymous);
         std::string place = isNamed ? " at " + trace_.nodes[node].name.str() : "";
         std::erase_if(place, [](char c) { return c >= 0 && c < ' '; });
@@ -98,7 +109,7 @@ private:
         if (adoptCoreOrTail()) {
             return;
         }
-        if (isOfDevice(shownNode())) {
+        if (isOfDevice()) {
             if (adopt({.kept = extractor_.core(), .standsInForKernels = true})) {
                 return;
             }
@@ -107,11 +118,15 @@ private:
         }
         // Made-up values can give a warning of their own, so only an error may come back with another culprit.
         needsCulprit_ = false;
-        if (isWarning() || !adoptCoreOrTail()) {
-            throw CannotShrink(
-                fmt::format("the {} does not come back with made-up values, so it seems to depend on the data",
-                            isWarning() ? "warning" : "error"));
+        if (!isWarning() && adoptCoreOrTail()) {
+            return;
         }
+        if (const OpId op = shownOp(); op && trace_.ops[op].opaque) {
+            throw CannotShrink(fmt::format("it arises in {}, which the engine cannot run", trace_.ops[op].name.str()));
+        }
+        throw CannotShrink(
+            fmt::format("the {} does not come back with made-up values, so it seems to depend on the data",
+                        isWarning() ? "warning" : "error"));
     }
 
     bool adopt(Selection selection) {
@@ -154,10 +169,7 @@ private:
         if (isWarning()) {
             work_ += static_cast<std::int64_t>(std::min(elements / kElementsPerStatement, double{kMostWork}));
         }
-        if (!trace || !(isWarning() ? hasSameWarning(*trace, script) : hasSameError(*trace, script))) {
-            return false;
-        }
-        return !isResizing_ || standInsFit(script, *trace);
+        return trace && (isWarning() ? hasSameWarning(*trace, script) : hasSameError(*trace, script));
     }
 
     TracePtr execute(const Script& script, bool shapesOnly) const {
@@ -177,7 +189,7 @@ private:
         if (!node || !shownNode()) {
             return !node && !shownNode();
         }
-        if (isOfDevice(shownNode())) {
+        if (isOfDevice()) {
             return true;
         }
         const NodeRecord& original = trace_.nodes[shownNode()];
@@ -227,7 +239,6 @@ private:
     const ShrinkOptions& options_;
     Selection selection_;
     bool needsCulprit_ = true;
-    bool isResizing_ = false;
     std::int64_t work_ = 0;
 };
 
@@ -235,6 +246,15 @@ private:
 } // namespace shrinking
 
 Repro shrink(const Trace& trace, const ShrinkOptions& options) {
+    // A script of plain ops can only have a fault that eager mode has too.
+    if (const TracePtr twin = eagerTwinOf(trace, options.engine)) {
+        const std::vector<Finding> compiled = diagnose(trace, {.engine = options.engine, .measure = false});
+        if (hasProblems(compiled) && std::ranges::count(diagnose(*twin, {.engine = options.engine, .measure = false}),
+                                                        compiled.front().kind, &Finding::kind) == 0) {
+            throw CannotShrink("the run has this fault only when it is compiled, and a repro is not");
+        }
+        return shrinking::Shrinker(*twin, options).run();
+    }
     return shrinking::Shrinker(trace, options).run();
 }
 

@@ -1,6 +1,5 @@
 #include "core/analysis/shrink/sizes.h"
 
-#include "core/ops/opaque.h"
 #include "core/ops/ops.h"
 
 #include <algorithm>
@@ -12,7 +11,8 @@ namespace {
 constexpr std::int64_t kSmallEnough = 4;
 
 constexpr std::string_view kSizeNames =
-    " size shape sizes split_size split_sizes normalized_shape output_size length N C HxW group groups k num_classes ";
+    " size shape sizes split_size split_sizes normalized_shape output_size length N C HxW group groups k num_classes "
+    "hidden_size ";
 constexpr std::string_view kOffsetNames = " start end index storage_offset ";
 
 /// Changes the integers of the parameters that have one of the names.
@@ -48,21 +48,10 @@ struct Rescaling {
     }
 };
 
-void rescaleOpaqueOp(OpaqueOp& op, const Rescaling& rescaling) {
-    for (const std::size_t position : opaqueShapeRule(op.name)->sizeArguments) {
-        if (position < op.operands.size() && op.operands[position].is<std::int64_t>()) {
-            op.operands[position] = rescaling(op.operands[position].integer());
-        }
-    }
-}
-
 Sketch rescaled(Sketch sketch, const Rescaling& rescaling) {
     forEachStatement(sketch.main, [&](Statement& statement) {
         std::transform(statement.sizes.begin(), statement.sizes.end(), statement.sizes.begin(), rescaling);
         mapIntegers(statement, kSizeNames, rescaling);
-        if (statement.standsFor) {
-            rescaleOpaqueOp(*statement.standsFor, rescaling);
-        }
         if (rescaling.withOffsets) {
             mapIntegers(statement, kOffsetNames, [&](std::int64_t offset) {
                 return offset <= 1 || offset > INT32_MAX

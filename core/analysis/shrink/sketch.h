@@ -37,6 +37,8 @@ struct Statement {
     StackId stack;
     /// Set if the statement stands in for an op that the engine lacks.
     std::optional<OpaqueOp> standsFor;
+    /// The names of that op's last operands, which it takes only by name.
+    std::vector<Symbol> keywords;
     /// The forward or region, if there is one, and then the callback.
     std::vector<Body> bodies;
 

@@ -149,6 +149,9 @@ private:
         if (facts.op && statement.opcode == Opcode::Op && factsOf(statement.name).has(kDeviceOnly)) {
             moveToCpu(statement, facts.op);
         } else if (facts.op && trace_.ops[facts.op].opaque) {
+            if (instruction.observation) {
+                statement.keywords = instruction.observation->keywords;
+            }
             standIn(statement, facts.op);
         }
         emit(scopes_.back(), std::move(statement));

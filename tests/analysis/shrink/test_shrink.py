@@ -59,9 +59,8 @@ def test_a_field_case_shrinks_to_fifteen_statements(name, field_recording, run_r
     assert WORDS[finding["kind"]] in ending.error
     assert ending.node == finding["node"]
     assert largest_tensor(ending) <= 64
-    assert needs_opaque_op == (finding["node"] == "MkldnnRnnLayerBackward0")
-    if not needs_opaque_op:
-        assert_opens_with(run_retrograde, repro, finding)
+    assert not needs_opaque_op
+    assert_opens_with(run_retrograde, repro, finding)
 
 
 def test_shapes_that_depend_on_each_other_shrink_together(run_retrograde, tmp_path):
@@ -163,3 +162,39 @@ def test_a_nan_is_reproduced_without_the_values_that_gave_it(code, run_retrograd
 def test_a_warning_that_needs_the_whole_run_is_refused(field_recording, run_retrograde, tmp_path):
     result = run_retrograde("shrink", field_recording("epoch_loss_average"), "-o", tmp_path / "out.py", status=2)
     assert "its warning graph-leak needs more" in result.stderr
+
+
+def recording_of_two_backwards(recording_of, folder, code):
+    script = folder / "twice.py"
+    script.write_text(
+        "import torch\nimport torch.nn.functional as F\nw = torch.rand(2, 6, 6, 6, requires_grad=True)\n"
+        f"loss = ({code}).sum()\nloss.backward()\nloss.backward()\n"
+    )
+    return recording_of(script, status=1)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "F.avg_pool3d(w, 5, padding=2)",
+        "torch.linalg.lu_factor(w).LU",
+        "torch.linalg.lu(w).U",
+        "torch.nn.LSTM(6, 12, bias=False)(w[0])[0]",
+        "torch.ops.aten.max_pool2d_with_indices_backward(w, w, [1], [1], [0], [1], False, w.long())",
+    ],
+)
+def test_pytorch_accepts_the_sizes_and_arguments_of_a_repro(code, recording_of, run_retrograde, tmp_path):
+    repro, _ = shrunk(run_retrograde, recording_of_two_backwards(recording_of, tmp_path, code), tmp_path)
+    assert WORDS["graph-freed"] in run_under_pytorch(repro.read_text()).error
+
+
+@pytest.mark.parametrize(
+    ("code", "reason"),
+    [
+        ("torch.sparse.mm(torch.eye(6).to_sparse_csr(), w[0, 0], 'amax')", "no sparse tensors"),
+        ("w.clone().nextafter_(torch.ones(6))", "nextafter_, which the engine cannot run"),
+    ],
+)
+def test_what_no_repro_can_show_is_refused_with_the_reason(code, reason, recording_of, run_retrograde, tmp_path):
+    recording = recording_of_two_backwards(recording_of, tmp_path, code)
+    assert reason in run_retrograde("shrink", recording, "-o", tmp_path / "out.py", status=2).stderr
