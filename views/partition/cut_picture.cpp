@@ -2,6 +2,7 @@
 
 #include "core/analysis/findings/wording.h"
 #include "views/graph/labels.h"
+#include "views/partition/cut_folding.h"
 
 #include <algorithm>
 
@@ -123,7 +124,8 @@ private:
         const std::string pinned = partition_.options.pins.contains(id) ? " (pinned)" : "";
         if (fateOf(id) == Fate::Saved) {
             box.accent = Role::Saved;
-            addNote(box, 0, Role::Saved, "saved" + pinned);
+            const bool isDonated = node.wasDonated && partition_.options.method == Method::Compiled;
+            addNote(box, 0, Role::Saved, (isDonated ? "saved and donated" : "saved") + pinned);
         } else if (fateOf(id) == Fate::Recomputed && column == 1) {
             box.accent = Role::Cause;
             addNote(box, 0, Role::Cause, "recomputed" + pinned);
@@ -132,6 +134,10 @@ private:
             addNote(box, 0, Role::Failed, "not available to backward" + pinned);
         } else if (!pinned.empty()) {
             addNote(box, 0, Role::Context, "pinned");
+        }
+        if (graph_.isCompiled && partition_.options.method != Method::Compiled && column == 0 &&
+            node.wasSaved != (fateOf(id) == Fate::Saved)) {
+            addNote(box, 0, Role::Context, node.wasSaved ? "PyTorch saves it" : "PyTorch does not");
         }
         return box;
     }
@@ -217,8 +223,9 @@ private:
 
 } // namespace
 
-CutPicture::CutPicture(const Partition& partition) {
+CutPicture::CutPicture(const Partition& partition, const Modules& opened) {
     Drawer(*this, partition).run();
+    foldByModule(*this, partition, opened);
 }
 
 int CutPicture::boxOf(JointId node) const {
@@ -232,7 +239,8 @@ Look CutPicture::lookAt(int box, int turn) const {
     Look look = scene.boxes[box].look;
     if (turn >= 0 && scene.boxes[box].column == 1 && look.state != NodeState::Failed) {
         const int own = subjects[box].turn;
-        const bool isRunning = own == turn && scene.boxes[box].kind == BoxKind::Op;
+        const bool isRunning =
+            own <= turn && turn <= std::max(own, subjects[box].lastTurn) && scene.boxes[box].kind != BoxKind::Call;
         look.state = isRunning ? NodeState::Running : own < turn ? NodeState::Done : NodeState::Waiting;
     }
     return look;

@@ -3,6 +3,8 @@
 #include "core/analysis/partition/partition.h"
 #include "views/graph/scene.h"
 
+#include <set>
+
 namespace retrograde {
 
 /// A partition as a scene: the forward graph runs down the left, the backward graph up the right, and what is saved
@@ -12,10 +14,14 @@ struct CutPicture {
         partition::JointId node;
         /// Where a box on the right comes in the backward graph's run: -1 for a seed, and for a gradient, its node's.
         int turn = -1;
+        /// Set if the box stands for a whole module. `node` is then the largest that it saves, and `turn` its first.
+        std::string module;
+        int lastTurn = -1;
     };
+    using Modules = std::set<std::string>;
 
-    /// The scene is not arranged yet.
-    explicit CutPicture(const partition::Partition& partition);
+    /// The scene is not arranged yet. A large graph is folded by module, except for those that are `opened`.
+    explicit CutPicture(const partition::Partition& partition, const Modules& opened = {});
 
     /// The box on the left if there is one, else that on the right, else -1.
     int boxOf(partition::JointId node) const;

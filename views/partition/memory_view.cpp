@@ -20,7 +20,7 @@ namespace {
 
 enum Grouping { ByLine, ByModule, ByTensor };
 
-QString bytesLabel(double bytes) {
+QString axisLabel(double bytes) {
     return toQString(bytesText(std::llround(bytes)));
 }
 
@@ -85,11 +85,11 @@ MemoryView::MemoryView(Document& document)
     : document_(document),
       plot_(new Plot(
           tr("Memory along the run, without inputs"),
-          [](double step) { return tr("step %1").arg(countText(std::llround(step) + 1)); }, bytesLabel)),
+          [](double step) { return tr("step %1").arg(countText(std::llround(step) + 1)); }, axisLabel)),
       grouping_(new QComboBox), table_(new QTableView),
       model_(showRows(*table_,
                       {{tr("At the peak"), tr("What is saved for backward when memory is highest, and then the rest")},
-                       {tr("Eager"), tr("Bytes at the eager run's peak"), 10, true},
+                       {tr("As run"), tr("Bytes at the peak of the run as it was made"), 10, true},
                        {tr("Partitioned"), tr("Bytes at the partitioned run's peak"), 12, true}},
                       tr("Saved tensors at the peak"))) {
 
@@ -124,7 +124,7 @@ void MemoryView::setCurves(std::shared_ptr<const Curves> curves) {
     curves_ = std::move(curves);
     std::vector<Plot::Series> series;
     if (curves_ && !curves_->eager.samples.empty()) {
-        series.push_back(seriesOf(tr("eager, peak %1"), curves_->eager, &Theme::grey, true));
+        series.push_back(seriesOf(tr("as run, peak %1"), curves_->eager, &Theme::grey, true));
         if (!curves_->partitioned.samples.empty()) {
             series.push_back(seriesOf(tr("partitioned, peak %1"), curves_->partitioned, &Theme::violet, false));
         }

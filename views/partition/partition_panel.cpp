@@ -50,6 +50,7 @@ void PartitionPanel::followDocument() {
     }
     if (!trace || !trace_ || trace->path != trace_->path) {
         pins_.clear();
+        opened_.clear();
     }
     trace_ = trace;
     setWindowTitle(trace ? tr("Partition of %1").arg(QFileInfo(toQString(trace->path)).fileName()) : tr("Partition"));
@@ -91,7 +92,8 @@ void PartitionPanel::recut() {
                          .budget = static_cast<double>(budget_->value()) / budget_->maximum()};
     cutJobs_.start(
         [trace = trace_, call = calls_.empty() ? CallId() : calls_[callBox_->currentIndex()], graph = graph_,
-         options = wanted, pins = pins_, layouter = layouter_](const JobRunner::ProgressPtr& progress) mutable {
+         options = wanted, pins = pins_, opened = opened_,
+         layouter = layouter_](const JobRunner::ProgressPtr& progress) mutable {
             graph = graph ? graph : buildJointGraph(trace, call);
             options.progress = progress;
             for (const auto& [name, pin] : pins) {
@@ -99,7 +101,14 @@ void PartitionPanel::recut() {
                     options.pins[node] = pin;
                 }
             }
-            auto made = std::make_shared<Cut>(cut(graph, options));
+            if (options.method == Method::Compiled && !graph->isCompiled) {
+                options.method = Method::MinCut;
+            }
+            auto made = std::make_shared<Cut>(cut(graph, options), opened);
+            if (graph->isCompiled) {
+                const bool isReal = options.method == Method::Compiled && options.pins.empty();
+                made->other = cut(graph, {.method = isReal ? Method::MinCut : Method::Compiled});
+            }
             made->partition.options.progress.reset();
             made->curves = {trace, eagerMemory(*graph),
                             made->partition.fault ? MemoryCurve() : partitionedMemory(made->partition)};
@@ -169,10 +178,11 @@ void PartitionPanel::checkGradients() {
         [this](std::pair<Execution, Run> result) {
             const Execution& execution = result.first;
             executed_ = std::move(result.second);
-            check_ = !execution.gradientsMatch   ? tr("The run has no values with which to check the gradients.")
-                     : *execution.gradientsMatch ? tr("✓ The gradients match the eager run's.")
-                                                 : tr("✕ The gradients differ from the eager run's, by %1.")
-                                                       .arg(numberText(execution.gradientError, 2));
+            check_ =
+                !execution.gradientsMatch ? tr("The run has no values with which to check the gradients.")
+                : *execution.gradientsMatch
+                    ? tr("✓ The gradients match the run's.")
+                    : tr("✕ The gradients differ from the run's, by %1.").arg(numberText(execution.gradientError, 2));
             showSummary();
             updateActions();
         },
@@ -189,12 +199,23 @@ void PartitionPanel::setBudget(double budget) {
 void PartitionPanel::select(JointId node) {
     if (const int box = cut_ ? cut_->picture.boxOf(node) : -1; box >= 0) {
         turn_ = -1;
-        selectBox(box);
+        selectNode(node, box);
+    }
+}
+
+void PartitionPanel::openModule(const std::string& module) {
+    if (!module.empty()) {
+        opened_.insert(module);
+        recut();
     }
 }
 
 void PartitionPanel::selectBox(int box) {
-    selected_ = cut_->picture.subjects[box].node;
+    selectNode(cut_->picture.subjects[box].node, box);
+}
+
+void PartitionPanel::selectNode(JointId chosen, int box) {
+    selected_ = chosen;
     canvas_->setSelected(box);
     canvas_->reveal(box);
     const auto row = std::find(listed_.begin(), listed_.end(), selected_);
@@ -230,7 +251,7 @@ void PartitionPanel::step(Direction direction) {
     const std::vector<JointId>& order = cut_->partition.backward;
     turn_ = std::clamp(turn_ + (direction == Direction::Forward ? 1 : -1), -1, static_cast<int>(order.size()));
     if (turn_ >= 0 && turn_ < std::ssize(order)) {
-        selectBox(cut_->picture.backwardBoxes[order[turn_]]);
+        selectNode(order[turn_], cut_->picture.backwardBoxes[order[turn_]]);
     }
     canvas_->viewport()->update();
     showExplanation();

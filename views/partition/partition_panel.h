@@ -55,11 +55,14 @@ protected:
 
 private:
     struct Cut {
-        explicit Cut(partition::Partition made) : partition(std::move(made)), picture(partition) {}
+        Cut(partition::Partition made, const CutPicture::Modules& opened)
+            : partition(std::move(made)), picture(partition, opened) {}
 
         partition::Partition partition;
         CutPicture picture;
         MemoryView::Curves curves;
+        /// For a compiled run: beside PyTorch's cut our own, and beside any other PyTorch's.
+        std::optional<partition::Partition> other;
     };
 
     // partition_panel_controls.cpp
@@ -81,6 +84,9 @@ private:
     void traceBudgets();
     void checkGradients();
     void selectBox(int box);
+    void selectNode(partition::JointId node, int box);
+    void openModule(const std::string& module);
+    QString comparison() const;
     bool showsDocument() const { return trace_ && trace_ == document_.trace(); }
 
     Document& document_;
@@ -90,6 +96,7 @@ private:
     partition::JointGraphPtr graph_;
     /// By name, so that they outlast an edit and a new run.
     std::map<std::string, partition::Pin> pins_;
+    CutPicture::Modules opened_;
     std::shared_ptr<const Cut> cut_;
     std::vector<partition::BudgetPoint> curve_;
     bool curveIsStale_ = true;
@@ -113,6 +120,7 @@ private:
     QSlider* budget_ = nullptr;
     std::map<partition::Pin, QAction*> pinActions_;
     QAction* unpinAll_ = nullptr;
+    QAction* foldAll_ = nullptr;
     QAction* stepBack_ = nullptr;
     QAction* stepOn_ = nullptr;
     QAction* debug_ = nullptr;

@@ -1,6 +1,7 @@
 // The partition panel's widgets, and the words and figures that they show.
 
 #include "core/analysis/findings/wording.h"
+#include "core/program/compilation.h"
 #include "views/graph/canvas.h"
 #include "views/graph/legend.h"
 #include "views/panels/common/plot.h"
@@ -100,6 +101,8 @@ QToolBar* PartitionPanel::createToolBar() {
     budgetValue->setContentsMargins(4, 0, 8, 0);
     connect(budget_, &QSlider::valueChanged, this, [this, budgetValue](int value) {
         budgetValue->setText(QString::number(static_cast<double>(value) / kBudgetSteps, 'f', 2));
+        const QSignalBlocker blocker(methodBox_);
+        methodBox_->setCurrentIndex(static_cast<int>(Method::MinCut));
         recut();
     });
 
@@ -150,7 +153,12 @@ void PartitionPanel::addStepActions(QToolBar* bar) {
                        &PartitionPanel::debugPartitionedRun);
     debug_->setIconText(tr("Debug with Values"));
     bar->addSeparator();
-    bar->addActions({stepBack_, stepOn_, debug_});
+    foldAll_ = addAction(tr("Fold the Modules"), Qt::Key_M, this, [this] {
+        opened_.clear();
+        recut();
+    });
+    foldAll_->setIconText(tr("Fold"));
+    bar->addActions({stepBack_, stepOn_, debug_, foldAll_});
 }
 
 QWidget* PartitionPanel::createBody() {
@@ -162,10 +170,15 @@ QWidget* PartitionPanel::createBody() {
     canvas_->setAccessibleName(tr("Forward and backward graphs"));
     canvas_->setDescriber([this](int box) {
         const JointId node = cut_->picture.subjects[box].node;
+        if (!cut_->picture.subjects[box].module.empty()) {
+            return cut_->picture.scene.boxes[box].title + u'\n' + tr("Double-click or press Enter to open it.");
+        }
         return cut_->picture.scene.boxes[box].title + u'\n' +
                plainText(explain(cut_->partition, node)).replace(QLatin1String(". "), QLatin1String(".\n"));
     });
     connect(canvas_, &graph::Canvas::boxPicked, this, &PartitionPanel::selectBox);
+    connect(canvas_, &graph::Canvas::boxActivated, this,
+            [this](int box) { openModule(cut_->picture.subjects[box].module); });
     connect(canvas_, &graph::Canvas::menuRequested, this, [this](int /*box*/, QPoint position) {
         auto* menu = new QMenu(this);
         menu->setAttribute(Qt::WA_DeleteOnClose);
@@ -207,6 +220,17 @@ void PartitionPanel::listCalls() {
     callBox_->setCurrentIndex(works == calls_.rend() ? callBox_->count() - 1
                                                      : static_cast<int>(calls_.rend() - works) - 1);
     callAction_->setVisible(calls_.size() > 1);
+
+    const QSignalBlocker blocker(methodBox_);
+    const auto compiled = static_cast<int>(Method::Compiled);
+    const bool hasRegions = trace_ && trace_->program->compilation && !trace_->program->compilation->calls.empty();
+    if (hasRegions && methodBox_->count() == compiled) {
+        methodBox_->addItem(tr("PyTorch's own"));
+        methodBox_->setCurrentIndex(compiled);
+    } else if (!hasRegions && methodBox_->count() > compiled) {
+        methodBox_->removeItem(compiled);
+        methodBox_->setCurrentIndex(0);
+    }
 }
 
 void PartitionPanel::listNodes() {
@@ -238,6 +262,8 @@ void PartitionPanel::listNodes() {
             words += tr(", pinned");
         } else if (fate == Fate::Saved && graph_->liesInInput(id)) {
             words += tr(" input");
+        } else if (graph_->nodes[id].wasDonated && cut_->partition.options.method == Method::Compiled) {
+            words = tr("donated");
         }
         const Symbol module = trace_->sources().moduleOf(graph_->nodes[id].stack);
         const std::string name = module.empty() ? graph_->nodes[id].name : module.str() + ": " + graph_->nodes[id].name;
@@ -257,10 +283,29 @@ void PartitionPanel::showSummary() {
             ? tr("nothing")
             : QStringLiteral("%1 (%2)").arg(toQString(counted(partition.recomputed.size(), "op")),
                                             workLabel(partition.recomputeCost));
-    summary_->setText(
-        tr("<b>Keeps %1 of activations for backward, against %2 in eager mode</b>, and %3 of inputs. Recomputes %4. %5")
-            .arg(bytesLabel(partition.activationBytes), bytesLabel(graph_->eagerActivationBytes),
-                 bytesLabel(partition.inputBytes), recomputed, check_.toHtmlEscaped()));
+    const std::optional<std::int64_t> eager = graph_->eagerModeBytes();
+    summary_->setText(tr("<b>Keeps %1 of activations for backward%2</b>, and %3 of inputs. Recomputes %4. %5")
+                          .arg(bytesLabel(partition.activationBytes),
+                               eager ? tr(", against %1 in eager mode").arg(bytesLabel(*eager)) : QString(),
+                               bytesLabel(partition.inputBytes), recomputed, check_.toHtmlEscaped()) +
+                      comparison());
+}
+
+QString PartitionPanel::comparison() const {
+    const std::optional<Partition>& other = cut_->other;
+    if (!other) {
+        return {};
+    }
+    const Partition& shown = cut_->partition;
+    const bool isReal = other->options.method != Method::Compiled;
+    std::vector<JointId> differing;
+    std::ranges::set_symmetric_difference(shown.saved, other->saved, std::back_inserter(differing));
+    std::erase_if(differing, [&](JointId node) { return graph_->liesInInput(node); });
+    const QString text =
+        (isReal ? tr("<br>This is the cut that PyTorch made. Our own min-cut keeps %1, and differs in %2. ")
+                : tr("<br>The cut that PyTorch made keeps %1, and differs in %2. "))
+            .arg(bytesLabel(other->activationBytes), toQString(counted(differing.size(), "tensor")));
+    return text + toHtml(isReal ? adviceFor(*other, shown) : adviceFor(shown, *other));
 }
 
 void PartitionPanel::showExplanation() {
@@ -301,18 +346,19 @@ void PartitionPanel::showBudgetCurve() {
 }
 
 void PartitionPanel::updateActions() {
-    const bool canPin = selected_ && graph_->nodes[selected_].side != Side::Backward;
+    const bool canPin = selected_ && graph_->nodes[selected_].side != partition::Side::Backward;
     const auto pinned = canPin ? pins_.find(graph_->nodes[selected_].name) : pins_.end();
     for (const auto& [pin, action] : pinActions_) {
         action->setEnabled(canPin);
         action->setChecked(pinned != pins_.end() && pinned->second == pin);
     }
     const bool isValid = cut_ && !cut_->partition.fault;
+    foldAll_->setEnabled(!opened_.empty());
     unpinAll_->setEnabled(!pins_.empty());
     stepBack_->setEnabled(isValid && turn_ >= 0);
     stepOn_->setEnabled(isValid && turn_ < std::ssize(cut_->partition.backward));
     debug_->setEnabled(executed_.trace != nullptr);
-    budget_->setEnabled(static_cast<Method>(methodBox_->currentIndex()) == Method::MinCut);
+    budget_->setEnabled(static_cast<Method>(methodBox_->currentIndex()) != Method::Default);
 }
 
 QString PartitionPanel::summary() const {

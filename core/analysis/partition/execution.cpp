@@ -20,8 +20,7 @@ double relativeError(const Array& ours, const Array& eager) {
     if (ours.sizes != eager.sizes) {
         return INFINITY;
     }
-    const std::vector<double> a = ours.toDoubles();
-    const std::vector<double> b = eager.toDoubles();
+    const auto [a, b] = pairedDoubles(ours, eager);
     double largest = 0;
     double error = 0;
     for (std::size_t i = 0; i < a.size(); ++i) {

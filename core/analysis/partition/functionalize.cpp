@@ -6,6 +6,7 @@
 
 #include "core/analysis/partition/functionalize.h"
 
+#include "core/analysis/findings/regions.h"
 #include "core/analysis/findings/wording.h"
 #include "core/analysis/partition/op_class.h"
 #include "core/ops/ops.h"
@@ -175,12 +176,25 @@ private:
                 graph_.seeds.push_back(seeds_.try_emplace(seed, node).first->second);
             }
         }
+        graph_.isCompiled = std::ranges::any_of(
+            call_.plan, [&](const PlannedNode& planned) { return regionOf(trace_, planned.node) != nullptr; });
         for (const PlannedNode& planned : call_.plan) {
             for (const SlotId slot : planned.run ? trace_.slotsOf(planned.node) : std::span<const SlotId>()) {
                 if (trace_.slots[slot].keeping != Keeping::Checkpointed) {
                     noteEagerSave(trace_.slots[slot].storage);
+                    markSaved(slot);
                 }
             }
+        }
+    }
+
+    void markSaved(SlotId slot) {
+        const TensorId tensor = trace_.slots[slot].tensor;
+        if (graph_.isCompiled && tensor && trace_.tensors[tensor].origin != Origin::Number) {
+            const RegionSlot* saved = regionSlotOf(trace_, slot);
+            JointNode& node = graph_.nodes[valueOf(tensor)];
+            node.wasSaved = true;
+            node.wasDonated = saved != nullptr && saved->isDonated;
         }
     }
 
@@ -339,7 +353,7 @@ private:
                        .source = id,
                        .event = op.end};
         now_ = op.start;
-        bool isConstant = !isInCall(op.start);
+        bool isConstant = !isInCall(op.start) && !regionOpOf(trace_, id);
         node.arguments.reserve(op.arguments.count);
         for (const Argument& argument : trace_.argumentsOf(id)) {
             node.arguments.push_back(argument.map<JointId>([&](TensorId tensor) {

@@ -1,11 +1,13 @@
 #include "core/analysis/partition/joint_graph.h"
 
+#include "core/analysis/findings/regions.h"
 #include "core/analysis/findings/wording.h"
 #include "core/analysis/partition/functionalize.h"
 #include "core/analysis/partition/op_class.h"
+#include "core/engine/compiled/eager_twin.h"
 
 #include <absl/container/flat_hash_map.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>
@@ -153,7 +155,10 @@ void assignNames(JointGraph& graph) {
             node.name = unique(inputName(*graph.trace, node));
         } else {
             node.op = node.kind == JointKind::Seed ? "seed" : functionalName(node.overload);
-            node.name = unique(node.op);
+            const RegionOp compiled = regionOpOf(*graph.trace, node.source);
+            const bool isNamed = compiled && compiled.op->outputs.size() == 1 && compiled.op->outputs[0] &&
+                                 compiled.op->name == node.overload;
+            node.name = unique(isNamed ? compiled.graph->values[compiled.op->outputs[0]].name.str() : node.op);
         }
     }
 }
@@ -171,6 +176,23 @@ CallId requireCall(const Trace& trace, CallId call) {
                                       locationText(trace, trace.calls[call].stack)));
     }
     return call;
+}
+
+std::optional<std::int64_t> bytesWithoutCompiler(const JointGraph& graph) {
+    const TracePtr twin = eagerTwinOf(*graph.trace, {.shapesOnly = true});
+    if (!twin || std::ranges::any_of(twin->functions, [&](const FunctionRecord& each) {
+            return graph.trace->program->compilation->callOf(each.instruction) != nullptr;
+        })) {
+        return std::nullopt;
+    }
+    const auto same =
+        std::ranges::find(twin->calls, graph.trace->calls[graph.call].instruction, &CallRecord::instruction);
+    if (same == twin->calls.end() || !same->end) {
+        return std::nullopt;
+    }
+    JointGraph eager{.trace = twin, .call = twin->calls.idOf(*same)};
+    functionalize(eager);
+    return eager.eagerActivationBytes;
 }
 
 } // namespace
@@ -203,6 +225,9 @@ JointGraphPtr buildJointGraph(const TracePtr& trace, CallId call) {
     assignNames(*graph);
     for (JointNode& node : graph->nodes) {
         node.cost = costOf(*graph, node);
+    }
+    if (graph->isCompiled) {
+        graph->uncompiledBytes = bytesWithoutCompiler(*graph);
     }
     return graph;
 }

@@ -50,6 +50,9 @@ struct JointNode {
     bool madeInBackward = false;
     /// Part of a checkpoint's recomputation, which tags it must-recompute.
     bool checkpointed = false;
+    /// In a compiled run: PyTorch kept it for backward, and let backward overwrite it.
+    bool wasSaved = false;
+    bool wasDonated = false;
 
     Symbol overload;
     std::vector<JointArgument> arguments;
@@ -108,6 +111,13 @@ struct JointGraph {
     std::int64_t eagerActivationBytes = 0;
     /// The storages, other than those of inputs, that the eager run made for this forward and backward.
     std::vector<StorageId> eagerStorages;
+    /// The call goes through a compiled region. The "eager run" is then the compiled one.
+    bool isCompiled = false;
+    /// What the same call keeps without torch.compile. None if the source ops were not recorded.
+    std::optional<std::int64_t> uncompiledBytes;
+
+    /// What eager mode keeps, if that is known.
+    std::optional<std::int64_t> eagerModeBytes() const { return isCompiled ? uncompiledBytes : eagerActivationBytes; }
 
     /// None if no node has that name.
     JointId find(std::string_view name) const;

@@ -52,6 +52,10 @@ public:
         return withoutCut([](const JointNode& node) { return !node.madeInBackward; });
     }
 
+    Partition asCompiled() const {
+        return withoutCut([](const JointNode& node) { return node.wasSaved; });
+    }
+
     Partition atBudget(double budget) {
         Partition partition = choose(budget);
         partition.options.budget = budget;
@@ -187,6 +191,9 @@ Partition cut(const JointGraphPtr& graph, const Options& options) {
         throw std::invalid_argument("the budget must be from 0 to 1");
     }
     Partitioner partitioner(graph, options);
+    if (options.method == Method::Compiled) {
+        return partitioner.asCompiled();
+    }
     return options.method == Method::Default ? partitioner.byDefault() : partitioner.atBudget(options.budget);
 }
 

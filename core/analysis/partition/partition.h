@@ -21,6 +21,8 @@ enum class Method : std::uint8_t {
     MinCut,
     /// Saves each forward value that the eager backward read.
     Default,
+    /// The cut that PyTorch made. Only for a graph that is compiled.
+    Compiled,
 };
 
 struct Options {
@@ -103,6 +105,9 @@ struct Partition {
 
 /// Takes time about linear in the graph. Throws std::invalid_argument for a budget outside [0, 1].
 Partition cut(const JointGraphPtr& graph, const Options& options = {});
+
+/// For a compiled graph: how the user could get a cut that keeps less than PyTorch's. Empty if this one does not.
+Message adviceFor(const Partition& whatIf, const Partition& real);
 
 /// Why a node is saved, recomputed or neither, in a sentence or two that start in lower case.
 Message reasonFor(const Partition& partition, JointId node);

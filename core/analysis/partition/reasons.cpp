@@ -3,7 +3,7 @@
 #include "core/analysis/findings/story.h"
 #include "core/analysis/partition/extraction.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -68,6 +68,10 @@ Message whySaved(const Partition& partition, JointId id) {
     if (const GradientOutput* gradient = gradientFrom(graph, id); gradient != nullptr && ban != Ban::Pinned) {
         return compose("backward returns it as it is, as {}.", asCode(gradient->name));
     }
+    if (partition.options.method == Method::Compiled && ban != Ban::Pinned) {
+        return graph.nodes[id].wasDonated ? "PyTorch kept it, and donated it: backward may overwrite it."
+                                          : "PyTorch kept it for backward.";
+    }
     if (ban != Ban::None) {
         return compose("backward needs it, and it {}.", banText(ban));
     }
@@ -89,6 +93,9 @@ Message whyRecomputed(const Partition& partition, JointId id) {
     }
     if (node.checkpointed) {
         return "it is inside a checkpoint.";
+    }
+    if (partition.options.method == Method::Compiled) {
+        return "PyTorch's backward computes it again.";
     }
     if (node.owner != id) {
         return "it is a view, which costs nothing to make again.";
@@ -161,7 +168,43 @@ Message reasonFor(const Partition& partition, JointId node) {
 Message explain(const Partition& partition, JointId node) {
     constexpr std::string_view kTitles[] = {"Forward only", "Saved", "Recomputed", "Backward only", "Missing"};
     const Fate fate = partition.decisions[node].fate;
-    return compose("{}: {}", kTitles[static_cast<std::size_t>(fate)], reasonFor(partition, node));
+    Message text = compose("{}: {}", kTitles[static_cast<std::size_t>(fate)], reasonFor(partition, node));
+    const JointGraph& graph = *partition.graph;
+    if (graph.isCompiled && partition.options.method != Method::Compiled &&
+        graph.nodes[node].wasSaved != (fate == Fate::Saved)) {
+        text += graph.nodes[node].wasSaved ? " PyTorch's own cut saves it." : " PyTorch's own cut does not save it.";
+    }
+    return text;
+}
+
+Message adviceFor(const Partition& whatIf, const Partition& real) {
+    constexpr double kWorthIt = 0.95;
+    if (whatIf.fault ||
+        static_cast<double>(whatIf.activationBytes) >= kWorthIt * static_cast<double>(real.activationBytes)) {
+        return {};
+    }
+    const JointGraph& graph = *whatIf.graph;
+    const Sources& sources = graph.trace->sources();
+    std::vector<Message> ways;
+    for (const auto& [id, pin] : whatIf.options.pins) {
+        const StackId stack = graph.nodes[id].stack;
+        const Message place = sources.moduleOf(stack).empty() ? "the code at " + describePlace(*graph.trace, stack)
+                                                              : asCode(sources.moduleOf(stack).str());
+        const Message way = compose("call {} through `checkpoint(..., use_reentrant=False)`", place);
+        if (pin == Pin::Recomputed && std::ranges::count(ways, way) == 0) {
+            ways.push_back(way);
+        }
+    }
+    if (whatIf.options.budget < 1) {
+        ways.push_back(compose("set `torch._functorch.config.activation_memory_budget = {}`",
+                               fmt::format("{:g}", whatIf.options.budget)));
+    }
+    if (ways.empty()) {
+        ways.emplace_back(
+            "set `torch._functorch.config.aggressive_recomputation = True`, or lower `activation_memory_budget`");
+    }
+    return compose("To keep about {} less, {}.", bytesText(real.activationBytes - whatIf.activationBytes),
+                   listText(ways));
 }
 
 std::string_view fateName(Fate fate) {

@@ -3,17 +3,20 @@
 #include "core/analysis/diagnosis/json.h"
 #include "core/analysis/findings/wording.h"
 #include "core/analysis/partition/memory.h"
+#include "core/analysis/partition/region_cuts.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <array>
 
 namespace retrograde::partition {
 namespace {
 
 using Json = nlohmann::ordered_json;
 
+constexpr std::array kMethodNames{"min-cut", "default", "compiled"};
 constexpr std::size_t kRowsShown = 20;
 constexpr std::size_t kSharesShown = 5;
 
@@ -98,9 +101,20 @@ std::string sharesText(std::string_view title, const std::vector<MemoryShare>& s
     return text;
 }
 
-std::string_view verdictText(std::optional<bool> gradientsMatch) {
+std::string titleOf(const Options& options) {
+    if (options.method == Method::MinCut) {
+        return fmt::format("Min-cut partition, budget {:g},", options.budget);
+    }
+    return options.method == Method::Default ? "Default partition" : "PyTorch's own partition";
+}
+
+std::string_view verdictText(std::optional<bool> gradientsMatch, bool isCompiled) {
     if (!gradientsMatch) {
         return "The gradients were not compared, since the run lacks the values.";
+    }
+    if (isCompiled) {
+        return *gradientsMatch ? "The gradients match the compiled run."
+                               : "The gradients differ from the compiled run.";
     }
     return *gradientsMatch ? "The gradients match the eager run." : "The gradients differ from the eager run.";
 }
@@ -119,10 +133,10 @@ Json summaryJson(const Partition& partition, std::optional<bool> gradientsMatch)
     const std::vector<Finding> findings =
         partition.fault ? std::vector{partition.fault->finding} : std::vector<Finding>();
     return {{"schema", 1},
-            {"method", partition.options.method == Method::Default ? "default" : "min-cut"},
+            {"method", kMethodNames[static_cast<std::size_t>(partition.options.method)]},
             {"budget", partition.options.budget},
             {"joint_nodes", graph.nodes.size()},
-            {"eager_activation_bytes", graph.eagerActivationBytes},
+            {"eager_activation_bytes", graph.eagerModeBytes() ? Json(graph.eagerModeBytes().value_or(0)) : Json()},
             {"activation_bytes", partition.activationBytes},
             {"input_bytes", partition.inputBytes},
             {"eager_peak_bytes", eagerMemory(graph).peak.bytes},
@@ -131,6 +145,8 @@ Json summaryJson(const Partition& partition, std::optional<bool> gradientsMatch)
             {"saved", listOf(savedNodes(partition, false))},
             {"saved_inputs", listOf(savedNodes(partition, true))},
             {"recomputed", listOf(partition.recomputed)},
+            {"regions", regionsJson(*graph.trace)},
+            {"compiler_notices", compilerNoticesJson(*graph.trace)},
             {"gradients_match", gradientsMatch ? Json(*gradientsMatch) : Json()},
             {"findings", findingsJson(*graph.trace, findings)["findings"]}};
 }
@@ -139,18 +155,28 @@ std::string summaryText(const Partition& partition, std::optional<bool> gradient
     const JointGraph& graph = *partition.graph;
     const Trace& trace = *graph.trace;
     const MemoryCurve memory = partitionedMemory(partition);
-    const bool isDefault = partition.options.method == Method::Default;
-    std::string text = fmt::format(
-        "{} of {} at {}: {}\n\n",
-        isDefault ? "Default partition" : fmt::format("Min-cut partition, budget {:g},", partition.options.budget),
-        describeCall(trace, graph.call).text(), locationText(trace, trace.calls[graph.call].stack),
-        counted(graph.nodes.size(), "node"));
+    const bool isReal = partition.options.method == Method::Compiled;
+    std::string text =
+        fmt::format("{} of {} at {}: {}\n\n", titleOf(partition.options), describeCall(trace, graph.call).text(),
+                    locationText(trace, trace.calls[graph.call].stack), counted(graph.nodes.size(), "node"));
     const auto row = [&](std::string_view title, const std::string& eager, const std::string& partitioned) {
         text += fmt::format("  {:<18}{:>10}{:>13}\n", title, eager, partitioned);
     };
-    row("", "eager", "partitioned");
-    row("Saved activations", bytesText(graph.eagerActivationBytes), bytesText(partition.activationBytes));
-    row("Peak memory", bytesText(eagerMemory(graph).peak.bytes), bytesText(memory.peak.bytes));
+    if (graph.isCompiled) {
+        const Partition other = cut(partition.graph, {.method = isReal ? Method::MinCut : Method::Compiled});
+        const Partition& real = isReal ? partition : other;
+        const Partition& own = isReal ? other : partition;
+        const std::optional<std::int64_t> eager = graph.uncompiledBytes;
+        text += fmt::format("  {:<18}{:>10}{:>13}{:>13}\n", "", "eager", "PyTorch", "ours");
+        text += fmt::format("  {:<18}{:>10}{:>13}{:>13}\n", "Saved activations", eager ? bytesText(*eager) : "unknown",
+                            bytesText(real.activationBytes), bytesText(own.activationBytes));
+        text += differencesText(real, own);
+    } else {
+        row("", "eager", "partitioned");
+        row("Saved activations", bytesText(graph.eagerActivationBytes), bytesText(partition.activationBytes));
+        row("Peak memory", bytesText(eagerMemory(graph).peak.bytes), bytesText(memory.peak.bytes));
+    }
+    text += regionsText(trace);
     text += tableOf(partition, "Saved", Fates::InTitle, savedNodes(partition, false), listsAll);
     text += tableOf(partition, "Recomputed", Fates::InTitle, partition.recomputed, listsAll);
     if (listsAll) {
@@ -162,7 +188,7 @@ std::string summaryText(const Partition& partition, std::optional<bool> gradient
     }
     text += sharesText("Saved tensors at the peak, by line", savedByLine(trace, memory));
     text += fmt::format("\nBackward also reads {} of inputs.\n", bytesText(partition.inputBytes));
-    return partition.fault ? text : fmt::format("{}{}\n", text, verdictText(gradientsMatch));
+    return partition.fault ? text : fmt::format("{}{}\n", text, verdictText(gradientsMatch, graph.isCompiled));
 }
 
 } // namespace retrograde::partition

@@ -50,7 +50,7 @@ def test_backward_picks_a_call(run_retrograde, tmp_path):
         (["--backward", "2"], "1 backward call"),
         (["--save", "nothing"], "no node `nothing`"),
         (["--save", "cos", "--drop", "cos"], "two ways"),
-        (["--method", "greedy"], "min-cut or default"),
+        (["--method", "greedy"], "min-cut, default or compiled"),
     ],
 )
 def test_bad_flags_are_refused(run_retrograde, flags, words):
