@@ -9,6 +9,8 @@ retrograde_add_library(window QT
         retrograde::formats
         retrograde::load
         retrograde::partition_view
+        retrograde::ranks_view
+        retrograde::recording
         retrograde::report
         retrograde::shrink
         Qt6::Svg

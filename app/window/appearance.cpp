@@ -37,7 +37,7 @@ public:
             painter.setCompositionMode(QPainter::CompositionMode_SourceIn);
             painter.fillRect(image.rect(), colour);
             painter.end();
-            picture = QPixmap::fromImage(image.mirrored(mirrored_, false));
+            picture = QPixmap::fromImage(image.transformed(QTransform::fromScale(mirrored_ ? -1 : 1, 1)));
             QPixmapCache::insert(key, picture);
         }
         return picture;

@@ -7,6 +7,7 @@
 #include "app/window/welcome_page.h"
 #include "app/window/workbench.h"
 #include "core/analysis/diagnosis/diagnose.h"
+#include "core/analysis/findings/kinds.h"
 #include "core/analysis/stats/stats.h"
 #include "views/graph/graph_panel.h"
 #include "views/overview/overview_panel.h"
@@ -14,6 +15,7 @@
 #include "views/panels/findings_panel.h"
 #include "views/panels/source/source_panel.h"
 #include "views/panels/verdict_bar.h"
+#include "views/ranks/ranks_panel.h"
 
 #include <QBoxLayout>
 #include <QDragEnterEvent>
@@ -108,6 +110,10 @@ void MainWindow::createPages() {
     connect(&workbench_->source(), &SourcePanel::editorRequested, this, &MainWindow::openInEditor);
     connect(workbench_, &Workbench::pageChanged, this,
             [this] { session_.setFollowing(workbench_->currentPage() == &workbench_->overview()); });
+    connect(workbench_, &Workbench::rankRequested, this, [this](int rank) {
+        session_.options().rank = rank;
+        session_.run();
+    });
     connect(verdict_, &VerdictBar::fixRequested, this, &MainWindow::previewFix);
     connect(&workbench_->findings(), &FindingsPanel::fixRequested, this, &MainWindow::previewFix);
     connect(&workbench_->findings(), &FindingsPanel::runFirstRequested, this,
@@ -206,6 +212,9 @@ void MainWindow::showRun() {
             workbench_->reveal(&workbench_->graph());
         } else if (isFirstRun && !isFaulty && stats::isTraining(*document.trace())) {
             workbench_->reveal(&workbench_->overview());
+        }
+        if (isFirstRun && isFaulty && document.findings().front().kind == FindingKind::CollectiveMismatch) {
+            workbench_->reveal(&workbench_->ranks());
         }
         if (isFirstRun) {
             rememberFile();

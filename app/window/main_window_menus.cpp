@@ -149,6 +149,9 @@ void MainWindow::createViewMenu() {
         menu, tr("&Overview"), Qt::CTRL | Qt::Key_H, [this] { workbench_->reveal(&workbench_->overview()); }, isOpen);
     command(menu, tr("&Graph"), Qt::CTRL | Qt::Key_G, [this] { workbench_->reveal(&workbench_->graph()); }, isOpen);
     command(menu, tr("&Memory"), Qt::CTRL | Qt::Key_Y, [this] { workbench_->reveal(&workbench_->memory()); }, isOpen);
+    command(
+        menu, tr("Ran&ks"), Qt::CTRL | Qt::Key_K, [this] { workbench_->reveal(&workbench_->ranks()); },
+        [this] { return workbench_->hasRanks(); });
     command(menu, tr("&Partition"), Qt::CTRL | Qt::Key_P, [this] { showPartition(); }, [this] { return hasRun(); });
     menu->addSeparator();
     constexpr std::string_view kPanelKeys = "123456789LJ";

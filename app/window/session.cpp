@@ -6,6 +6,7 @@
 #include "core/load/formats/file_types.h"
 #include "core/load/formats/files.h"
 #include "core/load/load.h"
+#include "core/load/recording/recording.h"
 #include "core/trace/gap_kind.h"
 #include "views/panels/common/text.h"
 
@@ -19,6 +20,14 @@
 
 namespace retrograde {
 namespace {
+
+/// One rank's file brings those of the others that lie beside it.
+TracePtr runWithJob(const std::string& path, RunOptions options) {
+    if (options.otherFiles.empty()) {
+        options.otherFiles = otherFilesOfJob(path, options);
+    }
+    return runFile(path, options);
+}
 
 using namespace std::chrono_literals;
 
@@ -123,6 +132,8 @@ RunOptions Session::optionsForAnotherFile() const {
         options.inputsPath.clear();
         options.dynamicSizes.clear();
         options.loss.clear();
+        options.otherFiles.clear();
+        options.rank.reset();
     }
     return options;
 }
@@ -138,7 +149,7 @@ void Session::open(const QString& path) {
          gradcheck = gradcheck_](const JobRunner::ProgressPtr& progress) {
             RunOptions watched = options;
             watched.progress = progress;
-            return examined(runFile(file, watched), watched, gradcheck);
+            return examined(runWithJob(file, watched), watched, gradcheck);
         },
         [this, absolute](Run run) {
             adopt(absolute);
@@ -211,7 +222,7 @@ void Session::start(RunOptions options) {
             RunOptions watched = options;
             watched.progress = progress;
             watched.print = [buffer](std::string_view printed) { buffer->append(printed); };
-            return examined(isModel ? runSource(path, text.toStdString(), watched) : runFile(path, watched), watched,
+            return examined(isModel ? runSource(path, text.toStdString(), watched) : runWithJob(path, watched), watched,
                             gradcheck);
         };
     runner_.start(

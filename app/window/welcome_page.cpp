@@ -14,6 +14,7 @@
 #include <QKeyEvent>
 #include <QLabel>
 #include <QPainter>
+#include <QResource>
 
 namespace retrograde {
 namespace {
@@ -90,9 +91,9 @@ private:
 
 const std::vector<Example>& bundledExamples() {
     static const std::vector<Example> examples = [] {
-        QFile index(QStringLiteral(":/examples/index.json"));
-        index.open(QIODevice::ReadOnly);
-        const QJsonArray entries = QJsonDocument::fromJson(index.readAll()).object().value(u"examples").toArray();
+        const QResource index(QStringLiteral(":/examples/index.json"));
+        const QJsonArray entries =
+            QJsonDocument::fromJson(index.uncompressedData()).object().value(u"examples").toArray();
         std::vector<Example> all;
         all.reserve(entries.size());
         for (const auto& entry : entries) {

@@ -15,8 +15,10 @@
 #include "views/panels/source/source_panel.h"
 #include "views/panels/tensor/tensor_panel.h"
 #include "views/panels/variables_panel.h"
+#include "views/ranks/ranks_panel.h"
 
 #include <QBoxLayout>
+#include <QComboBox>
 #include <QDockWidget>
 #include <QEvent>
 #include <QTabWidget>
@@ -37,9 +39,9 @@ QWidget* blankTitleBar() {
 
 Workbench::Workbench(Document& document, ModelText& model)
     : pages_(new QTabWidget), overview_(new OverviewPanel(document)), graph_(new GraphPanel(document)),
-      memory_(new MemoryPanel(document)), source_(new SourcePanel(document, model)),
-      findings_(new FindingsPanel(document)), breakpoints_(new BreakpointsPanel(document)),
-      output_(new QPlainTextEdit) {
+      memory_(new MemoryPanel(document)), ranks_(new RanksPanel(document)), rankBox_(new QComboBox),
+      source_(new SourcePanel(document, model)), findings_(new FindingsPanel(document)),
+      breakpoints_(new BreakpointsPanel(document)), output_(new QPlainTextEdit) {
     setWindowFlags(Qt::Widget);
     setContextMenuPolicy(Qt::NoContextMenu);
     setDockOptions(AllowNestedDocks | AllowTabbedDocks);
@@ -51,6 +53,12 @@ Workbench::Workbench(Document& document, ModelText& model)
     pages_->addTab(overview_, tr("Overview"));
     pages_->addTab(graph_, tr("Graph"));
     pages_->addTab(memory_, tr("Memory"));
+    pages_->addTab(ranks_, tr("Ranks"));
+    rankBox_->setAccessibleName(tr("Rank"));
+    rankBox_->setToolTip(tr("The rank whose run the panels show"));
+    rankBox_->setSizeAdjustPolicy(QComboBox::AdjustToContents);
+    pages_->setCornerWidget(rankBox_);
+    showJob(nullptr);
     pages_->setCurrentWidget(graph_);
     setCentralWidget(pages_);
 
@@ -79,6 +87,9 @@ Workbench::Workbench(Document& document, ModelText& model)
 
 void Workbench::connectPages(Document& document) {
     connect(pages_, &QTabWidget::currentChanged, this, &Workbench::pageChanged);
+    connect(&document, &Document::runChanged, this, [this, &document] { showJob(document.trace()); });
+    connect(ranks_, &RanksPanel::rankRequested, this, &Workbench::rankRequested);
+    connect(rankBox_, &QComboBox::activated, this, [this] { Q_EMIT rankRequested(rankBox_->currentData().toInt()); });
     connect(&document, &Document::graphRequested, this, [this] { reveal(graph_); });
     connect(&document, &Document::findingChanged, this, [this] { pages_->setCurrentWidget(graph_); });
     connect(overview_, &OverviewPanel::memoryRequested, this, [this] { reveal(memory_); });
@@ -87,6 +98,23 @@ void Workbench::connectPages(Document& document) {
             bringToFront(dock("tensor")->widget());
         }
     });
+}
+
+void Workbench::showJob(const TracePtr& trace) {
+    const bool hasRanks = trace && trace->job && trace->rank;
+    rankBox_->clear();
+    for (const auto& process : hasRanks ? trace->job->processes : decltype(Job::processes)()) {
+        if (const std::optional<int> rank = process->rank) {
+            rankBox_->addItem(tr("Rank %1").arg(*rank), *rank);
+        }
+    }
+    rankBox_->setCurrentIndex(hasRanks ? rankBox_->findData(trace->rank.value_or(0)) : -1);
+    rankBox_->setVisible(hasRanks);
+    pages_->setTabVisible(pages_->indexOf(ranks_), hasRanks);
+}
+
+bool Workbench::hasRanks() const {
+    return pages_->isTabVisible(pages_->indexOf(ranks_));
 }
 
 QWidget* Workbench::currentPage() const {

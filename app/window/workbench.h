@@ -4,6 +4,7 @@
 
 #include <QMainWindow>
 
+class QComboBox;
 class QPlainTextEdit;
 class QTabWidget;
 
@@ -15,9 +16,10 @@ class GraphPanel;
 class MemoryPanel;
 class ModelText;
 class OverviewPanel;
+class RanksPanel;
 class SourcePanel;
 
-/// The overview, the graph and the memory as pages, with the panels docked around them.
+/// The overview, the graph, the memory and the ranks as pages, with the panels docked around them.
 class Workbench : public QMainWindow {
     Q_OBJECT
 
@@ -26,6 +28,7 @@ public:
 
     OverviewPanel& overview() const { return *overview_; }
     MemoryPanel& memory() const { return *memory_; }
+    RanksPanel& ranks() const { return *ranks_; }
     GraphPanel& graph() const { return *graph_; }
     SourcePanel& source() const { return *source_; }
     FindingsPanel& findings() const { return *findings_; }
@@ -37,6 +40,8 @@ public:
     /// Brings a panel or a page to the front and gives it the keyboard.
     void reveal(QWidget* panel);
     QWidget* currentPage() const;
+    /// Whether the run is one rank's of a job.
+    bool hasRanks() const;
     /// Gives all the room to the panel or page that has the keyboard, or gives it back.
     void toggleMaximised();
 
@@ -48,9 +53,11 @@ public:
 
 Q_SIGNALS:
     void pageChanged();
+    void rankRequested(int rank);
 
 private:
     void connectPages(Document& document);
+    void showJob(const TracePtr& trace);
     void bringToFront(QWidget* panel);
     void leaveMaximised();
     bool event(QEvent* event) override;
@@ -64,6 +71,8 @@ private:
     OverviewPanel* overview_;
     GraphPanel* graph_;
     MemoryPanel* memory_;
+    RanksPanel* ranks_;
+    QComboBox* rankBox_;
     SourcePanel* source_;
     FindingsPanel* findings_;
     BreakpointsPanel* breakpoints_;

@@ -1,12 +1,14 @@
 #include "views/graph/labels.h"
 
 #include "core/analysis/findings/queries.h"
+#include "core/analysis/findings/regions.h"
 #include "core/analysis/findings/wording.h"
 #include "core/trace/iterations.h"
 
 #include <QRegularExpression>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <unordered_map>
@@ -69,7 +71,7 @@ std::string titleOf(const Outline& outline, Place place) {
     case Unit::Kind::Op:
         return opName(name);
     case Unit::Kind::Function:
-        return name.str() + ".apply";
+        return unit.region ? "torch.compile" : name.str() + ".apply";
     case Unit::Kind::Input:
         return tailOf(tensorLabel(outline.trace, TensorId(unit.id)));
     case Unit::Kind::Action:
@@ -156,6 +158,15 @@ Box boxFor(const Outline& outline, Place place) {
         if (slots.size() > kMostChips) {
             box.chips << QStringLiteral("+%1").arg(slots.size() - kMostChips);
         }
+    }
+    if (const Region* region = unit.kind == Unit::Kind::Function ? regionOf(outline.trace, unit.region) : nullptr;
+        region != nullptr && region->ending) {
+        addNote(box, 0, Role::Context,
+                "graph break at " + locationText(outline.trace, region->ending->stack) + ": " + region->ending->reason);
+    }
+    if (const RegionOp compiled = unit.isCompiledBackward ? regionOpOf(outline.trace, OpId(unit.id)) : RegionOp();
+        compiled && !compiled.op->isDerivative) {
+        box.detail += QStringLiteral(" · recomputed");
     }
     return box;
 }

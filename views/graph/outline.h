@@ -24,11 +24,15 @@ struct Unit {
     EventId time;
     /// The running node inside which it happened.
     RunId run;
+    /// The call of the compiled region whose forward it is part of, or which it is.
+    FunctionId region;
     OpFamily family = OpFamily::Other;
     /// It is one of the many ops that a library's optimizer or clip makes.
     bool isLibraryUpdate = false;
     /// Leaves and constants are drawn where they are first used, not where they were made.
     bool floats = false;
+    /// An op of a compiled region's backward graph.
+    bool isCompiledBackward = false;
     int scope = 0;
 
     bool has(Side side) const { return side == Side::Forward ? kind != Kind::None : node || call; }
@@ -65,6 +69,7 @@ struct Scope {
         Round,     ///< Of any other loop.
         Phase,     ///< An update or an evaluation.
         Range,
+        Region, ///< The forward graph of a compiled region.
         Nested,
         Derivative,
         Leaves,
@@ -128,6 +133,14 @@ struct Outline {
 
 /// Those of the outline that is made by default, in order.
 std::vector<IterationId> iterationsToDraw(const Trace& trace, const Finding* finding);
+
+/// An entry of one of the outline's `unitOf` tables, or -1 for an id that is none.
+inline int lookUp(const std::vector<int>& table, std::uint32_t index) {
+    return index < table.size() ? table[index] : -1;
+}
+
+/// Fills in the units, their links and tables, `story` and `focus`.
+void findUnits(Outline& outline);
 
 /// Finds the modules, loop iterations and nested calls, and fills in `order`, `scopes` and each unit's scope.
 void findScopes(Outline& outline);

@@ -31,6 +31,9 @@ public:
 
     void run() {
         inviteStory();
+        for (std::size_t unit = 0; unit < guests_.size() && folding_.mode == Mode::Backward; ++unit) {
+            guests_[unit] = guests_[unit] || outline_.units[unit].isCompiledBackward;
+        }
         countRows();
         isSmall_ = rowsIn(0) <= kSmallGraph;
         if (!isSmall_ && !folding_.showsViews) {
@@ -65,6 +68,9 @@ private:
     }
 
     bool isDrawn(int unit, Side side) const {
+        if (outline_.units[unit].isCompiledBackward && folding_.mode == Mode::Forward && !guests_[unit]) {
+            return false;
+        }
         return outline_.units[unit].has(side) && (shows(folding_.mode, side) || guests_[unit]) &&
                (folding_.kept.empty() || folding_.kept[unit]) && !views_.has(unit);
     }
@@ -92,7 +98,7 @@ private:
 
     bool deservesFrame(int scope) const {
         const Scope& own = scopes_[scope];
-        if (own.kind == Scope::Kind::Nested) {
+        if (own.kind == Scope::Kind::Nested || own.kind == Scope::Kind::Region) {
             return true;
         }
         int least = 1;
@@ -187,7 +193,9 @@ private:
     int boxCount() const { return static_cast<int>(scene_.boxes.size()); }
 
     void addBox(Box box, Picture::Subject subject, bool hasTwin) {
-        box.column = folding_.mode == Mode::Both && subject.place.side == Side::Backward ? 1 : 0;
+        const bool isBackward =
+            subject.place.side == Side::Backward || outline_.units[subject.place.unit].isCompiledBackward;
+        box.column = folding_.mode == Mode::Both && isBackward ? 1 : 0;
         box.besidePrevious = hasTwin;
         scene_.boxes.push_back(std::move(box));
         picture_.subjects.push_back(subject);

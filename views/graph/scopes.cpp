@@ -7,11 +7,12 @@
 
 #include "views/graph/outline.h"
 
+#include "core/analysis/findings/regions.h"
 #include "core/analysis/inspection/modules.h"
 #include "core/trace/iterations.h"
 #include "views/document/document.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <numeric>
@@ -70,7 +71,13 @@ public:
         }
         for (int scope = 0; scope < std::ssize(drafts_); ++scope) {
             if (drafts_[scope].kind != Scope::Kind::Range && drafts_[scope].kind != Scope::Kind::Derivative) {
-                findLoops(scope);
+                // A compiled graph visits a line in no order that would tell of a loop.
+                if (std::ranges::none_of(drafts_[scope].members, [&](Member member) {
+                        return !member.isScope &&
+                               (units_[member.index].region || units_[member.index].isCompiledBackward);
+                    })) {
+                    findLoops(scope);
+                }
                 gatherSiblings(scope);
             }
         }
@@ -128,7 +135,33 @@ private:
                 open_[call.outer] = {nested_.back().second};
             }
         }
+        for (const Unit& unit : units_) {
+            if (unit.isCompiledBackward && !open_.contains(unit.run)) {
+                nested_.emplace_back(
+                    unit.run,
+                    addDraft({Scope::Kind::Nested,
+                              "backward of " + regionTitle(trace_.nodes[trace_.runs[unit.run].node].function)}));
+                open_[unit.run] = {nested_.back().second};
+            }
+        }
         open_[RunId()] = {0};
+    }
+
+    std::string regionTitle(FunctionId function) const {
+        const Region* region = regionOf(trace_, function);
+        return region != nullptr && !region->name.empty() ? "compiled " + region->name.str() : "compiled region";
+    }
+
+    /// The scopes that are open within a region, whose own is opened where its Function is.
+    std::vector<int>& pathInRegion(int unit, int parent) {
+        const FunctionId function = units_[unit].region;
+        const auto [entry, isNew] = regions_.try_emplace(function);
+        if (isNew) {
+            entry->second = {addDraft({Scope::Kind::Region, regionTitle(function), regionTitle(function), -1,
+                                       keys_[unit], units_[unit].stack})};
+            adopt(parent, {true, entry->second.front()});
+        }
+        return entry->second;
     }
 
     bool spansIterations() const {
@@ -180,8 +213,10 @@ private:
     void addToModule(int unit) {
         const RunId run = units_[unit].run;
         const auto context = open_.find(run);
-        std::vector<int>& path = context == open_.end() ? open_[RunId()] : context->second;
+        std::vector<int>& outer = context == open_.end() ? open_[RunId()] : context->second;
         const bool isDerivative = context == open_.end() && units_[unit].node;
+        const FunctionId region = units_[unit].region;
+        std::vector<int>& path = regions_.contains(region) ? regions_[region] : outer;
         const std::string_view module =
             isDerivative ? "made by backward" : std::string_view(trace_.sources().moduleOf(units_[unit].stack).str());
         while (path.size() > 1 && !isWithin(module, drafts_[path.back()].title)) {
@@ -196,7 +231,7 @@ private:
             adopt(path.back(), {true, scope});
             path.push_back(scope);
         }
-        adopt(path.back(), {false, unit});
+        adopt(region ? pathInRegion(unit, path.back()).back() : path.back(), {false, unit});
     }
 
     void findLoops(int scope) {
@@ -402,6 +437,7 @@ private:
     std::vector<Draft> drafts_;
     /// For the top level and for each node that makes a nested call, the scopes that are open, outermost first.
     std::unordered_map<RunId, std::vector<int>> open_;
+    std::unordered_map<FunctionId, std::vector<int>> regions_;
     std::vector<std::pair<RunId, int>> nested_;
     IterationId iteration_;
     int iterationScope_ = 0;

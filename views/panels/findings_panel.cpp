@@ -186,9 +186,9 @@ QString FindingsPanel::runHtml() const {
         html +=
             paragraph(replay->agrees ? coloured(theme.green.ink, tr("✓ The replay agrees with what PyTorch did."))
                                      : coloured(theme.amber.ink, tr("▲ The replay differs from what PyTorch did.")));
-        if (replay->gradientError) {
-            html += paragraph(tr("Its gradients differ from the recorded ones by %1, relatively.")
-                                  .arg(numberText(*replay->gradientError, 2)));
+        if (replay->worstGradientError) {
+            html += paragraph(tr("Its gradients differ from the recorded ones by at most %1, relatively.")
+                                  .arg(numberText(*replay->worstGradientError, 2)));
         }
         if (!replay->opaqueOps.empty()) {
             html += paragraph(tr("Taken from the recording and not computed: %1.")

@@ -104,6 +104,8 @@ void clickRow(const TablePanel& panel, int row) {
 }
 
 /// Every panel on one document, all in view, with the model tester on every model.
+} // namespace
+
 struct Desk {
     Desk() {
         auto* grid = new QGridLayout(&window);
@@ -167,8 +169,6 @@ struct Desk {
     TensorPanel* tensor = new TensorPanel(document);
     TimelineStrip* timeline = new TimelineStrip(document);
 };
-
-} // namespace
 
 class PanelsTest : public QObject {
     Q_OBJECT
@@ -238,6 +238,22 @@ private Q_SLOTS:
         QTRY_VERIFY(shownText(*named<QLabel>(*view, "Statistics")).startsWith("Saved"));
         const Array saved = parseNpy(readFile(path, INT64_MAX), path);
         QVERIFY(saved.sizes == Shape({2, 3, 2, 2}) && saved.at(23) == 23 && std::isnan(saved.at(19)));
+    }
+
+    void aComplexTensorShowsBothParts() {
+        Desk desk;
+        desk.run("import torch\nz = torch.complex(torch.tensor([3.0, 0.0]), torch.tensor([-4.0, 2.0])).conj()\n");
+        auto* view = desk.tensor->findChild<TensorView*>();
+        QCOMPARE(rowsOf(*desk.tensor), "3+4j\n0-2j");
+        const QString figures = shownText(*named<QLabel>(*view, "Statistics"));
+        QVERIFY2(figures.contains("min 2") && figures.contains("max 5") && figures.contains("zeros 0"),
+                 qPrintable(figures));
+
+        const QTemporaryDir folder;
+        const std::string path = folder.filePath("z.npy").toStdString();
+        view->save(toQString(path));
+        QTRY_VERIFY(shownText(*named<QLabel>(*view, "Statistics")).startsWith("Saved"));
+        QCOMPARE(parseNpy(readFile(path, INT64_MAX), path).toDoubles(), (std::vector<double>{3, 4, 0, -2}));
     }
 
     void aPinnedTensorOutlastsSteps() {

@@ -306,7 +306,7 @@ QString SourcePanel::describe(const QString& name, int line) const {
         constexpr std::int64_t kShownElements = 6;
         QStringList elements;
         for (std::int64_t i = 0; i < std::min(values.numel(), kShownElements); ++i) {
-            elements << numberText(values.at(i));
+            elements << toQString(elementText(values, i, 4));
         }
         lines << elements.join(QStringLiteral(", ")) +
                      (values.numel() > kShownElements ? QStringLiteral(", …") : QString());

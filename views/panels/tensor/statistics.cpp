@@ -49,6 +49,9 @@ bool isMoreStriking(double value, double than) {
 } // namespace
 
 Statistics statisticsOf(const Array& array, const Progress* progress) {
+    if (isComplex(array.dtype)) {
+        return statisticsOf(magnitudesOf(array), progress);
+    }
     Statistics s;
     double squares = 0;
     double spread = 0;
@@ -99,6 +102,9 @@ std::vector<std::int64_t> histogramOf(const Array& array, const Statistics& stat
 }
 
 Array changeBetween(const Array& before, const Array& after, const Progress* progress) {
+    if (isComplex(after.dtype) || isComplex(before.dtype)) {
+        return magnitudesOf(after, &before);
+    }
     Array change = Array::empty(after.sizes, DType::Float64);
     auto* next = change.mutableData<double>();
     forEachValue(before, progress, [&](double value) { *next++ = value; });

@@ -24,6 +24,7 @@ struct Statistics {
 };
 
 // These need an array with values, and throw Cancelled when `progress` says so.
+/// Of a complex array, those of its magnitudes. The other measures take real arrays.
 Statistics statisticsOf(const Array& array, const Progress* progress = nullptr);
 /// The row-major position of the first NaN, or with none of the first Inf.
 std::optional<std::int64_t> firstNonFinite(const Array& array, const Statistics& statistics,
@@ -31,7 +32,7 @@ std::optional<std::int64_t> firstNonFinite(const Array& array, const Statistics&
 /// Counts of the finite elements in equal bins from the minimum to the maximum.
 std::vector<std::int64_t> histogramOf(const Array& array, const Statistics& statistics, int bins,
                                       const Progress* progress = nullptr);
-/// `after - before`, as float64. Equal elements give zero, even if both are NaN or Inf.
+/// `after - before`, as float64. Equal elements give zero, even if both are NaN or Inf. If complex, its magnitude.
 Array changeBetween(const Array& before, const Array& after, const Progress* progress = nullptr);
 
 /// A matrix shrunk to fit, in which each cell has the most striking of the elements that it stands for.

@@ -19,11 +19,12 @@ Shape leadingIndex(const Shape& sizes, std::int64_t slice) {
     return index;
 }
 
-QString elementText(const Array& array, std::int64_t position, int digits) {
+QString valueText(const Array& array, std::int64_t position, int digits) {
     if (array.dtype == DType::Bool) {
         return array.integerAt(position) != 0 ? QStringLiteral("True") : QStringLiteral("False");
     }
-    return isInteger(array.dtype) ? QString::number(array.integerAt(position)) : numberText(array.at(position), digits);
+    return isInteger(array.dtype) ? QString::number(array.integerAt(position))
+                                  : toQString(elementText(array, position, digits));
 }
 
 int shownSide(const Array& matrix, std::size_t dim) {
@@ -73,14 +74,15 @@ bool TensorModel::isChanged(std::int64_t position) const {
     if (!before_.hasValues()) {
         return false;
     }
-    const double before = before_.at(position);
-    const double now = matrix_.at(position);
-    return before != now && !(std::isnan(before) && std::isnan(now));
+    const auto differ = [](double a, double b) { return a != b && !(std::isnan(a) && std::isnan(b)); };
+    const std::complex<double> before = before_.complexAt(position);
+    const std::complex<double> now = matrix_.complexAt(position);
+    return differ(before.real(), now.real()) || differ(before.imag(), now.imag());
 }
 
 QString TensorModel::cellText(std::int64_t position, int digits) const {
-    const QString now = elementText(matrix_, position, digits);
-    return isChanged(position) ? tr("%1 → %2").arg(elementText(before_, position, digits), now) : now;
+    const QString now = valueText(matrix_, position, digits);
+    return isChanged(position) ? tr("%1 → %2").arg(valueText(before_, position, digits), now) : now;
 }
 
 QVariant TensorModel::data(const QModelIndex& index, int role) const {
@@ -92,11 +94,11 @@ QVariant TensorModel::data(const QModelIndex& index, int role) const {
     case Qt::DisplayRole:
         return cellText(position, 4);
     case Qt::ToolTipRole:
-        return cellText(position, matrix_.dtype == DType::Float64 ? 17 : 9);
+        return cellText(position, realTypeOf(matrix_.dtype) == DType::Float64 ? 17 : 9);
     case Qt::TextAlignmentRole:
         return static_cast<int>(Qt::AlignRight | Qt::AlignVCenter);
     case Qt::BackgroundRole:
-        if (!std::isfinite(matrix_.at(position))) {
+        if (!std::isfinite(std::abs(matrix_.complexAt(position)))) {
             return Theme::of(view_->palette()).red.fill;
         }
         return isChanged(position) ? Theme::of(view_->palette()).amber.fill : Theme::of(view_->palette()).base;

@@ -184,16 +184,17 @@ void TensorView::redraw() {
         return;
     }
     indexBar_->setVisible(leadingDimensions(values_.sizes) > 0 && form() != Form::Histogram);
-    const int characters = before_.hasValues() ? 24 : 11;
+    const int characters = (before_.hasValues() ? 24 : 11) * (isComplex(values_.dtype) ? 7 : 4) / 4;
     table_->horizontalHeader()->setDefaultSectionSize(characters * fontMetrics().horizontalAdvance(u'0') + 6);
     model_->setMatrix(sliceOf(values_, slice()), before_.hasValues() ? sliceOf(before_, slice()) : Array());
     pages_->setCurrentIndex(form_->currentIndex());
 
     const auto work = [values = values_, before = before_, form = form(),
                        slice = slice()](const JobRunner::ProgressPtr& progress) {
-        Measured measured{.statistics = statisticsOf(values, progress.get())};
-        measured.firstNonFinite = firstNonFinite(values, measured.statistics, progress.get());
-        const Array charted = before.hasValues() ? changeBetween(before, values, progress.get()) : values;
+        const Array real = isComplex(values.dtype) ? magnitudesOf(values) : values;
+        Measured measured{.statistics = statisticsOf(real, progress.get())};
+        measured.firstNonFinite = firstNonFinite(real, measured.statistics, progress.get());
+        const Array charted = before.hasValues() ? changeBetween(before, values, progress.get()) : real;
         if (before.hasValues()) {
             measured.change = statisticsOf(charted, progress.get());
         }
@@ -296,11 +297,12 @@ void TensorView::showMeasured(Measured measured) {
         return pattern.arg((alarming ? theme.red.ink : theme.mutedText).name(), name, value);
     };
     const auto finite = [&](double value) { return s.finiteCount > 0 ? numberText(value) : QStringLiteral("–"); };
-    QString html = figure(tr("min"), finite(s.min)) + figure(tr("max"), finite(s.max)) +
-                   figure(tr("norm"), numberText(s.norm)) + figure(tr("mean"), finite(s.mean)) +
-                   figure(tr("std"), finite(s.deviation)) + figure(tr("zeros"), countText(s.zeroCount)) +
-                   figure(tr("NaN"), countText(s.nanCount), s.nanCount > 0) +
-                   figure(tr("Inf"), countText(s.infCount), s.infCount > 0);
+    QString html = isComplex(values_.dtype) ? figure(tr("Magnitudes:"), {}) : QString();
+    html += figure(tr("min"), finite(s.min)) + figure(tr("max"), finite(s.max)) +
+            figure(tr("norm"), numberText(s.norm)) + figure(tr("mean"), finite(s.mean)) +
+            figure(tr("std"), finite(s.deviation)) + figure(tr("zeros"), countText(s.zeroCount)) +
+            figure(tr("NaN"), countText(s.nanCount), s.nanCount > 0) +
+            figure(tr("Inf"), countText(s.infCount), s.infCount > 0);
     if (measured.change) {
         const std::int64_t elements = s.finiteCount + s.nanCount + s.infCount;
         html += figure(tr("changed"), tr("%1 of %2").arg(countText(elements - charted.zeroCount), countText(elements)));
