@@ -2,7 +2,15 @@
 #include "app/cli/run_options.h"
 #include "app/window/application.h"
 
+#ifdef RETROGRADE_MIMALLOC
+#include <mimalloc.h>
+#endif
+
 int main(int argc, char** argv) {
+#ifdef RETROGRADE_MIMALLOC
+    // A long run otherwise spends up to half of its time in page faults.
+    mi_option_enable(mi_option_large_os_pages);
+#endif
     using namespace retrograde;
     return cli::runCommandLine(argc, argv, [&](const cli::Invocation& invocation) {
         if (!hasDisplay()) {

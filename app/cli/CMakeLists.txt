@@ -8,6 +8,7 @@ retrograde_add_library(cli QT
         retrograde::formats
         retrograde::load
         retrograde::partition
+        retrograde::recording
         retrograde::report
         Qt6::Gui
         retrograde::recorder

@@ -23,8 +23,9 @@ Command checkCommand() {
     return {
         .name = "check",
         .summary = "Run a file and print its findings",
-        .details = "Exits with 1 if there is an error or a warning, and with 2 if the file cannot be used.",
-        .positionals = {filePositional()},
+        .details = "Exits with 1 if there is an error or a warning, and with 2 if the file cannot be used. The files "
+                   "of a job's ranks give one verdict.",
+        .positionals = {filePositional(), otherFilesPositional()},
         .options = {{"--json", "", "Print the findings as JSON"}, gradcheckOption(), ignoreOption()},
         .run = check,
     };

@@ -43,6 +43,7 @@ struct Positional {
     bool required = true;
     /// Takes all that remains, options included. No option may then follow the first positional.
     bool takesRest = false;
+    bool repeatable = false;
 };
 
 /// What the user gave, by the name of the option ("--seed") or positional ("FILE").

@@ -8,6 +8,7 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <QFileInfo>
 
 #include <cerrno>
 #include <cstring>
@@ -33,8 +34,10 @@ void declare(CLI::App& parser, const Command& command) {
     for (const Positional& positional : command.positionals) {
         CLI::Option* added = parser.add_option(positional.name, CLI::callback_t(), positional.help);
         added->required(positional.required);
-        if (positional.takesRest) {
+        if (positional.takesRest || positional.repeatable) {
             added->expected(0, -1)->allow_extra_args()->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+        }
+        if (positional.takesRest) {
             parser.positionals_at_end();
         }
     }
@@ -108,15 +111,18 @@ int runCommandLine(int argc, const char* const* argv, const Action& openWindow) 
         }
         parser.footer(list + "\n" + command.details);
     }
+    // Any other first word would pass for the first file of a job.
+    if (named == nullptr && argc > 2 && argv[1][0] != '-' && std::strchr(argv[1], '.') == nullptr &&
+        !QFileInfo::exists(QString::fromLocal8Bit(argv[1]))) {
+        return refuse(title + ": there is no command '" + argv[1] + "'\nTry '" + title + " --help'.");
+    }
     try {
         const int skipped = named != nullptr ? 1 : 0;
         parser.parse(argc - skipped, argv + skipped);
     } catch (const CLI::Success& request) {
         return parser.exit(request);
     } catch (const CLI::ParseError& error) {
-        const bool misspelt = named == nullptr && argc > 2 && argv[1][0] != '-' && std::strchr(argv[1], '.') == nullptr;
-        const std::string reason = misspelt ? "there is no command '" + std::string(argv[1]) + "'" : error.what();
-        return refuse(title + ": " + reason + "\nTry '" + title + " --help'.");
+        return refuse(title + ": " + error.what() + "\nTry '" + title + " --help'.");
     }
 
     const Action& action = named != nullptr ? command.run : openWindow;

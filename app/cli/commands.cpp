@@ -1,5 +1,7 @@
 #include "app/cli/commands.h"
 
+#include "app/cli/run_options.h"
+
 namespace retrograde::cli {
 
 const std::vector<Command>& commands() {
@@ -24,7 +26,9 @@ Command openCommand() {
         .summary = "A debugger for PyTorch's autograd graphs",
         .details = "With no command, opens FILE in the window, or offers the bundled examples. "
                    "The commands need no display; 'retrograde COMMAND --help' describes each one.",
-        .positionals = {{"FILE", "A model file (.py), a recording (.rgz), a .pt2 or an .onnx", false}},
+        .positionals = {{"FILE", "A model file (.py), a recording (.rgz), a .pt2 or an .onnx", false},
+                        otherFilesPositional()},
+        .options = {rankOption()},
     };
 }
 

@@ -47,8 +47,10 @@ AnalysisOptions analysisOptionsFrom(const Invocation& invocation) {
     return options;
 }
 
-Examination examine(const std::string& path, const Invocation& invocation, const std::shared_ptr<Progress>& progress) {
+Examination examine(const std::string& path, const Invocation& invocation, const std::shared_ptr<Progress>& progress,
+                    const std::vector<std::string>& otherFiles) {
     RunOptions run = runOptionsFrom(invocation);
+    run.otherFiles.insert(run.otherFiles.end(), otherFiles.begin(), otherFiles.end());
     AnalysisOptions analysis = analysisOptionsFrom(invocation);
     run.progress = progress;
     analysis.engine.progress = progress;

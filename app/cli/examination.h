@@ -22,7 +22,7 @@ AnalysisOptions analysisOptionsFrom(const Invocation& invocation);
 
 /// Runs a file under the invocation's run options, diagnoses it and tries fixes.
 Examination examine(const std::string& path, const Invocation& invocation,
-                    const std::shared_ptr<Progress>& progress = {});
+                    const std::shared_ptr<Progress>& progress = {}, const std::vector<std::string>& otherFiles = {});
 
 /// Colour and width as suit a stream.
 TerminalStyle styleFor(std::FILE* stream);

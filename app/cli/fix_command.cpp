@@ -9,8 +9,10 @@
 #include "core/analysis/findings/wording.h"
 #include "core/analysis/fixes/plan.h"
 #include "core/load/input_error.h"
+#include "core/load/recording/recording.h"
+#include "core/trace/job.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <unistd.h>
 
@@ -140,7 +142,8 @@ int fix(const Invocation& invocation) {
     trial::CheckedRun run;
     try {
         if (invocation.has("--from")) {
-            Examination recorded = examine(invocation.text("--from"), invocation, options.progress);
+            Examination recorded = examine(invocation.text("--from"), invocation, options.progress,
+                                           otherFilesOfJob(invocation.text("--from")));
             run = trials.resume({std::move(recorded.trace), std::move(recorded.findings)});
         } else {
             run = trials.record();
@@ -169,7 +172,11 @@ std::string howToVerify(const Trace& trace, const std::vector<Finding>& findings
     if (std::ranges::none_of(findings, [&](const Finding& each) { return std::ranges::any_of(each.fixes, canTry); })) {
         return {};
     }
-    const std::string command = trial::commandText(trial::recordedJob(trace).job);
+    const trial::RecordedJob recorded = trial::recordedJob(trace);
+    std::string command = trial::commandText(recorded.job);
+    if (recorded.needsLauncher && trace.job) {
+        command = fmt::format("-- torchrun --nproc-per-node {} {}", trace.job->worldSize, command);
+    }
     return fmt::format("To verify a patch under your PyTorch, run: retrograde fix {}--from {} {}\n",
                        python.empty() ? "" : "--python " + trial::shellWord(python) + " ", trial::shellWord(trace.path),
                        command.empty() ? "SCRIPT" : command);

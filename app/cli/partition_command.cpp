@@ -21,13 +21,15 @@ Options methodFrom(const Invocation& invocation) {
         throw UsageError("--budget must be from 0 to 1, but is " + invocation.text("--budget"));
     }
     const std::string method = invocation.text("--method", "min-cut");
-    if (method != "min-cut" && method != "default") {
-        throw UsageError("--method must be min-cut or default, but is " + method);
+    if (method != "min-cut" && method != "default" && method != "compiled") {
+        throw UsageError("--method must be min-cut, default or compiled, but is " + method);
     }
-    if (method == "default" && invocation.has("--budget")) {
+    if (method != "min-cut" && invocation.has("--budget")) {
         throw UsageError("--budget applies to --method min-cut only");
     }
-    options.method = method == "default" ? Method::Default : Method::MinCut;
+    if (method != "min-cut") {
+        options.method = method == "default" ? Method::Default : Method::Compiled;
+    }
     return options;
 }
 
@@ -67,6 +69,12 @@ int printPartition(const Invocation& invocation) {
     try {
         const JointGraphPtr graph = buildJointGraph(trace, callNumbered(*trace, ordinal));
         options.pins = pinsFrom(invocation, *graph);
+        if (graph->isCompiled && !invocation.has("--method") && !invocation.has("--budget") && options.pins.empty()) {
+            options.method = Method::Compiled;
+        }
+        if (options.method == Method::Compiled && !graph->isCompiled) {
+            throw UsageError("--method is compiled, but this backward call goes through no recorded region");
+        }
         const Partition result = cut(graph, options);
         const std::optional<bool> match = result.fault ? std::nullopt : gradientsMatch(result, run);
         if (invocation.has("--json")) {
@@ -88,13 +96,16 @@ Command partitionCommand() {
         .name = "partition",
         .summary = "Show what a min-cut partition saves and recomputes",
         .details = "Splits one backward call and the forward ops that feed it as torch.compile would, runs the two "
-                   "graphs, and compares their gradients with the eager run. Exits with 1 if the pins leave no cut "
+                   "graphs, and compares their gradients with the eager run. For a compiled run it shows the cut that "
+                   "PyTorch made; a budget or a pin asks for ours. Exits with 1 if the pins leave no cut "
                    "that works.",
         .positionals = {filePositional()},
         .options = {{"--json", "", "Print the partition as JSON"},
                     {"--all", "", "List every node"},
                     {"--budget", "X", "The share of activation memory to keep, from 0 to 1 (default: 1)"},
-                    {"--method", "NAME", "min-cut, or default, which recomputes nothing (default: min-cut)"},
+                    {"--method", "NAME",
+                     "min-cut; default, which recomputes nothing; or compiled, PyTorch's own (default: compiled if "
+                     "there is one)"},
                     {"--backward", "N", "The Nth outermost backward call, counting from 1 (default: the last)"},
                     {.name = "--save", .value = "NODE", .help = "Pin a node as saved", .repeatable = true},
                     {.name = "--recompute", .value = "NODE", .help = "Pin a node as recomputed", .repeatable = true},

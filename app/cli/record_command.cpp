@@ -6,9 +6,12 @@
 #include "app/cli/progress_note.h"
 #include "app/recorder/launcher.h"
 #include "core/load/input_error.h"
+#include "core/load/recording/recording.h"
+#include "core/trace/job.h"
 
 #include <QFile>
 
+#include <algorithm>
 #include <filesystem>
 
 namespace retrograde::cli {
@@ -40,13 +43,30 @@ recorder::Request requestFrom(const Invocation& invocation) {
 /// The script has ended, so a long silence would look like a hang.
 Examination examineWithNote(const std::string& recording, const Invocation& invocation) {
     const ProgressNote note("retrograde: checking " + recording);
-    return examine(recording, invocation, note.progress());
+    return examine(recording, invocation, note.progress(), otherFilesOfJob(recording));
+}
+
+/// Under torchrun every rank has a `record` of its own. The last to finish speaks for the job; and one that has failed
+/// speaks at once, as the launcher is about to end the others.
+bool isOurTurn(const Job& job, const std::string& path) {
+    const auto own = std::ranges::find(job.processes, path, [](const auto& each) { return each->path; });
+    if (own == job.processes.end() || !qEnvironmentVariableIsSet("RANK") || (*own)->ending == Process::Ending::Failed) {
+        return true;
+    }
+    return job.missingRanks().empty() && std::ranges::none_of(job.processes, [&](const auto& other) {
+               return other->ending == Process::Ending::Unknown || other->written > (*own)->written;
+           });
 }
 
 /// Whatever goes wrong here, the exit status stays the script's.
 void printVerdict(const std::string& shown, const Invocation& invocation) {
     try {
         const auto [trace, findings] = examineWithNote(shown, invocation);
+        if (trace->job && !isOurTurn(*trace->job, shown)) {
+            write(stderr, "retrograde: wrote " + shown +
+                              ". For the job's verdict, give the files of all ranks to: retrograde check\n");
+            return;
+        }
         write(stderr, "\n" + renderFindings(*trace, findings, styleFor(stderr)));
         write(stderr, howToVerify(*trace, findings, invocation.text("--python")));
     } catch (const std::exception& error) {
@@ -75,6 +95,9 @@ ChildExit recordAndDiagnose(const Invocation& invocation) {
             const std::string older = QFile::exists(launch.output()) ? "; " + shown + " is from an earlier run" : "";
             write(stderr, "retrograde: " + command[0] + " ended without writing a recording" + older + "\n");
         }
+    } else if (exit.signal != 0 && qEnvironmentVariableIsSet("RANK")) {
+        // A launcher that stops its job must not be kept waiting.
+        write(stderr, "retrograde: wrote " + shown + "\n");
     } else if (!invocation.has("--no-check")) {
         printVerdict(shown, invocation);
     }
@@ -92,7 +115,8 @@ Command recordCommand() {
         .name = "record",
         .summary = "Run a script under your own PyTorch, record it and print the verdict",
         .details = "The script runs unchanged, and its exit status is this command's. The verdict goes to standard "
-                   "error. Under torchrun each rank writes NAME.rankN.rgz. A recording contains source code and "
+                   "error. Each rank, and each child process that trains, writes a file of its own beside it. A "
+                   "recording contains source code and "
                    "tensor values.",
         .positionals = {{"SCRIPT", "The Python script to run"}, {"ARG", "The script's own arguments", false, true}},
         .options = {{"--python", "EXE", "The interpreter, with PyTorch 2.6 or later (default: python on PATH)"},

@@ -71,8 +71,9 @@ Command reportCommand() {
         .summary = "Write a report to send or to paste into an issue",
         .details = "The extension of OUT picks the format: html, md, json, sarif or pdf for the whole diagnosis, and "
                    "svg, png or dot for the graph. A failed write leaves an existing file as it was.",
-        .positionals = {filePositional()},
-        .options = {{.name = "--output",
+        .positionals = {filePositional(), otherFilesPositional()},
+        .options = {rankOption(),
+                    {.name = "--output",
                      .value = "OUT",
                      .help = "The report to write; may be repeated",
                      .shortName = "-o",

@@ -2,7 +2,7 @@
 
 #include "app/cli/output.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 
@@ -21,6 +21,7 @@ constexpr std::array kLimitOptions{
     LimitOption{"--max-nesting", &Limits::nesting, false, "the nesting of brackets, blocks and graphs"},
     LimitOption{"--max-recursion", &Limits::recursion, false, "the depth of calls, reentrant backward included"},
     LimitOption{"--max-steps", &Limits::steps, false, "the statements that a model file executes"},
+    LimitOption{"--max-loop-nodes", &Limits::loopNodes, false, "the nodes by which a while loop grows the graph"},
     LimitOption{"--max-script-bytes", &Limits::scriptBytes, true, "the strings and lists of a model file"},
     LimitOption{"--max-ops", &Limits::ops, false, "the ops of a run, derivatives included"},
     LimitOption{"--max-trace", &Limits::traceBytes, true, "the record of a run, tensor values apart"},
@@ -83,6 +84,10 @@ RunOptions runOptionsFrom(const Invocation& invocation) {
     options.inputsPath = invocation.text("--inputs");
     options.dynamicSizes = dynamicSizes(invocation);
     options.loss = invocation.text("--loss");
+    options.otherFiles = invocation.all("MORE");
+    if (const std::optional<std::int64_t> rank = invocation.integer("--rank")) {
+        options.rank = static_cast<int>(std::min<std::int64_t>(*rank, INT_MAX));
+    }
     options.historyBytes = invocation.bytes("--history").value_or(options.historyBytes);
     for (const LimitOption& limit : kLimitOptions) {
         if (const auto given = limit.isSize ? invocation.bytes(limit.name) : invocation.integer(limit.name, 1)) {
@@ -91,6 +96,14 @@ RunOptions runOptionsFrom(const Invocation& invocation) {
     }
     options.print = [](std::string_view text) { write(stderr, text); };
     return options;
+}
+
+Positional otherFilesPositional() {
+    return {.name = "MORE", .help = "The recordings of the job's other ranks", .required = false, .repeatable = true};
+}
+
+Option rankOption() {
+    return {"--rank", "N", "Of a job, the rank whose run to show (default: the likeliest to be at fault)"};
 }
 
 Positional filePositional() {

@@ -13,5 +13,8 @@ RunOptions runOptionsFrom(const Invocation& invocation);
 
 /// The FILE of a command that runs one.
 Positional filePositional();
+/// For the commands that take a whole job. runOptionsFrom() reads both.
+Positional otherFilesPositional();
+Option rankOption();
 
 } // namespace retrograde::cli

@@ -27,9 +27,10 @@ Command statsCommand() {
         .details = "Lists the gradients by module and parameter, marks the smallest, the largest, those that are zero "
                    "and those that grow, and says what holds the memory at its peak. For a recording it covers "
                    "every iteration, also those whose ops were not kept.",
-        .positionals = {filePositional()},
+        .positionals = {filePositional(), otherFilesPositional()},
         .options = {{"--json", "", "Print the numbers of every iteration as JSON"},
-                    {"--all", "", "List every module and parameter"}},
+                    {"--all", "", "List every module and parameter"},
+                    rankOption()},
         .run = printStats,
     };
 }

@@ -3,7 +3,7 @@
 #include "app/cli/run_options.h"
 #include "packaging/manual/manual.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace retrograde::manual {
 namespace {
@@ -80,7 +80,8 @@ std::string synopsis(const cli::Command& command) {
     std::string text =
         fmt::format("\\fBretrograde{}\\fR [\\fIoptions\\fR]", command.name.empty() ? "" : " " + command.name);
     for (const cli::Positional& positional : command.positionals) {
-        const std::string name = fmt::format("\\fI{}\\fR{}", positional.name, positional.takesRest ? "..." : "");
+        const std::string name =
+            fmt::format("\\fI{}\\fR{}", positional.name, positional.takesRest || positional.repeatable ? "..." : "");
         text += positional.required ? " " + name : " [" + name + "]";
     }
     for (const cli::Option& option : command.options) {

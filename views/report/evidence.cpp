@@ -5,7 +5,7 @@
 #include "views/document/document.h"
 #include "views/graph/outline.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
@@ -42,7 +42,7 @@ std::string firstValues(const Array& array) {
     constexpr std::int64_t kShown = 3;
     std::string text;
     for (std::int64_t i = 0; array.hasValues() && i < std::min(array.numel(), kShown); ++i) {
-        text += fmt::format("{}{:.4g}", i == 0 ? "" : ", ", array.at(i));
+        text += (i == 0 ? "" : ", ") + elementText(array, i, 4);
     }
     return !text.empty() && array.numel() > kShown ? text + ", …" : text;
 }

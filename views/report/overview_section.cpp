@@ -4,7 +4,7 @@
 #include "core/analysis/stats/render.h"
 #include "core/analysis/stats/saved_bytes.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -15,7 +15,7 @@ Text figure(std::optional<double> number) {
     return number ? plain(QString::number(*number, 'g', 3)) : Text();
 }
 
-Text plainOf(const std::string& text) {
+Text plainCell(const std::string& text) {
     return plain(QString::fromStdString(text));
 }
 
@@ -50,17 +50,17 @@ Grid gridOf(const Trace& trace, const stats::Stats& stats, const Quoter& quoter,
         Grid::Row row{{code(quoter.verbatim(line.path)),
                        plain(quoter.verbatim(trace.sources().classOf(Symbol(line.path)).str())),
                        plain(QString::number(line.elements)),
-                       saved == savedBytes.end() ? Text() : plainOf(bytesText(saved->second))},
+                       saved == savedBytes.end() ? Text() : plainCell(bytesText(saved->second))},
                       standsOut};
         if (withValues) {
-            row.cells.insert(row.cells.end(),
-                             {figure(line.gradNorm), plainOf(line.trend.size() > 1 ? stats::sparkline(line.trend) : ""),
-                              figure(line.updateRatio), plainOf(stats::marksText(line))});
+            row.cells.insert(row.cells.end(), {figure(line.gradNorm),
+                                               plainCell(line.trend.size() > 1 ? stats::sparkline(line.trend) : ""),
+                                               figure(line.updateRatio), plainCell(stats::marksText(line))});
         }
         grid.rows.push_back(std::move(row));
     }
     if (grid.rows.size() < stats.lines.size()) {
-        grid.rows.push_back({{plainOf(counted(stats.lines.size() - grid.rows.size(), "line") + " left out")}});
+        grid.rows.push_back({{plainCell(counted(stats.lines.size() - grid.rows.size(), "line") + " left out")}});
     }
     return grid;
 }
@@ -82,13 +82,13 @@ std::optional<Section> overviewSection(const Trace& trace, const Quoter& quoter,
     if (stats.memory.event) {
         text += " Memory peaks at " + bytesText(stats.memory.bytes) + ", without parameters and inputs.";
     }
-    Section section{Section::Kind::Overview, QStringLiteral("The model over the run"), {Paragraph{plainOf(text)}}};
+    Section section{Section::Kind::Overview, QStringLiteral("The model over the run"), {Paragraph{plainCell(text)}}};
     if (!stats.lines.empty()) {
         section.elements.emplace_back(gridOf(trace, stats, quoter, withValues, mostLines));
     }
     if (!stats.lines.empty() && withValues) {
         section.elements.emplace_back(
-            Paragraph{plainOf("Gradient is the median of its norm, and Update is relative to the weight."), true});
+            Paragraph{plainCell("Gradient is the median of its norm, and Update is relative to the weight."), true});
     }
     return section;
 }

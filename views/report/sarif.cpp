@@ -3,6 +3,8 @@
 #include "core/analysis/findings/wording.h"
 #include "views/report/writers.h"
 
+#include <QCryptographicHash>
+#include <QHash>
 #include <QUrl>
 
 #include <nlohmann/json.hpp>
@@ -38,7 +40,7 @@ class Log {
 public:
     Log(const Trace& trace, const Options& options) : trace_(trace), quoter_(trace, options.redact) {}
 
-    Json of(const std::vector<Finding>& findings) const {
+    Json of(const std::vector<Finding>& findings) {
         Json results = Json::array();
         for (const Finding& finding : findings) {
             results.push_back(resultOf(finding));
@@ -196,13 +198,27 @@ private:
                 {"properties", {{"coverageComplete", coverage.complete()}}}};
     }
 
-    Json resultOf(const Finding& finding) const {
+    /// Code scanning follows a result from commit to commit by this, so it holds the line's text and not its number.
+    std::string fingerprintOf(const Finding& finding, const Location& place) {
+        QString identity = QString::fromStdString(std::string(kindId(finding.kind))) + u'\n' +
+                           quoter_.path(place ? place.path : trace_.path);
+        if (place) {
+            identity += u'\n' + quoter_.verbatim(trace_.sources().file(place.file).line(place.span.line)).simplified();
+        }
+        const QByteArray hash =
+            QCryptographicHash::hash(identity.toUtf8(), QCryptographicHash::Sha256).toHex().left(16);
+        return hash.toStdString() + ":" + std::to_string(++occurrences_[hash]);
+    }
+
+    Json resultOf(const Finding& finding) {
         const StackId blamed = finding.causedAt ? finding.causedAt : finding.raisedAt;
-        Json result{{"ruleId", kindId(finding.kind)},
-                    {"ruleIndex", static_cast<int>(finding.kind)},
-                    {"level", severityName(finding.severity)},
-                    {"message", message(finding.message)},
-                    {"locations", Json::array({location(locate(trace_, blamed))})}};
+        Json result{
+            {"ruleId", kindId(finding.kind)},
+            {"ruleIndex", static_cast<int>(finding.kind)},
+            {"level", severityName(finding.severity)},
+            {"message", message(finding.message)},
+            {"locations", Json::array({location(locate(trace_, blamed))})},
+            {"partialFingerprints", {{"primaryLocationLineHash", fingerprintOf(finding, locate(trace_, blamed))}}}};
         if (const Location inner = locateInner(trace_, blamed)) {
             Json related = location(inner);
             related["message"] = message("the line in the installed package");
@@ -228,6 +244,7 @@ private:
 
     const Trace& trace_;
     Quoter quoter_;
+    QHash<QByteArray, int> occurrences_;
 };
 
 } // namespace

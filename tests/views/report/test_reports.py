@@ -108,6 +108,17 @@ def test_sarif_has_the_story_as_a_code_flow_and_a_fix_that_works(overwrite, run_
         run_retrograde("check", tmp_path / "fixed.py", status=0)
 
 
+def test_a_sarif_fingerprint_follows_its_line_when_that_moves(run_retrograde, tmp_path):
+    def fingerprint(prologue, write):
+        source = f"import torch\n{prologue}y = torch.ones(2, requires_grad=True).exp()\n{write}\ny.sum().backward()\n"
+        (tmp_path / "model.py").write_text(source)
+        run_retrograde("report", "-o", "report.sarif", "model.py", cwd=tmp_path, status=0)
+        (result,) = json.loads((tmp_path / "report.sarif").read_text())["runs"][0]["results"]
+        return result["partialFingerprints"]["primaryLocationLineHash"]
+
+    assert fingerprint("", "y.add_(1)") == fingerprint("\n\n", "y.add_(1)") != fingerprint("", "y.mul_(2)")
+
+
 def test_sarif_describes_every_kind(overwrite):
     rules = json.loads(overwrite["sarif"].read_text())["runs"][0]["tool"]["driver"]["rules"]
     assert len({rule["id"] for rule in rules}) == len(rules) > 20
