@@ -12,7 +12,7 @@ function(retrograde_add_kernels target level folder)
     target_compile_options(${target} PRIVATE ${ARGN} -O2 -ftree-vectorize -fno-math-errno -ffp-contract=off
         -Wno-uninitialized -Wno-ignored-attributes $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
     target_link_options(${target} PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-    set_target_properties(${target} PROPERTIES OUTPUT_NAME retrograde_kernels CXX_VISIBILITY_PRESET hidden
+    set_target_properties(${target} PROPERTIES OUTPUT_NAME retrograde_kernels CXX_VISIBILITY_PRESET hidden UNITY_BUILD OFF
         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/${folder} INSTALL_RPATH "")
     install(TARGETS ${target} LIBRARY DESTINATION ${RETROGRADE_INSTALL_LIBDIR}/${folder})
 endfunction()

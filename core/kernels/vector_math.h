@@ -155,7 +155,12 @@ Vector<T> tanh(Vector<T> x) {
 template <class T>
 Vector<T> erf(Vector<T> x) {
     if constexpr (kIsFloat<T>) {
-        return saturating(x, Eigen::internal::generic_fast_erf_float<Vector<T>>(x), 3.0F, 3.93F, std::erf);
+#if EIGEN_VERSION_AT_LEAST(5, 0, 0)
+        const Vector<T> estimate = Eigen::internal::generic_fast_erf<T>::run(x);
+#else
+        const Vector<T> estimate = Eigen::internal::generic_fast_erf_float<Vector<T>>(x);
+#endif
+        return saturating(x, estimate, 3.0F, 3.93F, std::erf);
     } else {
         return eachLane<T>(x, std::erf);
     }

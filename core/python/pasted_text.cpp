@@ -7,11 +7,11 @@
 namespace retrograde::python {
 namespace {
 
-constexpr std::string_view kBlanks(" \t\0", 3);
+constexpr std::string_view kIndentBlanks(" \t\0", 3);
 
 std::string_view trimmed(std::string_view line) {
-    const size_t first = line.find_first_not_of(kBlanks);
-    return first == std::string_view::npos ? "" : line.substr(first, line.find_last_not_of(kBlanks) - first + 1);
+    const size_t first = line.find_first_not_of(kIndentBlanks);
+    return first == std::string_view::npos ? "" : line.substr(first, line.find_last_not_of(kIndentBlanks) - first + 1);
 }
 
 bool isFence(std::string_view line) {
@@ -106,7 +106,7 @@ void Source::blankPrompts() {
         const std::string_view code = codeOf(number);
         const Span span = line(number);
         const bool typed = hasPrompt(code, ">>>") || hasPrompt(code, "...");
-        const auto promptEnd = static_cast<uint32_t>(span.begin + code.find_first_not_of(kBlanks) + 4);
+        const auto promptEnd = static_cast<uint32_t>(span.begin + code.find_first_not_of(kIndentBlanks) + 4);
         blank(span.begin, typed ? std::min(promptEnd, span.end) : span.end);
     }
 }

@@ -5,7 +5,7 @@ target_include_directories(retrograde_options INTERFACE ${PROJECT_SOURCE_DIR})
 target_compile_options(retrograde_options INTERFACE -Wall -Wextra -Werror=switch -Wno-missing-field-initializers)
 # GCC 12's optimiser raises these falsely on std::variant, small vectors and an inlined operator new.
 target_compile_options(retrograde_options INTERFACE
-    "$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized;-Wno-stringop-overflow;-Wno-stringop-overread;-Wno-mismatched-new-delete>")
+    "$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized;-Wno-array-bounds;-Wno-stringop-overflow;-Wno-stringop-overread;-Wno-mismatched-new-delete>")
 # Clang blames us for what libstdc++ 12's stable_sort calls.
 target_compile_options(retrograde_options INTERFACE $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 target_compile_definitions(retrograde_options INTERFACE QT_NO_CAST_FROM_ASCII QT_NO_CAST_TO_ASCII QT_NO_KEYWORDS)
@@ -14,6 +14,7 @@ target_compile_definitions(retrograde_options INTERFACE QT_NO_CAST_FROM_ASCII QT
 add_library(retrograde_allocator INTERFACE)
 if(NOT RETROGRADE_SANITIZE)
     target_link_libraries(retrograde_allocator INTERFACE mimalloc)
+    target_compile_definitions(retrograde_allocator INTERFACE RETROGRADE_MIMALLOC)
 endif()
 
 # The threaded tests compute too little to repay the longer build.
@@ -28,6 +29,17 @@ include(${CMAKE_CURRENT_LIST_DIR}/PrecompiledHeaders.cmake)
 function(retrograde_add_folders)
     foreach(folder ${ARGN})
         add_subdirectory(${folder})
+    endforeach()
+endfunction()
+
+# With CMAKE_UNITY_BUILD, the files of a folder are compiled as one, so that the templates which they all use are
+# instantiated and optimised once. Their private names must therefore differ.
+function(retrograde_compile_by_folder target)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+    foreach(source ${ARGN})
+        cmake_path(GET source PARENT_PATH folder)
+        cmake_path(GET folder FILENAME group)
+        set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
     endforeach()
 endfunction()
 
@@ -52,6 +64,7 @@ function(retrograde_add_library name)
     else()
         set(headers plain)
     endif()
+    retrograde_compile_by_folder(retrograde_${name} ${sources})
     target_link_libraries(retrograde_${name} PRIVATE fmt::fmt)
     target_precompile_headers(retrograde_${name} REUSE_FROM retrograde_headers_${headers})
 endfunction()

@@ -35,7 +35,7 @@ FOR_LIBDTL = ["-fdelayed-template-parsing", "-Wno-delayed-template-parsing-in-cx
 DIAGNOSTIC = re.compile(r"^(.+?):\d+:\d+: error:", re.MULTILINE)
 BATCH_SIZE = 12
 BUILD_TYPE_FLAGS = ("-DNDEBUG", "-DQT_NO_DEBUG")
-GCC_WARNINGS = ("-Wno-maybe-uninitialized", "-Wno-stringop-", "-Wno-mismatched-new-delete")
+GCC_WARNINGS = ("-Wno-maybe-uninitialized", "-Wno-array-bounds", "-Wno-stringop-", "-Wno-mismatched-new-delete")
 
 
 @functools.cache
@@ -109,9 +109,15 @@ def pretend_device_flags() -> list[str]:
     return subprocess.check_output(command, cwd=ROOT / "tests", text=True).splitlines()
 
 
+def compiled_by(source: Path) -> list[Path]:
+    """A unity source stands for the files that it includes."""
+    files = map(Path, includes(source)) if source.parent.name == "Unity" else [source]
+    return [file.resolve() for file in files]
+
+
 def project_units(build: Path) -> list[Unit]:
     entries = json.loads((build / "compile_commands.json").read_text())
-    commands = {Path(entry["file"]).resolve(): entry["command"] for entry in entries}
+    commands = {file: entry["command"] for entry in entries for file in compiled_by(Path(entry["file"]))}
     listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", "*.cpp"]
     files = [ROOT / name for name in subprocess.check_output(listing, cwd=ROOT, text=True).split("\0")]
 

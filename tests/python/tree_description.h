@@ -5,6 +5,7 @@
 #include "core/python/walk.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
