@@ -7,7 +7,7 @@ function(retrograde_add_benchmark name)
 endfunction()
 add_custom_target(benchmarks)
 
-retrograde_add_benchmark(bench_bookkeeping retrograde::load retrograde::test_support)
+retrograde_add_benchmark(bench_bookkeeping retrograde::test_support fmt::fmt)
 retrograde_add_benchmark(bench_kernels retrograde::engine retrograde::kernels retrograde::load retrograde::test_support)
 retrograde_add_benchmark(bench_partition retrograde::partition retrograde::load retrograde::test_support)
 retrograde_add_benchmark(bench_graph retrograde::graph_view retrograde::load fmt::fmt)

@@ -1,16 +1,17 @@
-// Forward and backward over a chain of tiny ops: the engine with its full trace, against PyTorch.
-// Both run the same script, so each pays for its own interpreter.
+// Forward and backward over a chain of tiny ops: `retrograde check` as a user runs it, against PyTorch.
+// Both run the same script, so each pays for its own interpreter. PyTorch's start and import do not count.
 
-#include "core/load/load.h"
 #include "tests/support/processes.h"
 
 #include <QCoreApplication>
-#include <fmt/core.h>
+#include <QDir>
+#include <QTemporaryFile>
+#include <fmt/format.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <ctime>
 
 namespace {
 
@@ -28,14 +29,27 @@ std::string chain() {
                        kOps / 2);
 }
 
-double engineSeconds() {
-    const std::clock_t start = std::clock();
-    const retrograde::TracePtr trace = retrograde::runSource("chain.py", chain());
-    const double seconds = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
-    if (trace->fatalFailure() || trace->runs.size() != kOps + 2) {
-        throw std::runtime_error("the chain did not run to its end");
+double secondsOfChildren() {
+    rusage usage{};
+    getrusage(RUSAGE_CHILDREN, &usage);
+    const auto seconds = [](timeval time) {
+        return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_usec) / 1e6;
+    };
+    return seconds(usage.ru_utime) + seconds(usage.ru_stime);
+}
+
+/// The whole command, from its start to its exit. What it prints must contain `expected`.
+double checkSeconds(const std::string& source, const char* expected) {
+    QTemporaryFile file(QDir::temp().filePath(QStringLiteral("XXXXXX.py")));
+    if (!file.open() || file.write(source.c_str()) < 0 || !file.flush()) {
+        throw std::runtime_error("cannot write the model file");
     }
-    return seconds;
+    const double before = secondsOfChildren();
+    const auto result = retrograde::test::runRetrograde({QStringLiteral("check"), file.fileName()});
+    if (!(result.out + result.err).contains(expected)) {
+        throw std::runtime_error((result.out + result.err).toStdString());
+    }
+    return secondsOfChildren() - before;
 }
 
 double pytorchSeconds(bool anomalyMode) {
@@ -65,7 +79,7 @@ int main(int argc, char** argv) {
     std::array<double, 2> pytorch{INFINITY, INFINITY};
     for (int round = 0; round < kRounds; ++round) {
         for (const bool anomalyMode : {false, true}) {
-            ours = std::min({ours, engineSeconds(), engineSeconds()});
+            ours = std::min({ours, checkSeconds(chain(), "100,003 ops"), checkSeconds(chain(), "100,003 ops")});
             pytorch[anomalyMode ? 1 : 0] = std::min(pytorch[anomalyMode ? 1 : 0], pytorchSeconds(anomalyMode));
         }
     }
@@ -77,4 +91,7 @@ int main(int argc, char** argv) {
                    anomalyMode ? "detect_anomaly" : "PyTorch", theirs / kOps * 1e6, theirs / ours,
                    anomalyMode ? 10 : 3);
     }
+    const char* endless = "import torch\ny = torch.ones(4, requires_grad=True)\nwhile True:\n    y = y * 1.0001\n";
+    fmt::print("An endless loop that grows its graph is refused after {:.1f} s (target 5)\n",
+               checkSeconds(endless, "limit"));
 }
