@@ -1,5 +1,7 @@
 #include "core/analysis/findings/value_flow.h"
 
+#include "core/analysis/findings/queries.h"
+
 #include <algorithm>
 #include <deque>
 #include <unordered_set>
