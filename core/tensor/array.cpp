@@ -136,6 +136,11 @@ Array Array::part(int which) const {
     return one;
 }
 
+Array Array::asComplex(const Shape& complexSizes, DType complexType) const {
+    const Layout whole = Layout::contiguous(complexSizes, complexType);
+    return isComplex(complexType) && layout() == whole.asPairs() ? viewed(whole) : *this;
+}
+
 Array Array::asReal() const {
     const Array plain = isConjugate ? clone() : *this;
     return plain.viewed(plain.asPairs());

@@ -49,6 +49,8 @@ struct Array : Layout {
     Array part(int which) const;
     /// Its values as real numbers: a complex array gets a last dimension of 2.
     Array asReal() const;
+    /// The reverse, if these are the pairs of such a complex tensor, as files store one. Else the array as it is.
+    Array asComplex(const Shape& complexSizes, DType complexType) const;
 
     /// The element at a row-major position.
     std::complex<double> complexAt(std::int64_t index) const;

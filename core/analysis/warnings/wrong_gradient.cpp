@@ -101,7 +101,7 @@ private:
         // The gradient of a complex number is that of its two parts, so the check is the same.
         const Layout layout = trace_.valueAt(tensor, function_.start).layout();
         const Array parts = Array::fromDoubles(layout.asPairs().sizes, DType::Float64, values);
-        return isComplex(layout.dtype) ? parts.viewed(Layout::contiguous(layout.sizes, DType::Complex128)) : parts;
+        return isComplex(layout.dtype) ? parts.asComplex(layout.sizes, DType::Complex128) : parts;
     }
 
     /// Calls `visit(input, edge)` for each argument that needs a gradient.

@@ -7,15 +7,6 @@
 #include "core/program/operands.h"
 
 namespace retrograde {
-namespace {
-
-/// A recording stores complex numbers as pairs of reals.
-Array valuesFor(const Tensor& tensor, const Array& stored) {
-    const Layout whole = Layout::contiguous(tensor.sizes(), tensor.dtype());
-    return isComplex(whole.dtype) && stored.layout() == whole.asPairs() ? stored.viewed(whole) : stored;
-}
-
-} // namespace
 
 Tensors Replayer::perform(const Instruction& instruction, Values arguments) {
     const auto tensor = [&] { return readOperands<operands::OneTensor>(arguments).tensor; };
@@ -100,9 +91,12 @@ Tensors Replayer::perform(const Instruction& instruction, Values arguments) {
     case Opcode::ReadValue: // The program has the value already, so shapes alone will do.
         runtime_.action(Opcode::ReadValue, instruction.name, arguments, [] { return Tensors(); });
         break;
-    case Opcode::ExternalWrite:
-        engine_.externalWrite(tensor(), valuesFor(tensor(), instruction.observation->outputs.at(0).array));
+    case Opcode::ExternalWrite: {
+        const Tensor target = tensor();
+        const Array& stored = instruction.observation->outputs.at(0).array;
+        engine_.externalWrite(target, stored.asComplex(target.sizes(), target.dtype()));
         break;
+    }
     case Opcode::Rewind: {
         const auto given = readOperands<operands::Rewind>(arguments);
         runtime_.rewind(given.tensor, static_cast<std::uint32_t>(given.writes));

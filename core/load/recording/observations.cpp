@@ -141,11 +141,7 @@ ObservedTensor readTensor(const Json& description, const StoredValues& values) {
     }
     Array stored = values.at(description["values"]);
     tensor.array = description["dtype"] ? Array::shapeOnly(readLayout(description)) : Array::shapeOnly(stored);
-    // A complex number is stored as a pair of reals.
-    if (const Layout whole = Layout::contiguous(tensor.array.sizes, tensor.array.dtype);
-        isComplex(whole.dtype) && stored.layout() == whole.asPairs()) {
-        stored = stored.viewed(whole);
-    }
+    stored = stored.asComplex(tensor.array.sizes, tensor.array.dtype);
     if (stored.hasValues()) {
         if (stored.sizes != tensor.array.sizes || stored.dtype != tensor.array.dtype) {
             throw Corrupt("a tensor's stored values have another shape or type than it has");
