@@ -252,7 +252,7 @@ bool checkWrite(Runtime& runtime, const Tensor& self, bool recorded) {
 
 void attachOutputs(const boost::intrusive_ptr<OpNode>& node, const Tensors& outputs) {
     const OpDef& op = node->op;
-    for (std::size_t i = 0; i < std::min(outputs.size(), op.differentiableOutputs); ++i) {
+    for (std::size_t i = op.skippedOutputs; i < std::min(outputs.size(), op.differentiableOutputs); ++i) {
         const Edge edge = addOutput(node, outputs[i]);
         if (!outputs[i] || !isDifferentiable(outputs[i].dtype())) {
             continue;

@@ -184,6 +184,8 @@ struct OpDef {
     std::vector<std::size_t> differentiable;
     /// How many leading outputs carry gradients, if they are floating; all by default.
     std::size_t differentiableOutputs = SIZE_MAX;
+    /// How many of those carry none after all, as the pivots of `lu` do. The node does not count them.
+    std::size_t skippedOutputs = 0;
     /// In PyTorch's order of unpacking: inputs by name, then outputs by name.
     std::vector<SlotDef> slots;
     /// Empty with a node: backward fails there as not differentiable.

@@ -8,20 +8,6 @@
 #include <algorithm>
 
 namespace retrograde::shrinking {
-namespace {
-
-/// The node of an opaque op also takes in any results before its first differentiable one, such as the pivots of `lu`.
-Register differentiableResult(const Instruction& maker, Register first) {
-    if (maker.opcode != Opcode::Op || !maker.observation || maker.outputs.size() < 2) {
-        return first;
-    }
-    const auto& seen = maker.observation->outputs;
-    const std::size_t position = std::ranges::find(seen, true, &ObservedTensor::requiresGrad) - seen.begin();
-    const bool isLater = position < std::min(seen.size(), maker.outputs.size()) && first == maker.outputs[0];
-    return isLater ? maker.outputs[position] : first;
-}
-
-} // namespace
 
 Extractor::Extractor(const Trace& trace, Fault fault)
     : trace_(trace), program_(*trace.program), index_(trace), fault_(std::move(fault)) {
@@ -41,7 +27,7 @@ void Extractor::findAnchors() {
         const TensorId tensor = trace_.nodes[node].tensor;
         const Register result = call && tensor ? trace_.tensors[tensor].reg : Register();
         if (const InstructionId maker = result ? index_.makerOf(node) : InstructionId()) {
-            fault_.anchors[call] = {maker, differentiableResult(program_.instructions[maker], result)};
+            fault_.anchors[call] = {maker, result};
             addWithOwners(maker, pinned_);
         }
         addWithOwners(call, pinned_);

@@ -72,12 +72,13 @@ void OpaqueDefinition::write(const ObservedValues& target, bool bumps, const Lay
     };
 }
 
-void OpaqueDefinition::differentiate(const ObservedNode& node, const Registers& outputs,
-                                     std::size_t differentiableOutputs) {
+void OpaqueDefinition::differentiate(const ObservedNode& node, const Registers& outputs, std::size_t first,
+                                     std::size_t end) {
     // A write through a view shows only the view's new node, and nothing of the op's own.
     const bool isHidden = op_.inPlace && arguments_.values[0].tensor().isView();
     op_.node = isHidden ? Symbol(instruction_.name.str() + " backward") : node.name;
-    op_.differentiableOutputs = differentiableOutputs;
+    op_.skippedOutputs = first;
+    op_.differentiableOutputs = end;
     const std::vector<std::size_t> edges = matchEdges(node, isHidden);
     if (node.slots && !isHidden) {
         for (const ObservedSlot& slot : *node.slots) {

@@ -33,7 +33,8 @@ public:
     void giveViews(const std::vector<ObservedTensor>& views);
     /// Makes the op write to `target`, which moves to the front of its arguments.
     void write(const ObservedValues& target, bool bumps, const Layout& before);
-    void differentiate(const ObservedNode& node, const Registers& outputs, std::size_t differentiableOutputs);
+    /// The results from `first` up to `end` carry gradients.
+    void differentiate(const ObservedNode& node, const Registers& outputs, std::size_t first, std::size_t end);
     Tensors run(Runtime& runtime);
 
 private:

@@ -137,7 +137,7 @@ void OpaqueOps::write(Runtime& runtime, const Instruction& instruction, const Sp
     OpaqueDefinition definition(definitions_.emplace_back(), instruction, isAlone ? arguments : own);
     definition.write(target, target.seen.version != versionBefore(observation, arguments, position), before);
     if (node != nullptr) {
-        definition.differentiate(*node, {target.tensor}, 1);
+        definition.differentiate(*node, {target.tensor}, 0, 1);
     }
     definition.run(runtime);
 }
@@ -146,13 +146,15 @@ void OpaqueOps::makeResults(Runtime& runtime, const Instruction& instruction, co
                             NodeKey key, Tensors& outputs) {
     const Observation& observation = *instruction.observation;
     std::vector<const ObservedTensor*> results;
-    std::size_t differentiable = 0;
+    std::size_t first = SIZE_MAX;
+    std::size_t end = 0;
     for (std::size_t i = 0; i < std::min(outputs.size(), observation.outputs.size()); ++i) {
         const ObservedTensor& seen = observation.outputs[i];
         const bool isOwn = seen.exists && !outputs[i] && (!seen.node || seen.node == key);
         results.push_back(isOwn ? &seen : nullptr);
         if (isOwn && seen.requiresGrad) {
-            differentiable = i + 1;
+            first = std::min(first, i);
+            end = i + 1;
         }
     }
     OpaqueDefinition definition(definitions_.emplace_back(), instruction, arguments);
@@ -165,7 +167,7 @@ void OpaqueOps::makeResults(Runtime& runtime, const Instruction& instruction, co
         definition.giveResults(results);
     }
     if (const ObservedNode* node = nodeOf(observation, key)) {
-        definition.differentiate(*node, instruction.outputs, differentiable);
+        definition.differentiate(*node, instruction.outputs, first, end);
     }
     const Tensors made = definition.run(runtime);
     for (std::size_t i = 0; i < std::min(outputs.size(), made.size()); ++i) {
