@@ -8,15 +8,12 @@
 namespace retrograde {
 namespace {
 
-/// Rounding alone, in half precision too, stays well below this relative error.
-constexpr double kFarGradientError = 0.1;
-
 void noteDifferences(Trace& trace, const ReplayCheck& check) {
     const bool hasLostTrack = std::ranges::count(trace.gaps, GapKind::LostTrack, &Gap::kind) > 0;
     if (!check.agrees && !hasLostTrack) {
         trace.addGap({GapKind::ReplayDiffers, check.firstDifferenceAt, check.firstDifference});
     }
-    if (check.worstGradientError.value_or(0) > kFarGradientError) {
+    if (check.hasFarGradients) {
         trace.addGap({GapKind::GradientsDiffer, {}, {}});
     }
 }

@@ -17,7 +17,7 @@ enum class GapKind : std::uint8_t {
     LostTrack,         ///< The engine could not follow, and went on from what PyTorch did. What it lacked, as a noun.
     UnknownTensors,    ///< Events on tensors whose origin was not recorded.
     RecorderProblem,   ///< The recorder failed. The last line of its traceback.
-    GradientsDiffer,   ///< The replay's gradients are far from PyTorch's; see ReplayCheck::gradientError.
+    GradientsDiffer,   ///< The replay's gradients are far from PyTorch's; see ReplayCheck::hasFarGradients.
     MissingValues,     ///< A check needed values that were not kept.
     TracedCode,        ///< What runs under `torch.jit.trace`, or the exporter that is built on it.
     CompiledAutograd,  ///< Backward passes that `torch.compile` compiles.

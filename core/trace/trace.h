@@ -18,6 +18,8 @@ struct ReplayCheck {
     /// The relative errors of the gradients, in the best backward call and in the worst.
     std::optional<double> gradientError;
     std::optional<double> worstGradientError;
+    /// Some call's error is large, and rounding does not explain it.
+    bool hasFarGradients = false;
 };
 
 /// In gap_kind.h.

@@ -128,6 +128,40 @@ def test_a_step_that_ran_with_the_tap_off_is_still_blamed(record_text, check):
     assert report["replay"]["agrees"], report["replay"]
 
 
+def test_a_gradient_that_has_shrunk_to_rounding_is_no_gap(record_text, check):
+    recording = record_text(
+        """
+        torch.manual_seed(0)
+        x = torch.randn(64, 3)
+        y = x @ torch.tensor([1.0, -2.0, 3.0])
+        weight = torch.zeros(3, requires_grad=True)
+        optimizer = torch.optim.SGD([weight], lr=0.45)
+        for _ in range(30):
+            optimizer.zero_grad()
+            (x @ weight - y).square().mean().backward()
+            optimizer.step()
+        """
+    )
+    assert check(recording)["coverage"] == {"complete": True, "gaps": []}
+
+
+@pytest.mark.parametrize(
+    "gradient", ["torch.autograd.grad(loss, weight)[0]", "(loss.backward(), weight.grad)[1]"], ids=["grad", "backward"]
+)
+def test_updates_that_amplify_rounding_do_not_carry_the_replay_away(gradient, record_text, check):
+    recording = record_text(
+        f"""
+        torch.manual_seed(0)
+        state = torch.randn(256)
+        for _ in range(24):
+            weight = state.clone().requires_grad_()
+            loss = (weight * weight.sin().exp().mean()).cos().sum()
+            state = state - 8 * {gradient}
+        """
+    )
+    assert check(recording)["replay"]["worst_gradient_error"] < 0.05
+
+
 def test_a_large_tensor_does_not_cost_the_small_ones_their_values(record_text, check):
     recording = record_text(
         """

@@ -2,6 +2,7 @@
 #include "core/engine/replay.h"
 #include "core/load/recording/recording.h"
 #include "core/ops/ops.h"
+#include "core/trace/gap_kind.h"
 
 #include <QFile>
 #include <QTest>
@@ -67,6 +68,7 @@ private Q_SLOTS:
         });
         QVERIFY(checkOf(*trace).agrees);
         QVERIFY(checkOf(*trace).gradientError.value_or(0) > 0.1);
+        QCOMPARE(std::ranges::count(trace->gaps, GapKind::GradientsDiffer, &Gap::kind), 1);
     }
 
     void wrongSlotClearsAgreesAndTheVerdictStillComes() {

@@ -1,10 +1,11 @@
 #include "core/engine/replay/comparison.h"
 
+#include "core/ops/ops.h"
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cmath>
 
 namespace retrograde {
 namespace {
@@ -27,39 +28,6 @@ std::string joined(const Names& names) {
     return names.empty() ? "nothing" : fmt::to_string(fmt::join(names, ", "));
 }
 
-/// The norm of a difference over the norm of the reference, for several tensors taken as one vector.
-class RelativeError {
-public:
-    void add(const Tensor& replayed, const Array& recorded) {
-        if (!recorded.hasValues() || (replayed && !replayed.hasValues())) {
-            isKnown_ = false;
-            return;
-        }
-        const bool fits =
-            replayed && replayed.sizes() == recorded.sizes && isComplex(replayed.dtype()) == isComplex(recorded.dtype);
-        const std::vector<double> theirs = recorded.toDoubles();
-        const std::vector<double> ours = fits ? replayed.array().toDoubles() : std::vector<double>(theirs.size());
-        for (std::size_t i = 0; i < theirs.size(); ++i) {
-            // Both sides may well agree on a NaN, which says nothing about the rest.
-            if (std::isfinite(theirs[i]) || std::isfinite(ours[i])) {
-                difference_ += (ours[i] - theirs[i]) * (ours[i] - theirs[i]);
-                reference_ += theirs[i] * theirs[i];
-            }
-        }
-    }
-
-    void addTo(std::vector<double>& errors) const {
-        if (const double error = std::sqrt(difference_ / reference_); isKnown_ && std::isfinite(error)) {
-            errors.push_back(error);
-        }
-    }
-
-private:
-    double difference_ = 0;
-    double reference_ = 0;
-    bool isKnown_ = true;
-};
-
 } // namespace
 
 void ReplayComparison::differ(StackId stack, std::string what) {
@@ -77,15 +45,15 @@ void ReplayComparison::noteOtherError(const Instruction& instruction, const char
 ReplayCheck ReplayComparison::result() const {
     ReplayCheck result = result_;
     result.opaqueOps.assign(opaqueOps_.begin(), opaqueOps_.end());
-    if (const std::vector<double>& errors = backwardErrors_.empty() ? gradCallErrors_ : backwardErrors_;
-        !errors.empty()) {
-        result.gradientError = std::ranges::min(errors);
-        result.worstGradientError = std::ranges::max(errors);
-    }
+    gradients_.report(result);
     return result;
 }
 
 void ReplayComparison::checkOperands(const Instruction& instruction, const Values& arguments) {
+    // No write matters to an op that takes only the shape, as DDP's `join` does of the buckets that it fills unseen.
+    if (instruction.opcode == Opcode::Op && factsOf(instruction.name).has(kFactory)) {
+        return;
+    }
     forEachSeenVersion(*instruction.observation, arguments,
                        [&](const Tensor& tensor, std::int64_t seen) { checkVersion(instruction, tensor, seen); });
 }
@@ -230,24 +198,6 @@ void ReplayComparison::checkOrder(const Instruction& instruction, const Links::O
     const Symbol ours = at < orders.ours.size() ? trace_.nodes[trace_.runs[orders.ours[at]].node].name : none;
     differ(instruction.stack, fmt::format("node {} of the backward pass is {} under PyTorch, and {} in the engine",
                                           at + 1, theirs.str(), ours.str()));
-}
-
-void ReplayComparison::checkGradients(const Instruction& instruction, const Tensors& outputs) {
-    const Observation& observation = *instruction.observation;
-    if (observation.backward->reduced) {
-        return;
-    }
-    RelativeError error;
-    for (const ObservedValues& gradient : observation.backward->gradients) {
-        const Tensor& leaf = registers_[gradient.tensor];
-        error.add(leaf ? leaf.variable()->grad : Tensor(), gradient.seen.values());
-    }
-    for (std::size_t i = 0; i < std::min(outputs.size(), observation.outputs.size()); ++i) {
-        if (observation.outputs[i].exists) {
-            error.add(outputs[i], observation.outputs[i].values());
-        }
-    }
-    error.addTo(instruction.opcode == Opcode::Grad ? gradCallErrors_ : backwardErrors_);
 }
 
 } // namespace retrograde

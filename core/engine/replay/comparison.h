@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/engine/replay/gradient_comparison.h"
 #include "core/engine/replay/links.h"
 
 #include <set>
@@ -10,7 +11,7 @@ namespace retrograde {
 class ReplayComparison {
 public:
     ReplayComparison(const Trace& trace, const RegisterFile& registers, const Links& links)
-        : trace_(trace), registers_(registers), links_(links) {}
+        : trace_(trace), registers_(registers), links_(links), gradients_(registers) {}
 
     void checkOperands(const Instruction& instruction, const Values& arguments);
     /// Whether the results of one of the engine's own ops can be used.
@@ -20,7 +21,7 @@ public:
     void checkNodes(const Instruction& instruction, const Links::NodePairs& nodes, const TraceMark& mark,
                     bool isRecomputed);
     void checkOrder(const Instruction& instruction, const Links::Orders& orders);
-    void checkGradients(const Instruction& instruction, const Tensors& outputs);
+    GradientComparison& gradients() { return gradients_; }
 
     /// Each text is null for the side that raised nothing.
     void noteOtherError(const Instruction& instruction, const char* theirs, const char* ours);
@@ -40,8 +41,7 @@ private:
     const RegisterFile& registers_;
     const Links& links_;
     ReplayCheck result_;
-    std::vector<double> backwardErrors_;
-    std::vector<double> gradCallErrors_;
+    GradientComparison gradients_;
     std::set<std::string> opaqueOps_;
     std::set<std::string> suspects_;
     bool errorDiffers_ = false;

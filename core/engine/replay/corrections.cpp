@@ -249,6 +249,19 @@ void Corrections::adoptGradients(const ObservedBackward& seen, bool wasFollowed)
     }
 }
 
+void Corrections::endDrift(const Observation& observation, const Tensors& outputs) {
+    for (const ObservedValues& observed : observation.backward->gradients) {
+        if (const Tensor& leaf = registers_[observed.tensor]; leaf && leaf.variable()->grad) {
+            reloadValues(leaf.variable()->grad, observed.seen.values());
+        }
+    }
+    for (std::size_t i = 0; i < std::min(outputs.size(), observation.outputs.size()); ++i) {
+        if (outputs[i]) {
+            reloadValues(outputs[i], observation.outputs[i].values());
+        }
+    }
+}
+
 void Corrections::retract(FailureId failure) {
     if (failure != FailureId(trace_.failures.size() - 1)) {
         return;

@@ -23,6 +23,8 @@ public:
     void adoptNonFinite(const ObservedBackward& seen, const Links::Orders& orders, const TraceMark& mark);
     /// Gives the leaves PyTorch's gradients, where the engine has none that are as good.
     void adoptGradients(const ObservedBackward& seen, bool wasFollowed);
+    /// Goes on from PyTorch's gradients, so that the next update does not add to the error.
+    void endDrift(const Observation& observation, const Tensors& outputs);
     /// Takes the newest failure out of the trace again, because the program did not fail.
     void retract(FailureId failure);
 

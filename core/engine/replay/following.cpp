@@ -163,10 +163,11 @@ void Replayer::settleResults(const Instruction& instruction, const Tensors& outp
         return;
     }
     settleOrder(instruction, mark, wasFollowed);
-    if (wasFollowed) {
-        comparison_->checkGradients(instruction, outputs);
-    }
+    const bool hasDrifted = wasFollowed && comparison_->gradients().check(instruction, outputs);
     corrections_.adoptGradients(*observation.backward, wasFollowed);
+    if (hasDrifted) {
+        corrections_.endDrift(observation, outputs);
+    }
 }
 
 void Replayer::settleOrder(const Instruction& instruction, const TraceMark& mark, bool isComparable) {
