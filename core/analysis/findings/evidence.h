@@ -189,6 +189,8 @@ struct CollectiveMismatch {
     /// The ranks issue the same collectives, in other orders.
     bool isOrder = false;
     bool isInBackward = false;
+    /// It is between a send and its receive.
+    bool isOfPair = false;
     /// A collective broke, and no file shows why.
     bool isUnexplained = false;
 };

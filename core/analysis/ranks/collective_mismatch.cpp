@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 namespace retrograde::ranks {
 namespace {
@@ -59,12 +60,36 @@ std::int64_t startOfParting(const Trace& trace, const Parting& parting, const st
     return sequence;
 }
 
-Message whatHappens(const Trace& trace, const Camp& camp) {
+/// A send or a receive comes with its other end.
+Message describeCall(const Trace& trace, const Lane& lane, const CollectiveCall& call) {
+    const ProcessGroup& group = (*trace.job->groups)[call.group];
+    if (!group.isPair) {
+        return describeCollective(call);
+    }
+    const int peer = group.ranks.front() == lane.rank() ? group.ranks.back() : group.ranks.front();
+    return compose("{} {} rank {}", describeCollective(call), call.op == "send" ? "to" : "from", peer);
+}
+
+/// What a rank that is absent from one group waits for in another, if it does.
+const CollectiveCall* awaitedElsewhere(const Trace& trace, const Process& process, GroupId group) {
+    const CollectiveCall* last = process.collectives.empty() ? nullptr : &process.callOf(process.collectives.back());
+    const bool waits = last != nullptr && last->group != group && process.ending != Process::Ending::Failed &&
+                       process.endedAt && onSameLine(trace, last->stack, process.endedAt);
+    return waits ? last : nullptr;
+}
+
+Message whatHappens(const Trace& trace, const Camp& camp, GroupId group) {
     const char* ending = verbEnding(camp.ranks);
     if (camp.collective == nullptr) {
         const Process& process = *camp.lane->process;
         if (process.ending == Process::Ending::Finished) {
             return compose("{} finish{} without it", ranksText(camp.ranks), camp.ranks.size() == 1 ? "es" : "");
+        }
+        if (const CollectiveCall* other = awaitedElsewhere(trace, process, group)) {
+            return compose("{} wait{} in {}{} at {}", ranksText(camp.ranks), ending,
+                           describeCall(trace, *camp.lane, *other),
+                           (*trace.job->groups)[other->group].isPair ? "" : " of another group",
+                           describePlace(trace, process.endedAt));
         }
         return compose("{} {} at {}", ranksText(camp.ranks), camp.ranks.size() == 1 ? "is" : "are",
                        describePlace(trace, process.endedAt));
@@ -75,7 +100,7 @@ Message whatHappens(const Trace& trace, const Camp& camp) {
                        codeOr(trace, trace.sources().userFrame(camp.call().origin), "the collective"),
                        describePlace(trace, camp.call().origin));
     }
-    return compose("{} issue{} {} at {}", ranksText(camp.ranks), ending, describeCollective(camp.call()),
+    return compose("{} issue{} {} at {}", ranksText(camp.ranks), ending, describeCall(trace, *camp.lane, camp.call()),
                    describePlace(trace, camp.call().stack));
 }
 
@@ -120,12 +145,14 @@ bool addOutcome(const Trace& trace, const std::vector<Lane>& lanes, JobStory& st
             story.finding.raisedAt = end.second;
         }
         const Message wait = isRaised ? "until a timeout or a lost peer" : "until the end";
-        const auto shown = std::ranges::find_if(story.finding.story, [&](const StoryStep& step) {
-            return onSameLine(trace, step.stack, end.second) && (!step.rank || step.rank == ranks.front());
-        });
-        if (shown != story.finding.story.end()) {
-            shown->label += compose(", and wait{} {}", verbEnding(ranks), wait);
-        } else if (end.second && told++ < kMostCamps) {
+        std::set<std::optional<int>> tellers;
+        for (StoryStep& step : story.finding.story) {
+            const bool isTheirs = !step.rank || std::ranges::count(ranks, *step.rank) > 0;
+            if (isTheirs && onSameLine(trace, step.stack, end.second) && tellers.insert(step.rank).second) {
+                step.label += compose(", and wait{} {}", step.rank ? "s" : verbEnding(ranks), wait);
+            }
+        }
+        if (tellers.empty() && end.second && told++ < kMostCamps) {
             story.addOn(ranks, Role::Failed, compose("{} wait{} here {}", ranksText(ranks), verbEnding(ranks), wait),
                         end.second);
         }
@@ -155,6 +182,7 @@ Finding explainParting(const Trace& trace, const Parting& parting, const std::ve
     story.finding.rank = oddOneOut(camps);
     camps.resize(std::min(camps.size(), kMostCamps));
     const Camp& first = camps.front();
+    const bool isOfPair = (*trace.job->groups)[parting.group].isPair;
     if (parting.kind == Parting::Kind::Unkept) {
         story.say("the ranks have issued different collectives before number {} of their group. The recordings no "
                   "longer list those, so I cannot tell where",
@@ -166,10 +194,11 @@ Finding explainParting(const Trace& trace, const Parting& parting, const std::ve
         const auto derived = std::ranges::find_if(
             camps, [](const Camp& camp) { return camp.collective != nullptr && camp.call().origin; });
         for (const Camp& camp : camps) {
-            deeds.push_back(whatHappens(trace, camp));
+            deeds.push_back(whatHappens(trace, camp, parting.group));
             addCamp(camp, &camp == (derived != camps.end() && !story.finding.rank ? &*derived : &first), story);
         }
-        story.say("the ranks part at collective {} of their group: {}, while {}", sequence, deeds.front(),
+        story.say("the ranks part at {} {} {}: {}, while {}", isOfPair ? "message" : "collective", sequence,
+                  isOfPair ? "from one to the other" : "of their group", deeds.front(),
                   listText(std::vector(deeds.begin() + 1, deeds.end())));
     }
     story.finding.iteration = first.collective->iteration;
@@ -188,7 +217,7 @@ Finding explainParting(const Trace& trace, const Parting& parting, const std::ve
     const bool isError = story.finding.raisedAt || (hasFailed && parting.kind != Parting::Kind::Absent);
     const bool isInBackward =
         std::ranges::any_of(camps, [](const Camp& camp) { return camp.collective != nullptr && camp.call().origin; });
-    return story.conclude(evidence::CollectiveMismatch{parting.kind == Parting::Kind::Order, isInBackward},
+    return story.conclude(evidence::CollectiveMismatch{parting.kind == Parting::Kind::Order, isInBackward, isOfPair},
                           isError ? Severity::Error : Severity::Warning);
 }
 

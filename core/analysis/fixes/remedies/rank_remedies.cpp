@@ -28,6 +28,9 @@ void propose(Proposer& out, const evidence::CollectiveMismatch& found) {
     } else if (found.isInBackward) {
         out.add("Let the loss of every rank depend on the same collectives; a term that one rank must not count can be "
                 "multiplied by 0");
+    } else if (found.isOfPair) {
+        out.add("Give each `recv` a `send` of the same size, in the same order. Where both ends would wait, let one "
+                "send first, or use `batch_isend_irecv`");
     } else {
         out.add("Let every rank take the same branches and as many batches, and agree on a decision with a collective "
                 "before acting on it");
