@@ -45,7 +45,7 @@ def test_a_job_gets_its_verdict(case, runs, run_retrograde):
     judge_job(case, runs, run_retrograde)
 
 
-@pytest.mark.parametrize("kind", ["ddp", "fsdp1", "pipeline"] if IS_FULL else ["ddp"])
+@pytest.mark.parametrize("kind", ["ddp", "join", "fsdp1", "pipeline", "stages"] if IS_FULL else ["ddp", "stages"])
 def test_correct_training_replays_in_agreement(kind, runs, check):
     report = check(*runs.job(Program(SCRIPTS / "parallel.py", (kind,)), 2), status=0)
     assert report["replay"]["agrees"] and report["coverage"]["complete"], report
@@ -83,6 +83,16 @@ def test_a_hung_job_that_is_stopped_leaves_its_files_and_gets_its_verdict(check,
     recordings = sorted(tmp_path.glob("*.rgz"))
     assert [path.name for path in recordings] == [f"run.rank{rank}.rgz" for rank in range(3)]
     assert first_problem(check(*recordings, status=1)) == ("collective-mismatch", 2, culprit_line(script))
+
+
+@only_in_full
+def test_two_ranks_that_both_receive_first_are_told_who_waits_for_whom(runs, check):
+    script = SCRIPTS / "both_receive.py"
+    report = check(*runs.job(Program(script), 2), status=1)
+    assert first_problem(report) == ("collective-mismatch", None, culprit_line(script))
+    finding = report["findings"][0]
+    assert "from rank 0" in finding["message"] and "from rank 1" in finding["message"]
+    assert "batch_isend_irecv" in finding["fixes"][0]["summary"]
 
 
 @only_in_full

@@ -114,11 +114,20 @@ bool isGraphBuiltBetween(const Trace& trace, EventId since, EventId until) {
     return nodes > kMostGuardOps;
 }
 
+/// A stage of a pipeline learns its shapes from a pass over uninitialised tensors, whose results nothing uses.
+bool isShapeProbe(const Trace& trace, CallId call) {
+    const StackId stack = call ? trace.calls[outermostCall(trace, call)].stack : StackId();
+    return std::ranges::any_of(trace.sources().unwind(stack), [&](StackId at) {
+        return trace.sources().frame(at).function == "_backward_metadata_inference";
+    });
+}
+
 } // namespace
 
 std::vector<Arrival> arrivalsOf(const Trace& trace, const BirthFinder& finder) {
     std::vector<Arrival> arrivals = gradientArrivals(trace, finder);
     addLosses(trace, finder, arrivals);
+    std::erase_if(arrivals, [&](const Arrival& arrival) { return isShapeProbe(trace, arrival.call); });
     std::ranges::stable_sort(arrivals, {}, &Arrival::event);
     std::unordered_set<CallId> spoilt;
     EventId firstSpoilt;
