@@ -137,6 +137,8 @@ struct RegionCall {
     std::vector<InstructionId> backwardOps;
     /// What PyTorch saved for the values of the forward graph that follow from random draws or opaque ops.
     std::vector<std::pair<Register, Array>> drawn;
+    /// The values that PyTorch's arguments had; none for a number or a parameter. Empty if they were not kept.
+    std::vector<std::optional<Array>> given;
 
     /// All that PyTorch does for the call lies in [first, end). Both are none if the call did not return.
     InstructionId first;

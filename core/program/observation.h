@@ -64,6 +64,8 @@ struct ObservedNode {
     std::optional<std::vector<ObservedSlot>> slots;
     /// For a node that the engine cannot differentiate: what each of its runs gave, by edge.
     std::vector<std::vector<ObservedTensor>> gradients;
+    /// For a compiled region: what its first run was given, by port. Empty if that was not kept.
+    std::vector<ObservedTensor> received;
 };
 
 struct ObservedError {

@@ -97,6 +97,7 @@ class Observation:
         ScalerObserver(recorder, patches, OptimizerObserver(recorder, patches, steps))
         self._ledger = LedgerObserver(recorder, patches, steps)
         stoppable.append(self._ledger)
+        regions.on_clip = self._ledger.clipped
         stoppable.append(collectives := CollectiveObserver(recorder, patches))
         ReplicaObserver(recorder, patches, steps, collectives)
         stoppable.append(CompilerObserver(recorder, patches, regions, self._options.eager, give_up))

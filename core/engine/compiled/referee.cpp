@@ -26,6 +26,8 @@ constexpr double kTimesRounding = 10;
 /// A gradient whose terms cancel is all rounding, so it is judged against the largest of the call.
 constexpr double kNegligible = 1e-5;
 
+constexpr const char* kValuesNotKept = "values that were not kept (record --values)";
+
 /// Elements that are not finite on either side have findings of their own.
 double distance(const std::vector<double>& a, const std::vector<double>& b) {
     double sum = 0;
@@ -64,8 +66,12 @@ public:
         : trace_(trace), id_(id), function_(trace.functions[id]), options_(options),
           givens_{trace.program->compilation->regions[call.region], call} {
         const std::shared_ptr<const Observation> seen = trace.program->instructions[call.function].observation;
+        hasPyTorchsInputs_ = call.given.size() == function_.inputs.size();
         for (const TensorId input : function_.inputs) {
-            givens_.inputs.push_back(input ? trace.valueAt(input, function_.start) : Array::zeros({}, DType::Int64));
+            const Array replayed = input ? trace.valueAt(input, function_.start) : Array::zeros({}, DType::Int64);
+            const std::size_t i = givens_.inputs.size();
+            const std::optional<Array> given = i < call.given.size() ? call.given[i] : std::nullopt;
+            givens_.inputs.push_back(given ? prefer(*given, replayed) : replayed);
             givens_.needGradients.push_back(input && function_.node && trace.tensors[input].requiresGrad);
         }
         if (function_.end && std::ranges::all_of(givens_.inputs, &Array::hasValues)) {
@@ -76,6 +82,7 @@ public:
 
     bool hasValues() const { return !items_.empty(); }
     bool hasGradients() const { return !givens_.tangents.empty(); }
+    bool hasPyTorchsInputs() const { return hasPyTorchsInputs_; }
     bool hasSource() const {
         return givens_.region.source && givens_.region.source->inputs.size() == givens_.inputs.size();
     }
@@ -106,13 +113,29 @@ public:
         }
         for (const Item& item : items_) {
             if (!isSettled(item) && isCodeWrong(item, halves)) {
-                return mismatchOf(item, item.in(halves), Stage::GeneratedCode);
+                if (hasPyTorchsInputs_) {
+                    return mismatchOf(item, item.in(halves), Stage::GeneratedCode);
+                }
+                obstacle_ = kValuesNotKept;
             }
         }
         return std::nullopt;
     }
 
 private:
+    /// The replay's inputs differ from PyTorch's by rounding, and a region may amplify that: Adam does, for a gradient
+    /// whose terms cancel. So only PyTorch's own inputs can convict the code that it ran.
+    Array prefer(const Array& pytorch, const Array& replayed) {
+        const bool fits = pytorch.hasValues() && pytorch.sizes == replayed.sizes && pytorch.dtype == replayed.dtype;
+        hasPyTorchsInputs_ = hasPyTorchsInputs_ && fits;
+        if (!fits) {
+            return replayed;
+        }
+        Array strided = Array::empty(replayed.denseLike()); // The graphs' views count on the strides.
+        copyInto(strided, pytorch);
+        return strided;
+    }
+
     void add(Key key, TensorId tensor, const Array& pytorch, const Array& replayed, const Array& origin = {}) {
         if (!tensor || !pytorch.hasValues() || !isDifferentiable(pytorch.dtype)) {
             return;
@@ -152,7 +175,9 @@ private:
             const Register output = givens_.region.forward.outputs[port];
             const Layout layout = output ? givens_.region.forward.values[output].array.layout() : Layout();
             const bool isGiven = port < incoming.size() && incoming[port];
-            givens_.tangents.push_back(isGiven ? trace_.valueAt(incoming[port], run.start)
+            const std::vector<ObservedTensor>& received = seen.nodes[0].received;
+            const Array pytorch = port < received.size() ? received[port].values() : Array();
+            givens_.tangents.push_back(isGiven ? prefer(pytorch, trace_.valueAt(incoming[port], run.start))
                                                : Array::zeros(layout.sizes, layout.dtype));
         }
         const std::size_t first = items_.size();
@@ -238,13 +263,14 @@ private:
     Givens givens_;
     std::vector<Item> items_;
     std::string obstacle_;
+    bool hasPyTorchsInputs_ = false;
 };
 
 /// The first call that has all that can be compared, or else the one that has the most.
 std::unique_ptr<CallReferee> bestCall(const Trace& trace, const std::vector<FunctionId>& functions,
                                       const EngineOptions& options) {
     const auto worth = [](const CallReferee& call) {
-        return std::tuple(call.hasValues(), call.hasSource(), call.hasGradients());
+        return std::tuple(call.hasValues(), call.hasSource(), call.hasGradients(), call.hasPyTorchsInputs());
     };
     std::unique_ptr<CallReferee> best;
     for (const FunctionId id : functions) {
@@ -253,7 +279,8 @@ std::unique_ptr<CallReferee> bestCall(const Trace& trace, const std::vector<Func
         if (!best || worth(*candidate) > worth(*best)) {
             best = std::move(candidate);
         }
-        if (best->hasValues() && best->hasSource() && (best->hasGradients() || !trace.functions[id].node)) {
+        if (best->hasValues() && best->hasSource() && best->hasPyTorchsInputs() &&
+            (best->hasGradients() || !trace.functions[id].node)) {
             break;
         }
     }
@@ -278,7 +305,7 @@ void checkRegions(Trace& trace, const EngineOptions& options) {
     }
     const auto mismatches = std::make_shared<RegionMismatches>();
     for (const auto& [key, functions] : byRegion) {
-        std::string obstacle = "values that were not kept (record --values)";
+        std::string obstacle = referee::kValuesNotKept;
         try {
             if (const auto call = referee::bestCall(trace, functions, options); call->hasValues()) {
                 if (const std::optional<RegionMismatch> mismatch = call->judge()) {

@@ -228,10 +228,11 @@ void Translator::readBackward(const Json& event, ObservedBackward& backward) {
         }
     });
     backward.reduced = event["reduced"].flag();
-    event["node_gradients"].forEach([&](const Json& run) { addGradients(readNodeKey(run["node"]), run["gradients"]); });
+    event["node_gradients"].forEach([&](const Json& run) { addNodeRun(run); });
 }
 
-void Translator::addGradients(NodeKey node, const Json& gradients) {
+void Translator::addNodeRun(const Json& run) {
+    const NodeKey node = readNodeKey(run["node"]);
     const InstructionId id = nodes_.find(node.index);
     if (!id) {
         return;
@@ -239,8 +240,12 @@ void Translator::addGradients(NodeKey node, const Json& gradients) {
     const Instruction maker = makerOf(node);
     // The translator made the observation, and no replay has seen it yet.
     std::vector<ObservedNode>& nodes = std::const_pointer_cast<Observation>(maker.observation)->nodes;
-    auto& given = std::ranges::find(nodes, node, &ObservedNode::key)->gradients.emplace_back();
-    gradients.forEach([&](const Json& gradient) { given.push_back(readTensor(gradient, values_)); });
+    ObservedNode& seen = *std::ranges::find(nodes, node, &ObservedNode::key);
+    if (seen.gradients.empty()) {
+        run["received"].forEach([&](const Json& gradient) { seen.received.push_back(readTensor(gradient, values_)); });
+    }
+    auto& given = seen.gradients.emplace_back();
+    run["gradients"].forEach([&](const Json& gradient) { given.push_back(readTensor(gradient, values_)); });
     out_.program().instructions.set(id, maker);
 }
 

@@ -100,6 +100,9 @@ void Translator::runGraphs(Scope& scope, const Region& region, const Json& event
         }
         ++slot;
     });
+    event["given"].forEach([&](const Json& argument) {
+        call.given.push_back(argument ? std::optional(readTensor(argument, values_).values()) : std::nullopt);
+    });
 
     instruction.opcode = Opcode::Function;
     if (region.stack) {

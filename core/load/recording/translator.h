@@ -105,7 +105,7 @@ private:
     void end(const Json& event);
     void endBlock(Scope& scope, const Json& event, const Json& results);
     void endFunction(Scope& scope, const Json& event);
-    void addGradients(NodeKey node, const Json& gradients);
+    void addNodeRun(const Json& run);
     void endBackward(Scope& scope, const Json& event);
     void readBackward(const Json& event, ObservedBackward& backward);
 

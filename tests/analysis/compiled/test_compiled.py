@@ -75,6 +75,28 @@ def test_a_gradient_is_followed_into_a_compiled_step(kind, recording_of, run_ret
     assert script.read_text().splitlines()[finding["caused_at"]["line"] - 1].endswith(f"# {kind}")
 
 
+@pytest.mark.parametrize(("function", "place"), [("norm", "late"), ("value", "early")])
+def test_a_misplaced_clip_is_found_inside_a_region(function, place, recording_of, run_retrograde):
+    script = MODELS.with_name("compiled_clip.py")
+    output = run_retrograde("check", "--json", recording_of(script, function, place), status=1).stdout
+    (finding,) = json.loads(output)["findings"]
+    assert finding["kind"] == "misplaced-clip"
+    assert script.read_text().splitlines()[finding["caused_at"]["line"] - 1].endswith(f"# {place}")
+
+
+def test_a_clip_in_its_place_is_no_finding_though_two_models_share_the_region(recording_of, run_retrograde):
+    recording = recording_of(MODELS.with_name("compiled_clip.py"), "value", "between")
+    report = json.loads(run_retrograde("check", "--json", recording, status=0).stdout)
+    assert report["findings"] == [] and report["coverage"]["complete"], report
+
+
+@pytest.mark.parametrize("receiver", ["step", "input", "tangent"])
+def test_rounding_that_a_region_amplifies_is_no_mismatch(receiver, recording_of, run_retrograde):
+    recording = recording_of(MODELS.with_name("rounding.py"), receiver)
+    report = json.loads(run_retrograde("check", "--json", recording, status=0).stdout)
+    assert not any("region" in gap for gap in report["coverage"]["gaps"]), report
+
+
 def test_a_write_outside_the_region_gets_a_verified_patch(run_fix, tmp_path):
     script = Path(shutil.copy(CASES / "compiled/saved_only_when_compiled.py", tmp_path))
     fix = json.loads(run_fix(tmp_path, "--json", script.name).stdout)["findings"][0]["fixes"][0]

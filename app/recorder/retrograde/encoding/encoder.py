@@ -25,8 +25,8 @@ Json = dict[str, Any]
 
 # What a block learns while it runs goes on its closing line.
 _CLOSING_FIELDS = frozenset(
-    "drawn error flags gradients materialize node_gradients nodes order outputs reduced results return_stack "
-    "returned saved written".split()
+    "drawn error flags given gradients materialize node_gradients nodes order outputs reduced results "
+    "return_stack returned saved written".split()
 )
 _ENUMS = {torch.dtype: "dtype", torch.layout: "layout", torch.memory_format: "memory_format", torch.device: "device"}
 _INT64 = range(-(1 << 63), 1 << 63)

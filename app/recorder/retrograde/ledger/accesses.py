@@ -10,10 +10,10 @@ from types import CodeType, FrameType
 
 import torch
 
+from ..pytorch.clips import CLIPPING_FILE, THRESHOLD_NAMES
 from ..source.files import is_own_file
 
 _TORCH = os.path.dirname(torch.__file__)
-_CLIPPING = os.path.join(_TORCH, "nn", "utils", "clip_grad.py")
 # The ledger hears of their work in other ways, or they only pass a call on.
 _BOOKKEEPING = tuple(os.path.join(_TORCH, *path) for path in [("optim", ""), ("amp", ""), ("_tensor.py",)])
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
@@ -44,7 +44,7 @@ class Accesses:
 
 
 def _purpose_at(code: CodeType, offset: int) -> Purpose:
-    if code.co_filename == _CLIPPING:
+    if code.co_filename == CLIPPING_FILE:
         return Purpose.CLIP
     if code.co_filename.startswith(_BOOKKEEPING) or is_own_file(code.co_filename):
         return Purpose.NOTHING
@@ -62,14 +62,14 @@ def _purpose_at(code: CodeType, offset: int) -> Purpose:
 
 def clip_caller(frame: FrameType) -> FrameType:
     """From a frame inside one of PyTorch's clipping functions, that of the code which called it."""
-    while frame.f_code.co_filename == _CLIPPING and frame.f_back is not None:
+    while frame.f_code.co_filename == CLIPPING_FILE and frame.f_back is not None:
         frame = frame.f_back
     return frame
 
 
 def clip_threshold(frame: FrameType) -> object:
-    while frame.f_code.co_filename == _CLIPPING and frame.f_back is not None:
-        for name in ("max_norm", "clip_value"):
+    while frame.f_code.co_filename == CLIPPING_FILE and frame.f_back is not None:
+        for name in THRESHOLD_NAMES:
             if name in frame.f_code.co_varnames:
                 return frame.f_locals.get(name)
         frame = frame.f_back

@@ -76,6 +76,13 @@ class LedgerObserver:
         with self._book.working():
             self._book.close_row(number)
 
+    def clipped(self, stack: Stack, parameters: set[int], threshold: float | None) -> None:
+        """For compiled code, which does not ask for `.grad` as it runs. The parameters come as their ids."""
+        with self._book.working():
+            for leaf in map(self._book.entries.leaves.get, parameters):
+                if leaf is not None and leaf.number is not None:
+                    self._book.accessed("clipped", leaf, stack).value = threshold
+
     def _place(self, frame: FrameType) -> Stack:
         """A loop over a thousand parameters asks for one stack a thousand times."""
         key = id(frame), id(frame.f_code), frame.f_lasti, frame.f_back.f_lasti if frame.f_back else 0

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import itertools
 import re
 import sys
 import threading
@@ -15,12 +16,13 @@ import weakref
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
+from ..pytorch.clips import CLIPPING_FILE, THRESHOLD_NAMES
 from ..pytorch.graph_text import parse_graph
 from ..pytorch.graphs import Graph, elements_of
 from ..pytorch.patches import Patches
 from ..source.stacks import Frame
 from ..state.recorder import Recorder
-from ..state.regions import Capture, Notice, Region, Site
+from ..state.regions import Capture, Clip, Notice, Region, Site
 from .regions import RegionObserver
 
 _GRAPH_COMPILE = "torch._functorch._aot_autograd.graph_compile"
@@ -55,6 +57,17 @@ def _site_of(node: Any, frames: list[Frame]) -> Site:
     return Site(frames, module, quoted[-1].strip() if quoted else None)
 
 
+def _clip_threshold(translator: Any) -> float | None:
+    """One that Dynamo has not looked at yet is peeked at, since looking would add a guard."""
+    while translator is not None and translator.f_code.co_filename == CLIPPING_FILE:
+        for name in THRESHOLD_NAMES:
+            if (limit := translator.symbolic_locals.get(name)) is not None:
+                value = getattr(limit, "value", None) if limit.is_realized() else limit.peek_value()
+                return value if isinstance(value, (int, float)) else None
+        translator = translator.parent
+    return None
+
+
 def _nodes_within(module: Any) -> Iterator[Any]:
     """The body of a checkpoint is a graph of its own, which stands in the place of the node that names it."""
     for node in module.graph.nodes:
@@ -79,6 +92,7 @@ class CaptureObserver:
         self._regions = regions
         self._compiling = _Compiling()
         self._frames: weakref.WeakKeyDictionary[Any, list[Frame]] = weakref.WeakKeyDictionary()
+        self._clips: weakref.WeakKeyDictionary[Any, list[Clip]] = weakref.WeakKeyDictionary()  # By graph's tracer.
         self._patches: Patches | None = patches
 
     def attach(self) -> None:
@@ -88,6 +102,8 @@ class CaptureObserver:
             return
         for module, path, observer in (
             ("torch._dynamo.output_graph", "SubgraphTracer.create_node", self._node_made),
+            ("torch._dynamo.variables.tensor", "TensorVariable.var_getattr", self._attribute_read),  # PyTorch 2.13.
+            ("torch._dynamo.variables.tensor", "TensorVariable.tp_getattro_impl", self._attribute_read),  # 2.14.
             ("torch._dynamo.convert_frame", "get_and_maybe_log_recompilation_reasons", self._recompiled),
             (_GRAPH_COMPILE, "_log_joint_graph", self._joint_made),
             (_GRAPH_COMPILE, "_log_fw_bw_graphs", self._cut_made),
@@ -135,7 +151,8 @@ class CaptureObserver:
         name = getattr(backend, "compiler_name", None) or getattr(backend, "__name__", "")
         number = str(sys.modules["torch._guards"].CompileContext.current_compile_id())
         sites = {node.name: _site_of(node, self._frames.get(node, [])) for node in _nodes_within(module)}
-        return Capture(str(name), number, output.root_tx.f_code, sites, self._ending_of(output))
+        clips = self._clips.get(output.root_tracer, [])
+        return Capture(str(name), number, output.root_tx.f_code, sites, self._ending_of(output), clips)
 
     def note_graph_end(self, output: Any) -> None:
         """Dynamo is done with a function, or with as much of it as it can trace."""
@@ -161,6 +178,17 @@ class CaptureObserver:
     def _node_made(self, tracer: Any, *_args: Any, **_kwargs: Any) -> Any:
         node = yield
         self._frames[node] = _frames_of(tracer.output_graph.current_tx)
+
+    def _attribute_read(self, tensor: Any, translator: Any, name: str) -> Any:
+        yield
+        if name == "grad" and translator.f_code.co_filename == CLIPPING_FILE:
+            frames = list(
+                itertools.takewhile(lambda each: each.code.co_filename != CLIPPING_FILE, _frames_of(translator))
+            )
+            clips = self._clips.setdefault(translator.output.root_tracer, [])
+            if not clips or [each.position() for each in clips[-1].frames] != [each.position() for each in frames]:
+                clips.append(Clip(frames, set(), _clip_threshold(translator)))
+            clips[-1].parameters.add(id(tensor.as_proxy().node.meta["grapharg"].example))
 
     def _recompiled(self, _entries: Any, frame: Any, *_args: Any, **_kwargs: Any) -> Any:
         reasons = yield
@@ -213,5 +241,5 @@ class CaptureObserver:
         return graph
 
     def _add(self, forward: Graph, backward: Graph | None, joint: Graph | None, metadata: Any) -> None:
-        if self._compiling.capture is not None:
+        if self._compiling.capture is not None and self._compiling.capture.root is not None:
             self._regions.add(Region(self._compiling.capture, forward, backward, joint, metadata))

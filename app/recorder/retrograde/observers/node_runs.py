@@ -36,10 +36,10 @@ def _watch_exit(sent: Gradients, received: Gradients) -> None:
         _observer.left(sent, received)
 
 
-def watch_gradients(sent: Gradients, _received: Gradients) -> None:
+def watch_gradients(sent: Gradients, received: Gradients) -> None:
     """The hook for a node that the engine cannot differentiate, and so needs PyTorch's gradients for."""
     if _observer is not None:
-        _observer.copy_gradients(sent)
+        _observer.copy_gradients(sent, received)
 
 
 # Their keys in a node's dict of hooks. PyTorch's keys count up from 0.
@@ -131,15 +131,21 @@ class NodeObserver:
         except Exception:
             self._recorder.note_problem()
 
-    def copy_gradients(self, gradients: Gradients) -> None:
+    def copy_gradients(self, sent: Gradients, received: Gradients) -> None:
         recorder = self._recorder
         call = recorder.running_call()
         if call is None:
             return
         with recorder.observing():
-            copy = recorder.copies.of
-            given = [None if each is None else {"layout": layout_of(each), "values": copy(each)} for each in gradients]
-            call.node_gradients.append({"node": recorder.node_id(_running_node()), "gradients": given})
+            node = _running_node()
+            run = {"node": recorder.node_id(node), "gradients": self._copies(sent)}
+            if type(node).__name__ == "CompiledFunctionBackward" and recorder.segments.current.copies_all:
+                run["received"] = self._copies(received)
+            call.node_gradients.append(run)
+
+    def _copies(self, gradients: Gradients) -> list[dict[str, Any] | None]:
+        copy = self._recorder.copies.of
+        return [None if each is None else {"layout": layout_of(each), "values": copy(each)} for each in gradients]
 
     def _position(self, call: BackwardCall) -> int:
         """The thread of another device may have entered a node since this one began."""

@@ -12,10 +12,11 @@ import torch
 from ..pytorch.graphs import Graph
 from ..pytorch.source_graph import Untraceable, is_wrapped_float, trace_source
 from ..pytorch.switch import Tapping, is_recording, native
+from ..source.stacks import Stack
 from ..state.events import flatten
 from ..state.recorder import Recorder
 from ..state.regions import Capture, Instance, Region, Slot
-from ..state.tracked import version_of
+from ..state.tracked import layout_of, version_of
 from ..state.values import is_readable
 
 _MAX_SOURCES = 8  # Tracing one costs about a millisecond an op, and a loop may have new sizes at every pass.
@@ -66,6 +67,7 @@ class RegionObserver:
     def __init__(self, recorder: Recorder) -> None:
         # What stands in for Function.apply, where that is native.
         self.observed_apply: Callable[..., Any] | None = None
+        self.on_clip: Callable[[Stack, set[int], float | None], None] = lambda _stack, _ids, _threshold: None
         self._recorder = recorder
         self._running = _Running()
         self._by_metadata: dict[int, Region] = {}
@@ -77,6 +79,11 @@ class RegionObserver:
     def run(self, capture: Capture, module: Any, compiled: Callable[[], Any], inputs: tuple[Any, ...]) -> Any:
         """Calls what the back end made of Dynamo's graph."""
         recorder = self._recorder
+        if capture.clips and recorder.is_watching():
+            with recorder.observing():
+                outside = recorder.stacks.outside(recorder.here(), capture.root)
+                for clip in capture.clips:
+                    self.on_clip(recorder.stacks.joined(outside, clip.frames), clip.parameters, clip.threshold)
         if not recorder.active or not is_recording():
             return compiled()
         region = capture.regions[0] if len(capture.regions) == 1 else None
@@ -106,6 +113,7 @@ class RegionObserver:
         if region is None or len(given) != len(region.forward.inputs):
             return
         event["graphs"] = self._instance(region, event, given)
+        event["given"] = self._copy_inputs(given)
         # PyTorch has already counted the writes that the graph is about to make.
         counted = region.metadata.mutated_graph_handled_indices_seen_by_autograd
         tensors = [(position, each) for position, each in enumerate(given) if isinstance(each, torch.Tensor)]
@@ -171,6 +179,7 @@ class RegionObserver:
             event = recorder.event("function", name="CompiledFunction", inputs=tensors.use_all(inputs), compiled=True)
             versions = [version_of(each) for each in inputs if isinstance(each, torch.Tensor)]
             event.update(call=next(recorder.numbers), versions=versions, body=[])
+            event["given"] = None if region is None else self._copy_inputs(inputs)
         with Tapping(False):
             result = compiled()
         with recorder.observing():
@@ -185,6 +194,17 @@ class RegionObserver:
             self._describe_writes(event, inputs)
             recorder.emit(event)
         return result
+
+    def _copy_inputs(self, given: Sequence[Any]) -> list[dict[str, Any] | None] | None:
+        """The replay's own differ by rounding, which a region may amplify. Weights are too large, and near enough."""
+        if not self._recorder.segments.current.copies_all:
+            return None
+        return [
+            {"layout": layout_of(each), "values": self._recorder.copies.of(each)}
+            if isinstance(each, torch.Tensor) and not isinstance(each, torch.nn.Parameter) and is_readable(each)
+            else None
+            for each in given
+        ]
 
     def _describe_writes(self, event: dict[str, Any], given: Sequence[Any]) -> None:
         tensors = [each for each in given if isinstance(each, torch.Tensor)]

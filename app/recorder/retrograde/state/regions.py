@@ -26,6 +26,14 @@ class Notice(NamedTuple):
     stack: Stack
 
 
+class Clip(NamedTuple):
+    """A call that clips gradients, and that Dynamo has traced. With no gradient to clip, it leaves no op."""
+
+    frames: list[Frame]  # From the compiled function to the call.
+    parameters: set[int]  # Their ids.
+    threshold: float | None
+
+
 @dataclass(eq=False)
 class Capture:
     """One graph of Dynamo's."""
@@ -35,6 +43,7 @@ class Capture:
     root: Any  # The code of the compiled function.
     sites: dict[str, Site]
     ending: Notice | None
+    clips: list[Clip] = field(default_factory=list)
     regions: list[Region] = field(default_factory=list)  # DistributedDataParallel splits it into several.
     sources: dict[tuple[Any, ...], Graph] = field(default_factory=dict)  # By the signature of the inputs.
     obstacle: str | None = None  # What keeps its source from being traced.
