@@ -1,7 +1,5 @@
 #include "core/engine/replay/comparison.h"
 
-#include "core/ops/ops.h"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -20,6 +18,13 @@ std::string quoted(const char* error) {
 
 std::string nameOf(const Instruction& instruction) {
     return instruction.name.empty() ? std::string(opcodeName(instruction.opcode)) : instruction.name.str();
+}
+
+/// DistributedDataParallel writes to its buckets, and to its map of used parameters, in hooks that no op shows.
+bool belongsToReducer(const Trace& trace, const Tensor& tensor) {
+    const StackId birth = trace.tensors[trace.storages[tensor.variable()->storage->id].firstTensor].stack;
+    const FileId file = birth ? trace.sources().frame(birth).file : FileId();
+    return file && trace.sources().file(file).path().ends_with("torch/nn/parallel/distributed.py");
 }
 
 using Names = std::vector<std::string_view>;
@@ -50,10 +55,6 @@ ReplayCheck ReplayComparison::result() const {
 }
 
 void ReplayComparison::checkOperands(const Instruction& instruction, const Values& arguments) {
-    // No write matters to an op that takes only the shape, as DDP's `join` does of the buckets that it fills unseen.
-    if (instruction.opcode == Opcode::Op && factsOf(instruction.name).has(kFactory)) {
-        return;
-    }
     forEachSeenVersion(*instruction.observation, arguments,
                        [&](const Tensor& tensor, std::int64_t seen) { checkVersion(instruction, tensor, seen); });
 }
@@ -68,7 +69,7 @@ void ReplayComparison::checkWrites(const Instruction& instruction) {
 
 void ReplayComparison::checkVersion(const Instruction& instruction, const Tensor& tensor, std::int64_t seen) {
     const std::int64_t missed = links_.missedWrites(tensor, seen);
-    if (missed != 0 && !links_.isFilledLater(tensor)) {
+    if (missed != 0 && !links_.isFilledLater(tensor) && !belongsToReducer(trace_, tensor)) {
         differ(instruction.stack, fmt::format("at {}, a tensor is at version {} under PyTorch and at {} in the engine",
                                               nameOf(instruction), seen, seen - missed));
     }

@@ -1,4 +1,4 @@
-"""Correct training of several kinds. Usage: parallel.py ddp|join|fsdp1|pipeline|stages"""
+"""Correct training of several kinds. Usage: parallel.py ddp|join|static|fsdp1|pipeline|stages"""
 
 import contextlib
 import sys
@@ -14,6 +14,8 @@ torch.manual_seed(0)
 model = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 4))
 if kind in ("ddp", "join"):
     model = nn.parallel.DistributedDataParallel(model)
+elif kind == "static":
+    model = nn.parallel.DistributedDataParallel(model, static_graph=True, gradient_as_bucket_view=True)
 elif kind == "fsdp1":
     from torch.distributed.fsdp import FullyShardedDataParallel
 
