@@ -3,12 +3,17 @@
 #include "core/trace/ledger.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
+#include <numeric>
+#include <set>
 
 namespace retrograde::ranks {
 namespace {
 
 using DriftCause = evidence::ReplicaDrift::Cause;
+
+constexpr std::string_view kWrapperFile = "torch/nn/parallel/distributed.py";
 
 /// One replica, on each rank that has it.
 using Copies = std::vector<std::pair<const Process*, const Replica*>>;
@@ -54,21 +59,22 @@ std::vector<Message> differingParameters(const Copies& copies) {
     return names;
 }
 
+bool isWrapped(const Trace& trace, const Replica& replica, TensorId tensor) {
+    const std::string name = trace.tensors[tensor].isParameter ? tensorName(trace, tensor) : "";
+    return std::ranges::any_of(replica.parameters, [&](const std::string& own) { return name.ends_with("." + own); });
+}
+
 /// The user's call that runs a wrapped parameter's op outside the wrapper.
 StackId findBypass(const Trace& trace, const Replica& replica) {
-    const auto isWrapped = [&](TensorId tensor) {
-        const std::string name = trace.tensors[tensor].isParameter ? tensorName(trace, tensor) : "";
-        return std::ranges::any_of(replica.parameters,
-                                   [&](const std::string& own) { return name.ends_with("." + own); });
-    };
     for (const OpRecord& op : trace.ops) {
         bool usesReplica = false;
         if (op.node && op.phase == Phase::Program && !op.run) {
-            forEachInput(trace, trace.ops.idOf(op),
-                         [&](std::size_t, TensorId input) { usesReplica = usesReplica || isWrapped(input); });
+            forEachInput(trace, trace.ops.idOf(op), [&](std::size_t, TensorId input) {
+                usesReplica = usesReplica || isWrapped(trace, replica, input);
+            });
         }
         if (!usesReplica || trace.sources().moduleOf(op.stack).empty() ||
-            passesThrough(trace, op.stack, "torch/nn/parallel/distributed.py")) {
+            passesThrough(trace, op.stack, kWrapperFile)) {
             continue;
         }
         StackId call = trace.sources().userFrame(op.stack);
@@ -90,10 +96,69 @@ struct Deed {
     std::vector<int> ranks;
 };
 
-/// The first act of these kinds between two iterations, on the ranks that were replayed.
-Deed firstAct(const Trace& trace, std::int64_t from, std::int64_t to, std::initializer_list<ActKind> kinds) {
+std::vector<const Trace*> replayedRuns(const Trace& trace) {
     std::vector<const Trace*> runs{&trace};
     std::ranges::transform(trace.job->peers, std::back_inserter(runs), &TracePtr::get);
+    return runs;
+}
+
+/// The writes to a replica after its wrapper has made it equal on all ranks, and before it trains.
+std::vector<const WriteRecord*> writesAfterWrapping(const Trace& run, const Replica& replica) {
+    const auto wrapping = std::ranges::find_if(run.ops, [&](const OpRecord& op) {
+        return passesThrough(run, op.stack, kWrapperFile) && onSameLine(run, op.stack, replica.wrapper);
+    });
+    if (wrapping == run.ops.end() || run.calls.empty()) {
+        return {};
+    }
+    std::set<StorageId> storages;
+    for (const TensorRecord& tensor : run.tensors) {
+        if (tensor.isParameter && isWrapped(run, replica, run.tensors.idOf(tensor))) {
+            storages.insert(tensor.storage);
+        }
+    }
+    std::vector<const WriteRecord*> writes;
+    for (const WriteRecord& write : run.writes) {
+        if (write.event > wrapping->start && write.event < run.calls.begin()->start &&
+            storages.contains(write.storage) && !passesThrough(run, write.stack, kWrapperFile)) {
+            writes.push_back(&write);
+        }
+    }
+    return writes;
+}
+
+/// Of the lines that make such writes, the first that fewest ranks run, unless it writes the same on all of them.
+Deed writeAfterWrapping(const Trace& trace, const Replica& replica) {
+    struct Line {
+        Deed deed;
+        /// Of what it wrote, by run. NaN without values.
+        std::map<const Trace*, double> sums;
+    };
+    std::vector<Line> lines;
+    const std::vector<const Trace*> runs = replayedRuns(trace);
+    for (const Trace* run : runs) {
+        for (const WriteRecord* write : writesAfterWrapping(*run, replica)) {
+            const auto known = std::ranges::find_if(
+                lines, [&](const Line& line) { return onSameLine(trace, line.deed.stack, write->stack); });
+            Line& line = known != lines.end() ? *known : lines.emplace_back(Line{{write->stack, {}}, {}});
+            if (!line.sums.contains(run)) {
+                line.deed.ranks.insert(line.deed.ranks.end(), run->job->own->standsFor, run->rank.value_or(0));
+            }
+            const Array written = run->valueAt(write->through, write->event);
+            const std::vector<double> values = written.hasValues() ? written.toDoubles() : std::vector<double>{NAN};
+            line.sums[run] += std::reduce(values.begin(), values.end());
+        }
+    }
+    std::erase_if(lines, [&](const Line& line) {
+        const auto isAsFirst = [&](const auto& entry) { return entry.second == line.sums.begin()->second; };
+        return runs.size() > 1 && line.sums.size() == runs.size() && std::ranges::all_of(line.sums, isAsFirst);
+    });
+    const auto fewest = std::ranges::min_element(lines, {}, [](const Line& line) { return line.deed.ranks.size(); });
+    return fewest != lines.end() ? fewest->deed : Deed();
+}
+
+/// The first act of these kinds between two iterations, on the ranks that were replayed.
+Deed firstAct(const Trace& trace, std::int64_t from, std::int64_t to, std::initializer_list<ActKind> kinds) {
+    const std::vector<const Trace*> runs = replayedRuns(trace);
     Deed deed;
     for (const ActKind kind : kinds) {
         for (const Trace* run : runs) {
@@ -159,6 +224,10 @@ private:
 
     DriftCause blame() {
         if (before_ == nullptr) {
+            if (const Deed write = replica_.wrapper ? writeAfterWrapping(trace_, replica_) : Deed(); write.stack) {
+                return as(DriftCause::Start, write, "the weights are written after the wrapper has made them equal",
+                          "they change here, and not alike on every rank");
+            }
             return as(DriftCause::Start, {after_.update, {}}, "their weights differ already, at the first update",
                       "the first update starts from different weights");
         }

@@ -31,8 +31,8 @@ def nan_job(runs):
     return runs.job(Program(CASES / "ranks/nan_from_one_rank.py"), 2)
 
 
-def culprit_line(script):
-    return next(number for number, line in enumerate(script.read_text().splitlines(), 1) if "# culprit" in line)
+def culprit_line(script, mark="culprit"):
+    return next(number for number, line in enumerate(script.read_text().splitlines(), 1) if f"# {mark}" in line)
 
 
 def first_problem(report):
@@ -45,7 +45,9 @@ def test_a_job_gets_its_verdict(case, runs, run_retrograde):
     judge_job(case, runs, run_retrograde)
 
 
-@pytest.mark.parametrize("kind", ["ddp", "join", "fsdp1", "pipeline", "stages"] if IS_FULL else ["ddp", "stages"])
+@pytest.mark.parametrize(
+    "kind", ["ddp", "join", "static", "fsdp1", "pipeline", "stages"] if IS_FULL else ["ddp", "stages"]
+)
 def test_correct_training_replays_in_agreement(kind, runs, check):
     report = check(*runs.job(Program(SCRIPTS / "parallel.py", (kind,)), 2), status=0)
     assert report["replay"]["agrees"] and report["coverage"]["complete"], report
@@ -83,6 +85,14 @@ def test_a_hung_job_that_is_stopped_leaves_its_files_and_gets_its_verdict(check,
     recordings = sorted(tmp_path.glob("*.rgz"))
     assert [path.name for path in recordings] == [f"run.rank{rank}.rgz" for rank in range(3)]
     assert first_problem(check(*recordings, status=1)) == ("collective-mismatch", 2, culprit_line(script))
+
+
+@only_in_full
+@pytest.mark.parametrize(("how", "rank"), [("resume", 0), ("initialise", None)])
+def test_weights_that_are_set_after_wrapping_are_blamed_on_that_line(how, rank, runs, check):
+    script = SCRIPTS / "late_start.py"
+    report = check(*runs.job(Program(script, (how,)), 2), status=1)
+    assert first_problem(report) == ("replica-drift", rank, culprit_line(script, how))
 
 
 @only_in_full
