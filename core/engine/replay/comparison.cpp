@@ -195,7 +195,7 @@ void ReplayComparison::checkOrder(const Instruction& instruction, const Links::O
         return;
     }
     const Symbol none("none");
-    const Symbol theirs = at < orders.theirs.size() ? orders.theirs[at].name : none;
+    const Symbol theirs = at < orders.theirs.size() ? orders.theirs[at]->name : none;
     const Symbol ours = at < orders.ours.size() ? trace_.nodes[trace_.runs[orders.ours[at]].node].name : none;
     differ(instruction.stack, fmt::format("node {} of the backward pass is {} under PyTorch, and {} in the engine",
                                           at + 1, theirs.str(), ours.str()));

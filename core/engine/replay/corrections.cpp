@@ -180,7 +180,7 @@ void Corrections::adoptNonFinite(const ObservedBackward& seen, const Links::Orde
     for (std::size_t i = 0; i < orders.agreeing; ++i) {
         // With several threads, a place in the order does not say whose AccumulateGrad it is.
         if (const RunRecord& run = trace_.runs[orders.ours[i]]; !run.accumulated || !links_.hasDeviceThreads()) {
-            byNode.emplace(run.node, orders.theirs[i]);
+            byNode.emplace(run.node, *orders.theirs[i]);
         }
     }
     for (const ObservedRun& run : seen.order) {

@@ -119,12 +119,16 @@ Links::Orders Links::ordersOf(const ObservedBackward& seen, const TraceMark& mar
             orders.ours.push_back(id);
         }
     }
-    std::ranges::copy_if(seen.order, std::back_inserter(orders.theirs),
-                         [&](const ObservedRun& run) { return !hasUnseenNodes_ || nodeOf(run.key); });
+    orders.theirs.reserve(seen.order.size());
+    for (const ObservedRun& run : seen.order) {
+        if (!hasUnseenNodes_ || nodeOf(run.key)) {
+            orders.theirs.push_back(&run);
+        }
+    }
     if (hasGuessedEdges_) {
         std::unordered_set<NodeId> reached;
-        for (const ObservedRun& run : orders.theirs) {
-            reached.insert(nodeOf(run.key));
+        for (const ObservedRun* run : orders.theirs) {
+            reached.insert(nodeOf(run->key));
         }
         std::erase_if(orders.ours, [&](RunId run) { return !reached.contains(trace_.runs[run].node); });
     }
@@ -138,10 +142,10 @@ Links::Orders Links::ordersOf(const ObservedBackward& seen, const TraceMark& mar
     if (orders.ours.size() != orders.theirs.size()) {
         std::erase_if(orders.ours, isLeafRoot);
     }
-    const auto isSame = [&](RunId ours, const ObservedRun& theirs) {
+    const auto isSame = [&](RunId ours, const ObservedRun* theirs) {
         const NodeId node = trace_.runs[ours].node;
-        const NodeId known = nodeOf(theirs.key);
-        return known ? known == node : trace_.nodes[node].name == theirs.name;
+        const NodeId known = nodeOf(theirs->key);
+        return known ? known == node : trace_.nodes[node].name == theirs->name;
     };
     const auto parting =
         std::mismatch(orders.ours.begin(), orders.ours.end(), orders.theirs.begin(), orders.theirs.end(), isSame);

@@ -51,7 +51,7 @@ public:
     /// The runs of a backward call that both sides can tell apart, each in its own order.
     struct Orders {
         std::vector<RunId> ours;
-        std::vector<ObservedRun> theirs;
+        std::vector<const ObservedRun*> theirs;
         /// How many at the start are the same.
         std::size_t agreeing = 0;
     };
