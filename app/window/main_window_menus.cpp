@@ -14,6 +14,7 @@
 #include "views/panels/breakpoints_panel.h"
 #include "views/panels/common/text.h"
 #include "views/panels/source/source_panel.h"
+#include "views/ranks/ranks_panel.h"
 
 #include <QActionGroup>
 #include <QApplication>

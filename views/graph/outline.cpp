@@ -1,6 +1,7 @@
 #include "views/graph/outline.h"
 
 #include "core/trace/iterations.h"
+#include "views/document/document.h"
 
 #include <algorithm>
 

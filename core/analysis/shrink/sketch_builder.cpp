@@ -2,6 +2,7 @@
 
 #include "core/analysis/shrink/cpu_twins.h"
 #include "core/ops/ops.h"
+#include "core/program/observation.h"
 #include "core/program/operands.h"
 
 #include <algorithm>
