@@ -38,13 +38,14 @@ def recording(folder):
 
 
 def pt2(folder):
-    import test_exported as models
     import torch
+    from support import exported_models as models
+    from test_exported import Mutating, Overwriting
 
     batch = {"dynamic_shapes": ({0: torch.export.Dim("n", min=3, max=9)},)}
     for model, x, options in [
-        (models.Mutating(), torch.randn(4, 3), batch),
-        (models.Overwriting(), torch.randn(2, 3), {}),
+        (Mutating(), torch.randn(4, 3), batch),
+        (Overwriting(), torch.randn(2, 3), {}),
         (*models.image_layers(), {}),
     ]:
         yield entries_of(models.export_pt2(model, x, folder / "model.pt2", **options))
@@ -53,9 +54,11 @@ def pt2(folder):
 def onnx(folder):
     import numpy as np
     import onnx as library
-    import test_exported as models
+    from support import exported_models as models
+    from support.onnx_files import onnx_file
+    from test_onnx import ONNX_NODES
 
-    for op, shape, constants, attributes in models.ONNX_NODES:
+    for op, shape, constants, attributes in ONNX_NODES:
         names = ["" if value is None else f"c{index}" for index, value in enumerate(constants)]
         arrays = {name: np.asarray(value) for name, value in zip(names, constants) if name}
         # As lists of numbers, which a mutation can change one by one.
@@ -64,7 +67,7 @@ def onnx(folder):
             for name, a in arrays.items()
         ]
         node = library.helper.make_node(op, ["x", *names], ["y"], **attributes)
-        yield str(library.load(models.onnx_file(folder / "node.onnx", [node], {"x": shape}, initializers))).encode()
+        yield str(library.load(onnx_file(folder / "node.onnx", [node], {"x": shape}, initializers))).encode()
     for make in (models.image_layers, models.encoder):
         path = models.export_onnx(*make(), folder / "model.onnx", dynamic_axes={"x": {0: "batch"}})
         yield str(library.load(path)).encode()
